@@ -53,8 +53,8 @@ pub fn scan(folder: &Folder) -> Result<Scan> {
 }
 
 fn split_line(bytes: &[u8]) -> Option<(&[u8], &[u8])> {
-    let mut parts = bytes.splitn(2, |byte| *byte == b'\n');
-    parts.next().zip(parts.next())
+    let end = memchr::memchr(b'\n', bytes)?;
+    Some((&bytes[..end], &bytes[end + 1..]))
 }
 
 /// A line that is there twice is still one event.

@@ -126,7 +126,9 @@ impl Tip {
 /// The line as text, the part of it that is hashed, and the hash that it states.
 fn split(bytes: &[u8]) -> Option<(&str, &str, Digest)> {
     let line = str::from_utf8(bytes).ok()?;
-    let (hashed, hash) = line.strip_suffix(HASH_CLOSING)?.rsplit_once(HASH_OPENING)?;
+    let open = line.strip_suffix(HASH_CLOSING)?;
+    let (front, hash) = open.split_at_checked(open.len().checked_sub(Digest::DIGITS)?)?;
+    let hashed = front.strip_suffix(HASH_OPENING)?;
     // Hex digits would parse in either case, and a changed byte must never pass.
     let lower_case = !hash.bytes().any(|byte| byte.is_ascii_uppercase());
     Some((line, hashed, hash.parse().ok().filter(|_| lower_case)?))

@@ -3,8 +3,9 @@
 //! Every event is durable in sled before it reaches the mirror. So a crash can leave the mirror
 //! behind, and anything else is damage.
 
+use std::panic::resume_unwind;
 use std::path::Path;
-use std::{fs, io};
+use std::{fs, io, thread};
 
 use jiff::Timestamp;
 
@@ -45,8 +46,12 @@ pub fn diagnose(folder: &Folder, scratch: &Path) -> Result<Diagnosis> {
     {
         return Err(JournalError::Lost { witness });
     }
-    let scan = mirror::scan(folder)?;
-    let stored = store::inspect(folder, scratch)?;
+    let (scan, stored) = thread::scope(|scope| {
+        let stored = thread::Builder::new().spawn_scoped(scope, || store::inspect(folder, scratch));
+        let scan = mirror::scan(folder)?;
+        let stored = stored.at(folder.path())?.join();
+        Ok::<_, JournalError>((scan, stored.unwrap_or_else(|it| resume_unwind(it))?))
+    })?;
 
     let mirrored = scan.records.len();
     let mut records = scan.records;

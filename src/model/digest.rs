@@ -14,6 +14,8 @@ impl Digest {
     /// What the first record of a journal gives as its predecessor.
     pub const ZERO: Self = Self([0; 32]);
 
+    pub const DIGITS: usize = 64;
+
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(Sha256::digest(bytes).into())
     }
@@ -46,9 +48,11 @@ impl FromStr for Digest {
     type Err = hex::FromHexError;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let mut bytes = [0; 32];
-        hex::decode_to_slice(text, &mut bytes)?;
-        Ok(Self(bytes))
+        // The decoder would also take a `0x` in front.
+        if text.len() != Self::DIGITS {
+            return Err(hex::FromHexError::InvalidStringLength);
+        }
+        hex::decode_to_array(text).map(Self)
     }
 }
 
@@ -60,8 +64,20 @@ impl Serialize for Digest {
 
 impl<'de> Deserialize<'de> for Digest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        String::deserialize(deserializer)?
-            .parse()
-            .map_err(de::Error::custom)
+        deserializer.deserialize_str(Hex)
+    }
+}
+
+struct Hex;
+
+impl de::Visitor<'_> for Hex {
+    type Value = Digest;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("64 hex digits")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<Digest, E> {
+        text.parse().map_err(E::custom)
     }
 }

@@ -27,9 +27,11 @@ impl FromStr for Mac {
             count @ 1..=3 if groups.iter().all(|it| it.len() == 12 / count) => groups.concat(),
             _ => return Err(NotAMac),
         };
-        let mut octets = [0; 6];
-        hex::decode_to_slice(digits, &mut octets).map_err(|_| NotAMac)?;
-        Ok(Self(octets))
+        // The decoder would also take a `0x` in front.
+        let octets = hex::decode_to_array(&digits)
+            .ok()
+            .filter(|_| digits.len() == 12);
+        octets.map(Self).ok_or(NotAMac)
     }
 }
 
