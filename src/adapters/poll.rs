@@ -8,28 +8,40 @@ use tokio::time::{Instant, sleep};
 const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Poll {
-    deadline: Instant,
-    pause: Duration,
+    began: Instant,
+    shortest: Duration,
+    /// A pause grows by this part of the time waited so far.
+    divisor: u32,
     longest: Duration,
 }
 
 impl Poll {
-    /// With pauses that grow from `first` to `longest`.
-    pub fn new(first: Duration, longest: Duration) -> Self {
+    /// Notices the end within about a twentieth of the time that it took.
+    pub fn eager() -> Self {
         Self {
-            deadline: Instant::now() + PATIENCE,
-            pause: first,
-            longest,
+            began: Instant::now(),
+            shortest: Duration::from_millis(40),
+            divisor: 25,
+            longest: Duration::from_secs(1),
+        }
+    }
+
+    /// For a provider that counts requests.
+    pub fn thrifty() -> Self {
+        Self {
+            began: Instant::now(),
+            shortest: Duration::from_millis(100),
+            divisor: 2,
+            longest: Duration::from_secs(3),
         }
     }
 
     /// Pauses before the next look, unless patience has run out.
-    pub async fn again(&mut self) -> bool {
-        let has_time = Instant::now() < self.deadline;
-        if has_time {
-            sleep(self.pause).await;
-            self.pause = self.longest.min(self.pause * 3 / 2);
+    pub async fn again(&self) -> bool {
+        let waited = self.began.elapsed();
+        if waited < PATIENCE {
+            sleep(self.longest.min(self.shortest + waited / self.divisor)).await;
         }
-        has_time
+        waited < PATIENCE
     }
 }

@@ -55,6 +55,8 @@ pub fn main() -> ExitCode {
         // Even against CLICOLOR_FORCE, as in clap's own output.
         console::set_colors_enabled_stderr(false);
     }
+    // A small cluster does without.
+    let _ = crate::os::process::allow_most_open_files();
     hush_sled_panics();
     trace_to_stderr(cli.global.verbose);
     let result = tokio::runtime::Runtime::new()

@@ -143,7 +143,7 @@ async fn inspect(global: &Global) -> Result<(), Failure> {
     let Some(handle) = Handle::connect(&dir(global)).await else {
         return match global.output {
             Format::Json => output::json(
-                &json!({"running": false, "machines": [], "etcdClusters": 0, "changes": 0}),
+                &json!({"running": false, "machines": [], "etcdClusters": 0, "changes": 0, "requests": 0}),
             ),
             Format::Text => output::text("No sandbox is running."),
         };

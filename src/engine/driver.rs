@@ -101,7 +101,7 @@ impl<'a, S: Step> Driver<'a, S> {
             let seen = self.until_known(observe).await?;
             self.check_history(&recorded, &seen)?;
             // After a call that went through, a late one finds its work done.
-            let is_in_doubt = S::FEARS_LATE_CALLS
+            let is_in_doubt = step.fears_late_calls(recorded.was_confirmed())
                 && recorded.status == Some(Status::Open)
                 && (!accepted.is_some() || self.failure.is_some());
             match seen {
@@ -306,7 +306,7 @@ impl<'a, S: Step> Driver<'a, S> {
         tracing::trace!(step = %self.id, awaited);
         self.show(Activity::Waiting(awaited));
         let timeout = self.timeout(awaited);
-        self.pacer.poll().await.map_err(timeout)
+        self.pacer.poll(&self.run.crowd).await.map_err(timeout)
     }
 
     /// Says whether it had to wait.

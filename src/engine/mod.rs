@@ -9,6 +9,7 @@ mod error;
 mod health;
 mod pending;
 mod preflight;
+mod prepare;
 mod preview;
 mod preview_roll;
 mod progress;

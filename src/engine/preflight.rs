@@ -14,7 +14,6 @@ use super::task::{Standing, Task};
 use super::{Engine, Error, Survey, retry};
 use crate::model::{MachineIntent, Phase, Role, StepKind};
 use crate::ports::{Check, Finding, Inspectors, PortError, Result, Work};
-use crate::spec;
 use crate::steps::{Context, Sighting, check_addon, find_node, some_of};
 
 /// How long a check keeps asking something that gives no answer.
@@ -208,9 +207,9 @@ impl Preflight<'_> {
 
     async fn check_patches(&self) -> Result<Finding> {
         let sample = self.pending.sample_of_configs();
-        let mut failures: Vec<_> = (join_all(sample.iter().map(|it| self.check_config(it))).await)
-            .into_iter()
-            .filter_map(Result::err)
+        let verdicts = join_all(sample.iter().map(|it| self.cx.check_config(it))).await;
+        let mut failures: Vec<_> = (verdicts.into_iter())
+            .filter_map(|it| it.err().map(PortError::from))
             .collect();
         failures.dedup();
         let causes: Vec<_> = failures.iter().map(ToString::to_string).collect();
@@ -221,10 +220,6 @@ impl Preflight<'_> {
             }
             Some(passing) => Err(passing),
         }
-    }
-
-    async fn check_config(&self, node: &spec::Node<'_>) -> Result<()> {
-        Ok(self.cx.machine_config(node).await.map(drop)?)
     }
 
     async fn check_addons(&self) -> Result<Finding> {

@@ -9,6 +9,7 @@ use futures::stream::{self, StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use tokio::sync::{Semaphore, SetOnce};
 
+use super::retry::Crowd;
 use super::task::Task;
 use super::{Engine, Error, Progress, Result};
 use crate::model::{
@@ -32,6 +33,7 @@ pub struct Run {
     /// Whether etcd has been saved ahead of an upgrade.
     pub(super) is_backed_up: Cell<bool>,
     pub(super) provider_slots: Semaphore,
+    pub(super) crowd: Crowd,
     pub(super) log: Box<dyn Log>,
     pub(super) number: u32,
     outlasted: [Cell<Option<Timestamp>>; 2],
@@ -48,6 +50,7 @@ impl Engine {
         let number = self.state.borrow().last_run().saturating_add(1);
         let run = Run {
             provider_slots: Semaphore::new(self.cx.ports.provider.concurrency().max(1)),
+            crowd: Crowd::default(),
             engine: self,
             target,
             catching_up: Cell::new(false),

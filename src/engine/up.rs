@@ -143,6 +143,9 @@ impl Run {
         };
         let has_moved = match phase {
             Phase::Provisioned => work.await?,
+            Phase::Healthy | Phase::TalosConfigured => {
+                self.preparing(self.watching(from.nodes(), work)).await?
+            }
             _ => self.watching(from.nodes(), work).await?,
         };
         if has_moved {

@@ -65,6 +65,7 @@ pub fn request(spec: &Spec, state: &State, node: &Node<'_>) -> ConfigRequest {
     patches.push(hostname_patch(spec.talos.config_version, &node.name));
     ConfigRequest {
         cluster: spec.name.clone(),
+        node: node.name.clone(),
         endpoint: endpoint::expected(spec, state),
         role: node.pool.role,
         talos: spec.talos.config_version,
@@ -80,6 +81,7 @@ pub fn request(spec: &Spec, state: &State, node: &Node<'_>) -> ConfigRequest {
 pub fn digest(request: &ConfigRequest) -> Digest {
     let ConfigRequest {
         cluster,
+        node: _,
         endpoint,
         role,
         talos,

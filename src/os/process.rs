@@ -1,8 +1,9 @@
-//! Child processes that cannot outlive their parent.
+//! This process's limits, and children that cannot outlive it.
 
 use std::ffi::OsStr;
 use std::process::Stdio;
 
+use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::process::Command;
 
 /// Prepares `program` to run without a shell or a terminal, and to die with this process.
@@ -19,6 +20,13 @@ pub fn command(program: impl AsRef<OsStr>) -> Command {
     #[cfg(target_os = "linux")]
     die_with_parent(&mut command);
     command
+}
+
+/// A connection to each of 500 nodes takes more files than the usual soft limit allows.
+pub fn allow_most_open_files() -> std::io::Result<()> {
+    let mut files = getrlimit(Resource::Nofile);
+    files.current = files.maximum;
+    Ok(setrlimit(Resource::Nofile, files)?)
 }
 
 #[cfg(target_os = "linux")]

@@ -64,8 +64,14 @@ pub trait Kube: Send + Sync {
     /// missing object, or another of the same name, is no error and is left alone.
     async fn delete(&self, server: Ipv4Addr, object: &ObjectRef, uid: &str) -> Result<()>;
 
-    /// The Pods of every namespace that are bound to a node.
-    async fn pods_on(&self, server: Ipv4Addr, node: &str) -> Result<Vec<Value>>;
+    /// Like [`Self::list`], with a selector for one field, as in `spec.nodeName=a`.
+    async fn list_where(
+        &self,
+        server: Ipv4Addr,
+        kind: &Kind,
+        namespace: Option<&str>,
+        field: &str,
+    ) -> Result<Vec<Value>>;
 
     /// Starts deleting the Pod that has this UID, if its PodDisruptionBudget allows. If not, the
     /// error is `Unavailable` and names the budget. A missing Pod, or another of the same name, is

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use secrecy::SecretString;
 
 use super::Result;
-use crate::model::{ApiHost, Role};
+use crate::model::{ApiHost, NodeName, Role};
 use crate::spec::{Patch, Version};
 
 #[async_trait]
@@ -20,6 +20,9 @@ pub trait Renderer: Send + Sync {
         secrets: &SecretString,
         request: &ConfigRequest,
     ) -> Result<SecretString>;
+
+    /// Fails where [`Self::machine_config`] would, with whatever secrets.
+    async fn try_out(&self, request: &ConfigRequest) -> Result<()>;
 
     /// An admin's talosconfig whose one context is named after the cluster. Its endpoints are
     /// `endpoints`, and its node is the first of them.
@@ -37,6 +40,8 @@ pub trait Renderer: Send + Sync {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ConfigRequest {
     pub cluster: String,
+    /// One of the patches gives the node this name.
+    pub node: NodeName,
     /// The Kubernetes API is at port 6443 of this host.
     pub endpoint: ApiHost,
     pub role: Role,

@@ -9,7 +9,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-use rustix::process::{Resource, getrlimit, setrlimit};
 use rustls::ServerConfig;
 use serde::Serialize;
 use serde_json::Value;
@@ -111,9 +110,6 @@ impl Daemon {
     pub async fn serve(dir: &Path, programs: Programs) -> io::Result<()> {
         // This fails only if a shell has already made the process a group of its own.
         let _ = rustix::process::setsid();
-        let mut files = getrlimit(Resource::Nofile);
-        files.current = files.maximum;
-        setrlimit(Resource::Nofile, files)?;
 
         let Some(daemon) = Self::open(dir, programs).await? else {
             return Ok(());

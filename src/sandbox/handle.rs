@@ -83,14 +83,9 @@ impl Handle {
         cluster: &str,
         delays: impl Into<Option<spec::Delays>>,
     ) -> Result<Enrolment, Error> {
-        let pace = delays.into().map(|delays| Pace {
-            create: delays.create.0,
-            boot: delays.boot.0,
-            install: delays.install.0,
-        });
         let request = Request::Enroll {
             cluster: cluster.into(),
-            pace,
+            pace: delays.into().map(Pace::from),
         };
         let Enrolled {
             services,

@@ -15,6 +15,7 @@ mod git;
 mod handle;
 mod https;
 mod kubernetes;
+mod moment;
 mod pki;
 mod programs;
 mod proxmox;

@@ -26,6 +26,8 @@ pub struct Inspection {
     pub peak_control_planes_down: usize,
     /// Accepted mutating calls to the hypervisor and the Talos API.
     pub changes: u64,
+    /// Calls to the hypervisor, reads included.
+    pub requests: u64,
     pub etcd: Vec<EtcdReport>,
     /// Downloaded images, as `<host>/<volume id>`.
     pub assets: Vec<String>,
@@ -133,6 +135,7 @@ impl Inspection {
             peak_etcd_clusters: fleet.peak_etcd_clusters,
             peak_control_planes_down: fleet.peak_control_planes_down,
             changes: fleet.changes,
+            requests: proxmox.requests,
             etcd: fleet
                 .etcd
                 .iter()

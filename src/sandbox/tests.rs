@@ -97,6 +97,8 @@ async fn a_cluster_keeps_its_own_vip_and_repository() {
     let none = Span(Duration::ZERO);
     let enroll = async |name| {
         let delays = Delays {
+            jitter: 0,
+            seed: 0,
             create: none,
             boot: none,
             install: none,

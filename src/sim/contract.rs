@@ -62,6 +62,8 @@ async fn the_production_adapters_keep_the_contract() {
     );
     let delay = Span(Duration::from_millis(200));
     let delays = Delays {
+        jitter: 0,
+        seed: 0,
         create: delay,
         boot: delay,
         install: delay,

@@ -104,6 +104,11 @@ pub struct Delays {
     pub create: Span,
     pub boot: Span,
     pub install: Span,
+    /// In percent.
+    #[serde(default)]
+    pub jitter: u8,
+    #[serde(default)]
+    pub seed: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

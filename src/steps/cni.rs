@@ -69,7 +69,6 @@ impl Step for Cni {
     const ACTION: &str = "installing the chart";
     const ADVICE: &str = "see `helm list` and `kubectl get pods` in kube-system";
     const IMPLIES_HISTORY: bool = true;
-    const FEARS_LATE_CALLS: bool = true;
 
     fn deadline(timeouts: &Timeouts) -> Duration {
         timeouts.kubernetes.0
@@ -104,5 +103,11 @@ impl Step for Cni {
 
     async fn undo(&self, cx: &Context, _: &Digest) -> Result<()> {
         self.release(cx).await?.undo(cx).await
+    }
+
+    /// Until then Helm is only called for a release that is not deployed as intended. If it is now,
+    /// a late request finds its revision's number taken.
+    fn fears_late_calls(&self, was_confirmed: bool) -> bool {
+        was_confirmed
     }
 }

@@ -11,10 +11,13 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
+use super::memo::Memo;
 use super::{Result, Sighting, StepError, find_node};
 use crate::manifests::{endpoint, first_document, flux, machine_config};
 use crate::model::{ApiHost, Claim, Digest, FluxTarget, Identity, Node, NodeName, State, kind};
-use crate::ports::{self, Git, NodeRef, NodeStatus, PortError, Ports, Talos, VaultFile};
+use crate::ports::{
+    self, Checkout, Git, NodeRef, NodeStatus, ObjectRef, PortError, Ports, Talos, VaultFile,
+};
 use crate::spec::{self, Spec};
 
 /// The engine's state, for reading only.
@@ -39,8 +42,12 @@ pub struct Context {
     /// The hash of the journal's last event, while there is a run.
     pub journal_head: Cell<Digest>,
     state: StateView,
-    /// When each address was last seen not to be another machine's.
-    undisputed: RefCell<BTreeMap<Ipv4Addr, Instant>>,
+    /// The addresses that were just seen not to be another machine's.
+    undisputed: Memo<Ipv4Addr, ()>,
+    /// Flux's files, as the branch just had them.
+    pub(super) checkout: Memo<(), Checkout>,
+    /// What Kubernetes just said about each workload that is not ready.
+    pub(super) reasons: Memo<ObjectRef, Vec<String>>,
     secrets: OnceCell<SecretString>,
     configs: RefCell<BTreeMap<Digest, SecretString>>,
     addons: RefCell<BTreeMap<String, Bytes>>,
@@ -57,7 +64,9 @@ impl Context {
             reads_edits: Cell::new(false),
             journal_head: Cell::new(Digest::ZERO),
             state,
-            undisputed: RefCell::default(),
+            undisputed: Memo::default(),
+            checkout: Memo::default(),
+            reasons: Memo::default(),
             secrets: OnceCell::new(),
             configs: RefCell::default(),
             addons: RefCell::default(),
@@ -100,6 +109,16 @@ impl Context {
         let config = (self.ports.renderer.machine_config(secrets, &request)).await?;
         self.configs.borrow_mut().insert(inputs, config.clone());
         Ok(config)
+    }
+
+    /// Whether talosctl accepts the node's config. That need not wait for secrets to be made.
+    pub async fn check_config(&self, node: &spec::Node<'_>) -> Result<()> {
+        let is_stored = self.ports.vault.read(VaultFile::Secrets)?.is_some();
+        if is_stored || self.spec.talos.secrets.is_some() {
+            return self.machine_config(node).await.map(drop);
+        }
+        let request = machine_config::request(&self.spec, &self.state(), node);
+        Ok(self.ports.renderer.try_out(&request).await?)
     }
 
     /// What the add-on's source holds, fetched once a run and checked against its pin.
@@ -164,14 +183,13 @@ impl Context {
     pub(super) async fn is_displaced(&self, node: &Node) -> bool {
         /// No address passes to another running control plane faster.
         const HOLDS_FOR: Duration = Duration::from_secs(10);
-        let last = self.undisputed.borrow().get(&node.address).copied();
-        if last.is_some_and(|it| it.elapsed() < HOLDS_FOR) {
+        if self.undisputed.recall(&node.address).is_some() {
             return false;
         }
         if identify(self.ports.talos.as_ref(), node.into()).await == Ok(NodeStatus::Foreign) {
             return true;
         }
-        (self.undisputed.borrow_mut()).insert(node.address, Instant::now());
+        self.undisputed.keep(node.address, (), HOLDS_FOR);
         false
     }
 

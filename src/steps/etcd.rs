@@ -4,11 +4,14 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::try_join_all;
 
 use super::config::displaced;
 use super::context::Silence;
-use super::{Context, Gap, Observation, Past, Recovery, Remains, Result, Step, StepError, some_of};
+use super::{
+    Context, Gap, Observation, Past, Recovery, Remains, Result, Step, StepError, all_at_once,
+    some_of,
+};
 use crate::model::{Node, NodeName, Restore, Role, kind};
 use crate::ports::{EtcdMember, NodeStatus, Stage, StoredData, Wipe};
 use crate::spec::Timeouts;
@@ -136,10 +139,7 @@ impl Step for Etcd {
     async fn undo(&self, cx: &Context, _: &NodeName) -> Result<()> {
         let nodes = self.next_to_wipe(cx).await?;
         let resets = (nodes.into_iter()).map(|node| cx.ports.talos.reset(node.into(), Wipe::Data));
-        let failures = join_all(resets).await.into_iter().filter_map(Result::err);
-        // One reset that may still land matters more than any number that will not.
-        let worst = failures.max_by_key(crate::ports::PortError::is_unanswered);
-        worst.map_or(Ok(()), |error| Err(error.into()))
+        all_at_once(resets).await
     }
 
     /// etcd is whole if each of its members is a node that still has its data.

@@ -11,7 +11,7 @@ use super::kubernetes::{
     RESOURCE_QUOTA, SECRET, SERVICE, SERVICE_ACCOUNT, Server,
 };
 use super::teardown::Teardown;
-use super::{Context, Gap, Observation, Past, Remains, Result, Step};
+use super::{Context, Gap, Observation, Past, Remains, Result, Step, all_at_once};
 use crate::manifests::flux::{AGE_SECRET, MANAGER, MARK, NAME, SELECTOR};
 use crate::model::{Node, kind};
 use crate::spec::Timeouts;
@@ -32,15 +32,10 @@ impl Flux {
         }
     }
 
-    /// The controllers come last, so that their presence vouches for all the rest.
     async fn manifests(&self, cx: &Context) -> Result<&Vec<Value>> {
         let load = || async {
-            let mut manifests = Layout::read(cx).await?.components().await?;
-            manifests.sort_by_key(|manifest| match manifest["kind"].as_str() {
-                Some("Namespace") => 0,
-                Some("Deployment") => 2,
-                _ => 1,
-            });
+            let mut manifests = Layout::recent(cx).await?.components().await?;
+            manifests.sort_by_key(tier);
             Ok(manifests)
         };
         self.manifests.get_or_try_init(load).await
@@ -89,8 +84,9 @@ impl Step for Flux {
 
     async fn apply(&self, cx: &Context, _: &(), _: &Gap) -> Result<()> {
         let server = Server::among(cx, &self.control_planes).await?;
-        for manifest in self.manifests(cx).await? {
-            server.apply(MANAGER, manifest).await?;
+        let apply = |manifest| server.kube.apply(server.address, MANAGER, manifest);
+        for manifests in (self.manifests(cx).await?).chunk_by(|a, b| tier(a) == tier(b)) {
+            all_at_once(manifests.iter().map(apply)).await?;
         }
         Ok(())
     }
@@ -103,6 +99,15 @@ impl Step for Flux {
     async fn undo(&self, cx: &Context, _: &()) -> Result<()> {
         let server = Server::among(cx, &self.control_planes).await?;
         Teardown::carry_out(teardown(server).await?, server).await
+    }
+}
+
+/// The controllers come last, so that their presence vouches for all the rest.
+fn tier(manifest: &Value) -> u8 {
+    match manifest["kind"].as_str() {
+        Some("Namespace") => 0,
+        Some("Deployment") => 2,
+        _ => 1,
     }
 }
 

@@ -1,5 +1,7 @@
 //! Flux's folder as the branch has it now, with the user's patches.
 
+use std::time::Duration;
+
 use serde_json::Value;
 
 use super::{Context, Result, StepError};
@@ -9,6 +11,7 @@ use crate::model::FluxTarget;
 use crate::ports::{Checkout, Git};
 
 const FILES: [&str; 3] = [COMPONENTS_FILE, SYNC_FILE, KUSTOMIZATION_FILE];
+const GOOD_FOR: Duration = Duration::from_secs(3);
 
 pub struct Layout<'a> {
     git: &'a dyn Git,
@@ -21,6 +24,20 @@ impl<'a> Layout<'a> {
         let (git, target) = cx.git()?;
         let paths = FILES.map(|file| flux::path_of(&target, file));
         let checkout = git.read(&paths).await?;
+        cx.checkout.keep((), checkout.clone(), GOOD_FOR);
+        Ok(Self {
+            git,
+            target,
+            checkout,
+        })
+    }
+
+    /// For acting on what was just observed, without fetching it again. It proves nothing.
+    pub async fn recent(cx: &'a Context) -> Result<Self> {
+        let Some(checkout) = cx.checkout.recall(&()) else {
+            return Self::read(cx).await;
+        };
+        let (git, target) = cx.git()?;
         Ok(Self {
             git,
             target,

@@ -50,7 +50,7 @@ impl Step for FluxManifests {
     }
 
     async fn apply(&self, cx: &Context, target: &FluxTarget, _: &Gap) -> Result<()> {
-        let layout = Layout::read(cx).await?;
+        let layout = Layout::recent(cx).await?;
         let mut commit = Commit {
             parent: layout.head().cloned(),
             message: format!("Add Flux manifests for cluster {}", cx.spec.name),

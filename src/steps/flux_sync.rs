@@ -91,7 +91,7 @@ impl Step for FluxSync {
             git_secret(cx)?.ok_or_else(|| StepError::Drift("the deploy key is missing".into()))?;
         let mut manifests = vec![secret];
         manifests.extend(age_secret_to_apply(cx, server).await?);
-        manifests.extend(Layout::read(cx).await?.sync_objects().await?);
+        manifests.extend(Layout::recent(cx).await?.sync_objects().await?);
         for manifest in manifests {
             server.apply(MANAGER, &manifest).await?;
         }

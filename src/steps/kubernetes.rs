@@ -90,15 +90,21 @@ impl<'a> Server<'a> {
         Ok(objects)
     }
 
-    pub async fn pods_on(self, node: &NodeName) -> Result<Vec<Object>> {
-        let bodies = self.kube.pods_on(self.address, node.as_str()).await?;
-        let located = |body| {
-            Some(Object {
-                id: POD.locate(&body)?,
-                body,
-            })
-        };
+    /// The objects that a field selector chooses.
+    pub async fn list_where(
+        self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        fields: &str,
+    ) -> Result<Vec<Object>> {
+        let bodies = (self.kube.list_where(self.address, kind, namespace, fields)).await?;
+        let located = |body| kind.locate(&body).map(|id| Object { id, body });
         Ok(bodies.into_iter().filter_map(located).collect())
+    }
+
+    pub async fn pods_on(self, node: &NodeName) -> Result<Vec<Object>> {
+        self.list_where(&POD, None, &format!("spec.nodeName={node}"))
+            .await
     }
 
     pub async fn apply(self, manager: &str, manifest: &Value) -> Result<()> {

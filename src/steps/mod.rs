@@ -28,6 +28,7 @@ mod kubernetes;
 mod label;
 mod machine;
 mod membership;
+mod memo;
 mod ovn_exit;
 mod quorum;
 mod ready;
@@ -44,6 +45,8 @@ mod upgrade;
 
 use std::time::Duration;
 
+use futures::future::join_all;
+
 pub use addon::check_addon;
 pub use address::{Sighting, find_node};
 pub use cni::Cni;
@@ -55,7 +58,7 @@ pub use membership::Membership;
 pub use upgrade::{Talos, talos_on};
 
 use crate::model::{Node, Role, StepId, StepKind, Typed};
-use crate::ports::PortError;
+use crate::ports::{self, PortError};
 use crate::spec::Timeouts;
 
 pub type IntentOf<S> = <<S as Step>::Kind as Typed>::Intent;
@@ -80,10 +83,6 @@ pub trait Step {
     /// Whether only butler makes what the step makes, so that finding it with no record means that
     /// the journal is older than the cluster.
     const IMPLIES_HISTORY: bool = false;
-
-    /// Whether an unanswered call would spoil the finished step by landing late, as Helm's first
-    /// request does, which locks the release.
-    const FEARS_LATE_CALLS: bool = false;
 
     /// How long it may take in either direction.
     fn deadline(timeouts: &Timeouts) -> Duration;
@@ -126,6 +125,12 @@ pub trait Step {
     /// What to do when something that was confirmed turns out to be absent.
     fn when_lost(&self, _cx: &Context, _intent: &IntentOf<Self>) -> Result<Recovery> {
         Ok(Recovery::Redo)
+    }
+
+    /// Whether an unanswered call would spoil the finished step by landing late, as Helm's first
+    /// request does, which locks the release.
+    fn fears_late_calls(&self, _was_confirmed: bool) -> bool {
+        false
     }
 
     /// Whether an intent that was never confirmed may be swapped for another when somebody else
@@ -286,6 +291,16 @@ pub fn build<V: Visitor>(id: &StepId, nodes: &[Node], visitor: V) -> Option<V::O
         StepKind::Flux => visitor.visit(flux::Flux::new(control_planes())),
         StepKind::FluxSync => visitor.visit(flux_sync::FluxSync(control_planes())),
     })
+}
+
+/// Makes calls that change something, all at once. One that may still land matters more than any
+/// number that will not, so that is the failure reported.
+async fn all_at_once(
+    calls: impl IntoIterator<Item = impl Future<Output = ports::Result<()>>>,
+) -> Result<()> {
+    let failures = join_all(calls).await.into_iter().filter_map(Result::err);
+    let worst = failures.max_by_key(PortError::is_unanswered);
+    worst.map_or(Ok(()), |error| Err(error.into()))
 }
 
 /// "a, b, c and 7 more", to keep a message short however many nodes there are.

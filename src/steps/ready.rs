@@ -35,7 +35,7 @@ impl Step for Ready {
                 return Ok(Observation::pending(
                     "Talos has not created Flannel's DaemonSet",
                 ));
-            } else if let Some(gap) = rollout::gap(server, &workloads).await? {
+            } else if let Some(gap) = rollout::gap(cx, server, &workloads).await? {
                 return Ok(Observation::Pending(gap));
             }
         }

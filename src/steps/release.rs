@@ -80,7 +80,7 @@ impl Release<'_> {
         if proof.is_some_and(shrunk) {
             return Ok(Observation::drifted("one of its workloads is missing"));
         }
-        let gap = rollout::gap(self.server, &workloads).await?;
+        let gap = rollout::gap(cx, self.server, &workloads).await?;
         Ok(gap.map_or(Observation::Done(rollout), Observation::Pending))
     }
 

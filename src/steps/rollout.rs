@@ -1,14 +1,24 @@
 //! What workloads still lack, and what Kubernetes says about why.
 
-use serde_json::Value;
+use std::time::Duration;
 
-use super::Result;
+use serde_json::Value;
+use tokio::time::Instant;
+
 use super::kubernetes::{EVENT, Object, POD, Server};
+use super::{Context, Result};
 
 const REASONS_SHOWN: usize = 2;
 
+/// Reasons take a list of Pods, which may be one for each node. So they are asked for again only
+/// after this many times as long as that took.
+const IDLE_SHARE: u32 = 20;
+const SOONEST: Duration = Duration::from_secs(1);
+const LATEST: Duration = Duration::from_secs(30);
+
 /// `None` once every workload among these objects is ready.
 pub async fn gap(
+    cx: &Context,
     server: Server<'_>,
     objects: impl IntoIterator<Item = &Object>,
 ) -> Result<Option<String>> {
@@ -18,12 +28,26 @@ pub async fn gap(
     else {
         return Ok(None);
     };
+    let reasons = match cx.reasons.recall(&workload.id) {
+        Some(reasons) => reasons,
+        None => {
+            let began = Instant::now();
+            let reasons = reasons(server, workload).await?;
+            let good_for = (began.elapsed() * IDLE_SHARE).clamp(SOONEST, LATEST);
+            (cx.reasons).keep(workload.id.clone(), reasons.clone(), good_for);
+            reasons
+        }
+    };
+    Ok(Some([vec![gap], reasons].concat().join("; ")))
+}
+
+async fn reasons(server: Server<'_>, workload: &Object) -> Result<Vec<String>> {
     let namespace = workload.id.namespace.as_deref();
     let selector = workload.body["spec"]["selector"]["matchLabels"].as_object();
     let pair = |(key, value): (&String, &Value)| Some(format!("{key}={}", value.as_str()?));
     let selector = Vec::from_iter(selector.into_iter().flatten().filter_map(pair)).join(",");
     if selector.is_empty() {
-        return Ok(Some(gap));
+        return Ok(Vec::new());
     }
     let mut pods = server.list(&[POD], namespace, &selector).await?;
     pods.retain(|pod| pod.unmet("Ready").is_some());
@@ -40,8 +64,8 @@ pub async fn gap(
             .any(|it| it.uid() == field("uid"))
             || (field("kind") == "ReplicaSet" && owner == Some(&workload.id.name))
     };
-    let mut events = server.list(&[EVENT], namespace, "").await?;
-    events.retain(|event| event.body["type"] == "Warning" && concerns(event));
+    let mut events = server.list_where(&EVENT, namespace, "type=Warning").await?;
+    events.retain(concerns);
     events.sort_by_cached_key(|it| {
         it.text("/lastTimestamp")
             .or(it.text("/eventTime"))
@@ -66,7 +90,5 @@ pub async fn gap(
             }
         }
     }
-    Ok(Some(
-        Vec::from_iter([gap].into_iter().chain(reasons)).join("; "),
-    ))
+    Ok(reasons)
 }

@@ -75,7 +75,8 @@ fn of_daemons_that_race_one_stays_until_it_is_stopped() {
     sandbox(dir.path(), &["stop"]);
     eventually(|| alive() == 0);
     sandbox(dir.path(), &["stop"]);
-    let nothing = json!({"running": false, "machines": [], "etcdClusters": 0, "changes": 0});
+    let nothing =
+        json!({"running": false, "machines": [], "etcdClusters": 0, "changes": 0, "requests": 0});
     assert_eq!(inspect(dir.path()), nothing);
 }
 

@@ -1,7 +1,6 @@
 //! Hetzner accepts a change at once, and makes it in actions that can still fail.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -36,7 +35,7 @@ impl Hetzner {
         for field in ["actions", "next_actions"] {
             actions.extend(take::<Option<Vec<Action>>>(&mut reply, field)?.unwrap_or_default());
         }
-        let mut poll = Poll::new(Duration::from_millis(100), Duration::from_secs(3));
+        let poll = Poll::thrifty();
         loop {
             if let Some(failed) = actions.iter().find(|action| action.status == "error") {
                 let what = format!("its action {}", failed.command);

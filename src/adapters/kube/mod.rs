@@ -24,8 +24,6 @@ pub(super) use request::{kind_path, object_path};
 use crate::model::{ApiHost, Digest};
 use crate::ports::{Kind, Kube, ObjectRef, PortError, Result, SIGNING_REQUEST, Vault};
 
-const POD: Kind = Kind::new("v1", "Pod", "pods");
-
 const READ_DEADLINE: Duration = Duration::from_secs(15);
 /// Admission webhooks alone may take thirty seconds.
 const CHANGE_DEADLINE: Duration = Duration::from_secs(40);
@@ -290,10 +288,15 @@ impl Kube for KubeApi {
         self.send(server, request, &harmless).await.map(drop)
     }
 
-    async fn pods_on(&self, server: Ipv4Addr, node: &str) -> Result<Vec<Value>> {
-        let selector = format!("spec.nodeName={node}");
-        let request = Request::get(kind_path(&POD, None)).with("fieldSelector", &selector);
-        self.objects(server, &POD, request).await
+    async fn list_where(
+        &self,
+        server: Ipv4Addr,
+        kind: &Kind,
+        namespace: Option<&str>,
+        field: &str,
+    ) -> Result<Vec<Value>> {
+        let request = Request::get(kind_path(kind, namespace)).with("fieldSelector", field);
+        self.objects(server, kind, request).await
     }
 
     async fn evict(&self, server: Ipv4Addr, pod: &ObjectRef, uid: &str) -> Result<()> {

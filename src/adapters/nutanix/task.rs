@@ -108,7 +108,7 @@ pub fn derived_id(text: &str) -> Uuid {
 async fn follow(api: &Api, answer: &Answer) -> Result<Task> {
     let Reference { ext_id: id, .. } = answer.data()?;
     let request = Request::new(Method::GET, TASKS, &[&id]);
-    let mut poll = Poll::new(Duration::from_millis(50), Duration::from_secs(2));
+    let poll = Poll::thrifty();
     while poll.again().await {
         let look = async { api.send(&request).await??.data::<Task>() };
         // Whatever keeps us from watching the task, it is running.

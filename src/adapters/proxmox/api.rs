@@ -9,6 +9,7 @@ use reqwest::{Method, StatusCode};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use tokio::sync::Semaphore;
 use url::Url;
 
 use super::login::Login;
@@ -20,6 +21,8 @@ use crate::spec;
 
 /// A little more than Proxmox itself waits for another host.
 const TIMEOUT: Duration = Duration::from_secs(40);
+/// Each request in flight takes a connection, and those are then reused.
+const MOST_AT_ONCE: usize = 16;
 
 /// What Proxmox answered. Some rejections are the very answer that a caller wants.
 pub type Reply<T> = Result<T, Rejection>;
@@ -67,6 +70,7 @@ impl fmt::Display for Request {
 pub struct Api {
     transport: Transport,
     login: Login,
+    slots: Semaphore,
 }
 
 impl Api {
@@ -78,7 +82,12 @@ impl Api {
             endpoint: settings.endpoint.clone(),
             scrubber,
         };
-        Ok(Self { transport, login })
+        let slots = Semaphore::new(MOST_AT_ONCE);
+        Ok(Self {
+            transport,
+            login,
+            slots,
+        })
     }
 
     /// For when any rejection is an error.
@@ -97,6 +106,7 @@ impl Api {
     }
 
     async fn attempt<T: DeserializeOwned>(&self, request: &Request) -> Result<Reply<T>> {
+        let _slot = self.slots.acquire().await;
         let headers = self.login.headers(&self.transport).await?;
         self.transport.send(request, headers).await
     }

@@ -39,7 +39,7 @@ pub fn name_tag(cluster: &str) -> String {
     format!("butler-{cluster}")
 }
 
-fn id_tag(claim: &Claim) -> String {
+pub fn id_tag(claim: &Claim) -> String {
     format!("butler.{}", claim.cluster.id)
 }
 

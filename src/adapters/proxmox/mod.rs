@@ -3,6 +3,7 @@
 mod api;
 mod capacity;
 mod checks;
+mod familiar;
 mod image;
 mod login;
 mod lookup;
@@ -16,6 +17,8 @@ mod tests;
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -23,9 +26,11 @@ use tokio::sync::Mutex;
 use url::Url;
 
 use api::{Api, Request};
+use familiar::Familiar;
 use image::Image;
 use lookup::{Guest, Occupant, Vm};
 
+use super::rounds::Rounds;
 use super::scrub::Scrubber;
 use crate::model::{Asset, Claim, Identity, Placement};
 use crate::ports::{MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
@@ -39,6 +44,9 @@ pub struct Proxmox {
     image: Image,
     /// Proxmox reserves no VMID, and would offer the same one to every node.
     proposed: Mutex<BTreeSet<u32>>,
+    /// The VMIDs in the cluster's list, which nodes that are placed together ask for together.
+    listed: Rounds<(), Arc<BTreeSet<u32>>>,
+    familiar: Familiar,
 }
 
 impl Proxmox {
@@ -54,6 +62,8 @@ impl Proxmox {
             settings: settings.clone(),
             image,
             proposed: Mutex::default(),
+            listed: Rounds::new(),
+            familiar: Familiar::new(),
         })
     }
 
@@ -133,8 +143,12 @@ impl Provider for Proxmox {
     async fn place(&self, ordinal: usize, avoid: &BTreeSet<String>) -> Result<Placement> {
         let host = self.host_for(ordinal);
         let host = host.ok_or_else(|| PortError::refused("there is no host", "fill in `hosts`"))?;
-        let guests = lookup::guests(&self.api).await?;
-        let listed: BTreeSet<u32> = guests.iter().map(|guest| guest.vmid).collect();
+        let list = |_| async {
+            let guests = lookup::guests(&self.api).await?;
+            let ids = guests.iter().map(|guest| guest.vmid);
+            Ok([((), Arc::new(ids.collect()))].into())
+        };
+        let listed = (self.listed.ask((), Duration::ZERO, list).await?).unwrap_or_default();
 
         let spec::VmIds { from, to } = self.settings.vm_ids;
         let mut proposed = self.proposed.lock().await;
@@ -153,13 +167,20 @@ impl Provider for Proxmox {
     }
 
     async fn observe(&self, claim: &Claim) -> Result<MachineStatus> {
+        if self.familiar.runs_still(&self.api, claim).await {
+            return Ok(MachineStatus::On);
+        }
+        self.familiar.forget(claim);
         Ok(match lookup::occupant(&self.api, claim).await? {
             Occupant::Nobody => MachineStatus::Absent,
             Occupant::Stub(lock) => MachineStatus::Busy(lock),
             Occupant::Stranger(guest) => MachineStatus::Foreign(guest),
             Occupant::Ours(vm) => match vm.locked() {
                 Some(lock) => MachineStatus::Busy(lock),
-                None if machine::is_running(&self.api, &vm).await? => MachineStatus::On,
+                None if machine::is_running(&self.api, &vm).await? => {
+                    self.familiar.remember(claim, vm);
+                    MachineStatus::On
+                }
                 None => MachineStatus::Off,
             },
         })
@@ -213,6 +234,12 @@ impl Provider for Proxmox {
     }
 
     async fn addresses(&self, claim: &Claim) -> Result<Vec<Ipv4Addr>> {
+        // A machine that boots is asked many times, and has nothing to say.
+        if let Some(vm) = self.familiar.vm(claim)
+            && machine::addresses(&self.api, &vm).await == Ok(Vec::new())
+        {
+            return Ok(Vec::new());
+        }
         match lookup::occupant(&self.api, claim).await? {
             Occupant::Ours(vm) => machine::addresses(&self.api, &vm).await,
             _ => Ok(Vec::new()),

@@ -1,7 +1,5 @@
 //! Proxmox accepts a change at once, and makes it in a task that can still fail.
 
-use std::time::Duration;
-
 use serde::Deserialize;
 
 use super::api::{Api, Request};
@@ -25,7 +23,7 @@ pub async fn perform(api: &Api, request: Request) -> Result<()> {
     };
     let task = api.scrub(&format!("the Proxmox task {kind} {subject} on {host}"));
 
-    let mut poll = Poll::new(Duration::from_millis(25), Duration::from_secs(1));
+    let poll = Poll::eager();
     while poll.again().await {
         let request = Request::get(&["nodes", host, "tasks", &upid, "status"]);
         // Whatever keeps us from watching the task, it is running.

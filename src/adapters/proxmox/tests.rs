@@ -1,7 +1,5 @@
 //! Against scripted replies, for the situations that are hard to bring about on a server.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use http::Response;
 use hyper::ext::ReasonPhrase;
@@ -156,6 +154,42 @@ async fn a_migrated_vm_is_found_and_a_container_is_foreign() {
         observe(vec![gone(), taken(), guest("lxc")]).await,
         Ok(container)
     );
+}
+
+#[tokio::test]
+async fn a_vm_seen_running_is_looked_at_in_its_hosts_list_until_that_differs() {
+    let config = marked_config(&claim());
+    let list = |status, tags: &Value| {
+        let row = json!({"vmid": 800, "status": status, "tags": tags});
+        ("GET /nodes/a/qemu", Ok(json!([row])))
+    };
+    let current = |status| {
+        (
+            "GET /nodes/a/qemu/800/status/current",
+            Ok(json!({"status": status})),
+        )
+    };
+    let script = Script::new(vec![
+        (CONFIG, Ok(config.clone())),
+        current("running"),
+        list("running", &config["tags"]),
+        list("stopped", &config["tags"]),
+        (CONFIG, Ok(config.clone())),
+        current("stopped"),
+        (CONFIG, Ok(config.clone())),
+        current("running"),
+        list("running", &json!("prod")),
+        (CONFIG, Ok(json!({"name": "mail"}))),
+    ])
+    .await;
+    let (proxmox, claim) = (&script.proxmox, claim());
+    assert_eq!(proxmox.observe(&claim).await, Ok(MachineStatus::On));
+    let together = futures::future::join_all((0..50).map(|_| proxmox.observe(&claim))).await;
+    assert_eq!(together, vec![Ok(MachineStatus::On); 50]);
+    assert_eq!(proxmox.observe(&claim).await, Ok(MachineStatus::Off));
+    assert_eq!(proxmox.observe(&claim).await, Ok(MachineStatus::On));
+    let stranger = MachineStatus::Foreign("VM 800 (mail) on a".into());
+    assert_eq!(proxmox.observe(&claim).await, Ok(stranger));
 }
 
 #[tokio::test]

@@ -1,5 +1,7 @@
 //! What real talosctl and flux generate.
 
+mod siblings;
+
 use std::net::Ipv4Addr;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -8,7 +10,9 @@ use std::time::Duration;
 use async_trait::async_trait;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{OnceCell, Semaphore, SemaphorePermit};
+
+use siblings::Siblings;
 
 use super::child::{Run, Workspace};
 use super::scrub::Scrubber;
@@ -22,11 +26,16 @@ const DEADLINE: Duration = Duration::from_secs(120);
 /// Each talosctl keeps a core busy and takes about 100 MB.
 const MOST_AT_ONCE: usize = 4;
 const SECRETS: &str = "secrets.yaml";
+/// The last Talos whose secrets hold no RSA key, which takes a second or two to find.
+const QUICK_SECRETS: Version = Version::new(1, 6, 0);
 
 pub struct Generators {
     toolbox: Arc<Toolbox>,
     scratch: PathBuf,
     slots: Semaphore,
+    siblings: Siblings,
+    /// Secrets for configs that are only tried out.
+    throwaway: OnceCell<SecretString>,
 }
 
 /// talosctl's output, or its reason for giving none.
@@ -38,6 +47,8 @@ impl Generators {
             toolbox,
             scratch: scratch_dir.into(),
             slots: Semaphore::new(MOST_AT_ONCE),
+            siblings: Siblings::default(),
+            throwaway: OnceCell::new(),
         }
     }
 
@@ -49,13 +60,11 @@ impl Generators {
             program,
         })
     }
-}
 
-#[async_trait]
-impl Renderer for Generators {
-    async fn secrets(&self, talos: Version) -> Result<SecretString> {
+    /// With a talosctl that knows `talos`, as `format` had them.
+    async fn generate_secrets(&self, talos: Version, format: Version) -> Result<SecretString> {
         let job = self.job(self.toolbox.talosctl_for(talos).await?).await?;
-        let version = format!("--talos-version=v{talos}");
+        let version = format!("--talos-version=v{format}");
         let args = ["gen", "secrets", &version, "--output-file", SECRETS];
         job.run(args).await?.map_err(failed("generate secrets"))?;
         let path = job.workspace.path().join(SECRETS);
@@ -63,7 +72,7 @@ impl Renderer for Generators {
         Ok(secrets.into())
     }
 
-    async fn machine_config(
+    async fn render(
         &self,
         secrets: &SecretString,
         request: &ConfigRequest,
@@ -89,6 +98,28 @@ impl Renderer for Generators {
             }
         }
         Err(failed("generate a machine config")(complaint))
+    }
+}
+
+#[async_trait]
+impl Renderer for Generators {
+    async fn secrets(&self, talos: Version) -> Result<SecretString> {
+        self.generate_secrets(talos, talos).await
+    }
+
+    async fn machine_config(
+        &self,
+        secrets: &SecretString,
+        request: &ConfigRequest,
+    ) -> Result<SecretString> {
+        let render = || self.render(secrets, request);
+        self.siblings.config(secrets, request, render).await
+    }
+
+    async fn try_out(&self, request: &ConfigRequest) -> Result<()> {
+        let generate = || self.generate_secrets(request.talos, QUICK_SECRETS);
+        let secrets = self.throwaway.get_or_try_init(generate).await?;
+        self.render(secrets, request).await.map(drop)
     }
 
     async fn talosconfig(

@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::adapters::testing::{TALOS, talos_secrets, toolbox};
+use crate::spec::hostname_patch;
 
 fn request(patches: &[(&str, &str)]) -> ConfigRequest {
     let patch = |&(origin, yaml): &(&str, &str)| Patch {
@@ -10,6 +11,7 @@ fn request(patches: &[(&str, &str)]) -> ConfigRequest {
     };
     ConfigRequest {
         cluster: "lab".into(),
+        node: "lab-cp-1".into(),
         endpoint: Ipv4Addr::new(192, 0, 2, 10).into(),
         role: Role::ControlPlane,
         talos: TALOS,
@@ -46,6 +48,56 @@ async fn configs_are_repeatable_pinned_and_patched_in_order() {
     ] {
         assert!(config.contains(part), "{part}");
     }
+}
+
+#[tokio::test]
+async fn a_sibling_gets_the_very_config_that_talosctl_would_render() {
+    const ECHO: (&str, &str) = (
+        "echo.yaml",
+        "machine: {files: [{op: create, path: /var/a, content: \"hostname: lab-cp-1\\nb\"}]}",
+    );
+    let scratch = tempfile::tempdir().unwrap();
+    let (generators, secrets) = (
+        Generators::new(toolbox(), scratch.path()),
+        talos_secrets().await,
+    );
+    let older = Version::new(1, 11, 0);
+    for (talos, patch, names, expected_runs) in [
+        (TALOS, RACK_A, ["lab-cp-1", "lab-cp-2", "lab-cp-100"], 1),
+        (older, RACK_A, ["lab-cp-1", "lab-cp-2", "lab-cp-100"], 1),
+        (TALOS, ECHO, ["lab-cp-1", "lab-cp-2", "lab-cp-3"], 3),
+        (
+            TALOS,
+            RACK_A,
+            ["2024-01-100", "2024-01-1", "2024-01-100"],
+            2,
+        ),
+    ] {
+        let (siblings, runs) = (Siblings::default(), std::cell::Cell::new(0));
+        for name in names {
+            let mut request = request(&[patch]);
+            (request.talos, request.node) = (talos, name.into());
+            request.patches.push(hostname_patch(talos, &request.node));
+            let render = || {
+                runs.update(|it| it + 1);
+                generators.render(secrets, &request)
+            };
+            let shared = siblings.config(secrets, &request, render).await.unwrap();
+            let own = generators.render(secrets, &request).await.unwrap();
+            assert_eq!(shared.expose_secret(), own.expose_secret());
+        }
+        assert_eq!(runs.get(), expected_runs, "{names:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_config_is_tried_out_without_the_clusters_secrets() {
+    let scratch = tempfile::tempdir().unwrap();
+    let generators = Generators::new(toolbox(), scratch.path());
+    assert_eq!(generators.try_out(&request(&[RACK_A])).await, Ok(()));
+    let bad = request(&[("bad.yaml", "machine: {misspelt: 1}")]);
+    let error = generators.try_out(&bad).await.unwrap_err();
+    assert!(error.to_string().contains("bad.yaml"), "{error}");
 }
 
 #[tokio::test]

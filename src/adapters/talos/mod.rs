@@ -19,7 +19,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
 use tonic::Code;
 
-use authority::Authority;
+use authority::Mint;
 use connection::{Connection, Failure};
 use dial::Listener;
 
@@ -37,6 +37,7 @@ const REUSE_PATIENCE: Duration = Duration::from_secs(2);
 
 pub struct GrpcTalos {
     vault: Arc<dyn Vault>,
+    mint: Mint,
     /// Its name tells its nodes from those of a cluster with the same secrets.
     cluster: String,
     /// The latest mutual TLS connection to each address.
@@ -47,6 +48,7 @@ impl GrpcTalos {
     pub fn new(vault: Arc<dyn Vault>, cluster: &str) -> Self {
         Self {
             vault,
+            mint: Mint::default(),
             cluster: cluster.to_owned(),
             kept: Mutex::default(),
         }
@@ -54,8 +56,8 @@ impl GrpcTalos {
 
     async fn dial(&self, address: Ipv4Addr) -> Result<Listener> {
         self.kept.lock().remove(&address);
-        let authority = Authority::load(&*self.vault)?;
-        dial::dial(SocketAddrV4::new(address, PORT), authority.as_ref()).await
+        let authority = self.mint.authority(&*self.vault)?;
+        dial::dial(SocketAddrV4::new(address, PORT), authority.as_deref()).await
     }
 
     /// Always dials afresh. `None` means that a node of ours shook hands and then gave no answer.

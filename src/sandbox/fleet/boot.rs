@@ -31,6 +31,7 @@ pub struct Boot {
     /// When a config applied in try mode is taken back.
     pub(super) trial: Option<Instant>,
     pub(super) since: Instant,
+    pub(super) was_warm: bool,
     pub(super) departure: Option<(Instant, Departure)>,
 }
 
@@ -76,6 +77,7 @@ impl Boot {
             snapshot: None,
             trial: None,
             since: Instant::now(),
+            was_warm: false,
             departure: None,
         }
     }

@@ -10,6 +10,7 @@ use tonic::Status;
 use super::boot::{Boot, Departure, Erase, EtcdService};
 use super::{Config, Fleet, Machine, MachineId};
 use crate::model::Role;
+use crate::sandbox::moment;
 use crate::talos_api::machine::{
     ApplyConfiguration, ApplyConfigurationRequest, ApplyMode, ResetRequest, WipeMode,
 };
@@ -34,6 +35,7 @@ impl Fleet {
             Some(current) => machine.reconfigure(&current, request, mode),
         }?;
         if !request.dry_run {
+            moment::note("config-accepted", &machine.hardware.name);
             self.count_change(Some(id));
         }
         Ok(reply)
@@ -85,6 +87,7 @@ impl Fleet {
             _ => Instant::now() + FOUNDING,
         };
         *service = EtcdService::Founds { due, recovers };
+        moment::note("bootstrap-accepted", &machine.hardware.name);
         self.count_change(Some(id));
         Ok(())
     }

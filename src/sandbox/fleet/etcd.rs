@@ -12,6 +12,7 @@ use tokio::time::Instant;
 use super::boot::EtcdService;
 use super::{Config, Fleet, Machine, MachineId};
 use crate::sandbox::kubernetes::Vip;
+use crate::sandbox::moment;
 
 /// How long a learner takes to catch up.
 const CATCH_UP: Duration = Duration::from_millis(300);
@@ -196,10 +197,12 @@ impl Fleet {
         let etcd = self.etcd.get_mut(&cluster).filter(|_| quorum);
         if let Some(member) =
             etcd.and_then(|etcd| etcd.members.iter_mut().find(|it| it.id == member))
-        {
-            member
+            && (member
                 .learner_until
-                .take_if(|until| *until <= Instant::now());
+                .take_if(|until| *until <= Instant::now()))
+            .is_some()
+        {
+            moment::note("promoted", &member.hostname);
         }
     }
 

@@ -11,6 +11,7 @@ use super::etcd::Membership;
 use super::hardware::{BootDevice, Hardware, Image, Platform};
 use super::{Config, Pace};
 use crate::model::Role;
+use crate::sandbox::moment;
 use crate::talos_api::cosi::MachineStage;
 
 /// How long the API answers before EPHEMERAL is mounted and the container runtime is up.
@@ -95,7 +96,7 @@ impl Machine {
 
     pub fn restart(&mut self, pace: Pace) {
         self.activity = Activity::Starting {
-            until: Instant::now() + pace.boot,
+            until: Instant::now() + pace.of(&self.hardware.name).boot,
         };
     }
 
@@ -241,7 +242,7 @@ impl Machine {
 
     pub(super) fn advance(&mut self, pace: Pace) {
         let now = Instant::now();
-        let stored = self.stored_config().cloned();
+        let (stored, is_warm) = (self.stored_config().cloned(), self.is_warm());
         match &mut self.activity {
             Activity::Starting { until } if *until <= now => self.run_firmware(),
             Activity::Installing {
@@ -259,6 +260,9 @@ impl Machine {
                 self.restart(pace);
             }
             Activity::Up(boot) => {
+                if is_warm && !std::mem::replace(&mut boot.was_warm, true) {
+                    moment::note("services-started", &self.hardware.name);
+                }
                 if let Some(config) = boot.trial.take_if(|ends| *ends <= now).and(stored) {
                     boot.put_in_force(config);
                 }
@@ -317,7 +321,7 @@ impl Machine {
     fn depart(&mut self, departure: Departure, running: Image, pace: Pace) {
         match (departure, &mut self.installation) {
             (Departure::Configure(config), None) => {
-                let until = Instant::now() + pace.install;
+                let until = Instant::now() + pace.of(&self.hardware.name).install;
                 self.activity = Activity::Installing {
                     until,
                     config,
@@ -331,7 +335,7 @@ impl Machine {
             }
             (Departure::Reboot, _) => self.restart(pace),
             (Departure::Upgrade(image), _) => {
-                let until = Instant::now() + pace.install;
+                let until = Instant::now() + pace.of(&self.hardware.name).install;
                 self.activity = Activity::Upgrading { until, image };
             }
             (Departure::Reset { erase, reboot }, _) => {

@@ -10,6 +10,7 @@ mod etcd;
 mod hardware;
 mod kubelet;
 mod machine;
+mod pace;
 #[cfg(test)]
 mod tests;
 mod upgrade;
@@ -18,9 +19,7 @@ mod validate;
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
-use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 pub use config::Config;
@@ -29,18 +28,12 @@ pub use hardware::{
     BootDevice, CloudNetwork, Disk, Hardware, Image, Platform, mac_from, random_uuid,
 };
 pub use machine::Machine;
+pub use pace::Pace;
 
 use super::addresses::Pool;
 use super::kubernetes::{Member, System};
+use super::moment;
 use crate::model::Role;
-
-/// How slow the machines are.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Pace {
-    pub create: Duration,
-    pub boot: Duration,
-    pub install: Duration,
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MachineId(u64);
@@ -218,7 +211,10 @@ impl Fleet {
             machine.advance(self.pace);
             if machine.stage_name() != before {
                 let (name, trouble) = (&machine.hardware.name, &machine.trouble);
-                tracing::debug!(name, stage = machine.stage_name(), trouble);
+                moment::note(machine.stage_name(), name);
+                trouble
+                    .iter()
+                    .for_each(|it| tracing::debug!(name, trouble = it));
             }
         }
         self.forget_erased_clusters();

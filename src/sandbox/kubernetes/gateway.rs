@@ -17,6 +17,7 @@ use tokio::time::sleep;
 use super::config::Vip;
 use super::control_plane::{API_PORT, ControlPlane};
 use super::world::{Members, changed};
+use crate::sandbox::moment;
 
 const POLL: Duration = Duration::from_millis(50);
 const REOPEN_PAUSE: Duration = Duration::from_millis(250);
@@ -83,6 +84,7 @@ async fn keep_open(control_plane: Arc<ControlPlane>, address: Ipv4Addr) {
 
 async fn listen(address: Ipv4Addr, server: Ipv4Addr) -> io::Result<std::convert::Infallible> {
     let listener = TcpListener::bind((address, API_PORT)).await?;
+    moment::note("api-opened", &address.to_string());
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {

@@ -15,6 +15,7 @@ mod kubelet;
 mod manifests;
 mod mirror;
 mod objects;
+mod witness;
 mod world;
 
 use std::io;
@@ -28,6 +29,7 @@ pub use super::pki::Identity as CaPem;
 pub use chart::write_charts;
 pub use config::{ClusterConfig, Member, Registered, StaticPod, System, TalosCni, Vip};
 
+use super::moment;
 use super::pki::PkiError;
 use super::programs::Programs;
 use control_plane::ControlPlane;
@@ -127,6 +129,8 @@ async fn run_stand_ins(
 ) {
     control_plane.api_ready().await;
     let (api, config) = (control_plane.api(), control_plane.config());
+    moment::note("api-ready", &config.address.to_string());
+    let nodes = Mirror::follow(api, kubelet::NODES);
     let world = World {
         api: api.clone(),
         members,
@@ -134,7 +138,8 @@ async fn run_stand_ins(
     };
     manifests::install(api, config).await;
     tokio::join!(
-        kubelet::run(world.clone(), raise_vip.subscribe(), config),
+        witness::run(api, nodes.clone()),
+        kubelet::run(world.clone(), nodes, raise_vip.subscribe(), config),
         kube_vip::run(world.clone(), raise_vip),
         flux::run(world, control_plane.programs(), control_plane.dir()),
     );

@@ -43,6 +43,8 @@ type Reply = Result<Value, ApiError>;
 
 #[derive(Default)]
 pub struct Proxmox {
+    /// Those that were let in, reads included.
+    pub requests: u64,
     vms: BTreeMap<u32, Vm>,
     /// By host and file name: `local` is not shared.
     isos: BTreeMap<(Host, String), Iso>,
@@ -54,6 +56,7 @@ pub struct Proxmox {
 
 impl Proxmox {
     fn handle(&mut self, fleet: &mut Fleet, call: &Call) -> Reply {
+        self.requests += 1;
         match (call.method.as_str(), call.segments().as_slice()) {
             ("GET", ["version"]) => {
                 Ok(json!({"version": "9.0.10", "release": "9.0", "repoid": "00000000"}))

@@ -199,16 +199,18 @@ impl Proxmox {
         );
 
         fleet.count_change(Some(machine));
+        let takes = fleet
+            .pace
+            .of(settings.get("name").unwrap_or_default())
+            .create;
         let job = Job::Create {
             vmid,
             settings,
             obstacle,
         };
-        Ok(self.tasks.start(
-            label(host, "create", vmid, call),
-            fleet.pace.create.max(MOMENT),
-            job,
-        ))
+        Ok(self
+            .tasks
+            .start(label(host, "create", vmid, call), takes.max(MOMENT), job))
     }
 
     fn obstacle(&self, host: Host, settings: &Settings) -> Option<String> {

@@ -10,6 +10,7 @@ use super::call::{ApiError, Call};
 use super::settings::Settings;
 use super::storage::Iso;
 use super::{Host, Reply, without_nulls};
+use crate::sandbox::moment;
 
 /// How long a task takes when the sandbox's delays do not say.
 pub const MOMENT: Duration = Duration::from_millis(100);
@@ -41,6 +42,13 @@ pub struct Label {
     pub user: &'static str,
 }
 
+impl Label {
+    fn note(&self, verb: &str) {
+        let subject = format!("{}/{}", self.host, self.subject);
+        moment::note(&format!("{}-{verb}", self.kind), &subject);
+    }
+}
+
 struct Task {
     label: Label,
     upid: String,
@@ -68,6 +76,7 @@ impl Tasks {
         } = &label;
         let upid =
             format!("UPID:{host}:{number:08X}:{number:08X}:{started:08X}:{kind}:{subject}:{user}:");
+        label.note("began");
         self.pending
             .insert((Instant::now() + takes, number), (host, job));
         self.all.push(Task {
@@ -91,6 +100,7 @@ impl Tasks {
     pub fn finish(&mut self, number: usize, outcome: Outcome) {
         if let Some(task) = self.all.get_mut(number) {
             let status = outcome.err().unwrap_or_else(|| "OK".into());
+            task.label.note("ended");
             tracing::debug!(task.upid, status);
             task.ended = Some((jiff::Timestamp::now().as_second(), status));
         }

@@ -178,7 +178,9 @@ pub async fn a_budget_holds_back_an_eviction(ports: &Ports, server: Ipv4Addr) {
     }
     let id = POD.within("kube-system", "shop");
     let find_on = async |node| {
-        let pods = kube.pods_on(server, node).await?;
+        let pods = kube
+            .list_where(server, &POD, None, &format!("spec.nodeName={node}"))
+            .await?;
         Ok(pods
             .into_iter()
             .find(|pod| POD.locate(pod).as_ref() == Some(&id)))

@@ -143,9 +143,18 @@ impl Kube for Memory {
         self.mutate("delete an object", server, delete).await
     }
 
-    async fn pods_on(&self, server: Ipv4Addr, node: &str) -> Result<Vec<Value>> {
-        let list = |store: &Store| store.pods_on(node).map(|(_, pod)| pod.clone()).collect();
-        self.read(server, list).await
+    async fn list_where(
+        &self,
+        server: Ipv4Addr,
+        kind: &Kind,
+        namespace: Option<&str>,
+        field: &str,
+    ) -> Result<Vec<Value>> {
+        let (path, value) = field.split_once('=').unwrap();
+        let pointer = format!("/{}", path.replace('.', "/"));
+        let mut objects = self.list(server, kind, namespace, "").await?;
+        objects.retain(|it| it.pointer(&pointer).is_some_and(|it| it == value));
+        Ok(objects)
     }
 
     async fn evict(&self, server: Ipv4Addr, pod: &ObjectRef, uid: &str) -> Result<()> {

@@ -72,6 +72,10 @@ impl Renderer for Memory {
         Ok(config.to_string().into())
     }
 
+    async fn try_out(&self, _: &ConfigRequest) -> Result<()> {
+        Ok(())
+    }
+
     async fn talosconfig(
         &self,
         _: &SecretString,

@@ -9,7 +9,7 @@ use super::hetzner::HetznerKeys;
 use super::metal::MetalKeys;
 use super::nutanix::NutanixKeys;
 use super::proxmox::ProxmoxKeys;
-use crate::spec::form::{Block, Form, Nested, Place, Reader, block, fold, span};
+use crate::spec::form::{Block, Form, Nested, Place, Reader, Whole, block, fold, span};
 use crate::spec::problem::{Report, one_of};
 use crate::spec::yaml::{Entry, Node};
 use crate::spec::{Delays, Provider, Sandbox, Span};
@@ -46,6 +46,10 @@ block! {
         boot: Span = span("3s"),
         /// How long Talos takes to install.
         install: Span = span("3s"),
+        /// By how many percent each machine's delays may be shorter or longer.
+        jitter: u8 = Whole(0..=100),
+        /// Decides each machine's share of the jitter.
+        seed: u32 = Whole(0..=u32::MAX),
     }
 }
 
@@ -57,6 +61,8 @@ impl ProviderKeys {
                 create: delays.create.or(DELAY),
                 boot: delays.boot.or(DELAY),
                 install: delays.install.or(DELAY),
+                jitter: delays.jitter.or(0_u8),
+                seed: delays.seed.or(0_u32),
             },
         })
     }

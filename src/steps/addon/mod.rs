@@ -204,10 +204,13 @@ impl Step for Addon {
     const MENDING: &str = "applying";
     const ADVICE: &str = "see `kubectl get pods` and `kubectl events` in its namespace. If it needs \
                           another add-on, name that in `after`";
-    const FEARS_LATE_CALLS: bool = true;
 
     fn deadline(timeouts: &Timeouts) -> Duration {
         timeouts.kubernetes.0
+    }
+
+    fn fears_late_calls(&self, _: bool) -> bool {
+        true
     }
 
     async fn intend(&self, cx: &Context, recorded: Option<&AddonIntent>) -> Result<AddonIntent> {
@@ -245,7 +248,7 @@ impl Step for Addon {
             .load(cx, intent)
             .await?
             .objects
-            .next(site.server, &site.inventory)
+            .next(cx, site.server, &site.inventory)
             .await?;
         Ok(match (stage, site.release) {
             (Stage::TakenOver, _) => Observation::Done(Installed::TakenOver),
@@ -289,7 +292,7 @@ impl Step for Addon {
             return Ok(());
         };
         match (
-            loaded.objects.next(server, &inventory).await?,
+            loaded.objects.next(cx, server, &inventory).await?,
             release.zip(loaded.release.as_ref()),
         ) {
             (Stage::Apply(due, _), _) => loaded.objects.apply(server, &inventory, due).await,

@@ -13,7 +13,7 @@ use crate::ports::{Kind, ObjectRef, PortError};
 use crate::spec::Addon;
 use crate::steps::kubernetes::{JOB, Object, Server};
 use crate::steps::teardown::is_incidental;
-use crate::steps::{Result, rollout, some_of};
+use crate::steps::{Context, Result, rollout, some_of};
 
 pub struct Objects {
     addon: Addon,
@@ -63,7 +63,12 @@ impl Objects {
         format!("butler-{}", self.addon.name)
     }
 
-    pub async fn next(&self, server: Server<'_>, inventory: &Inventory<'_>) -> Result<Stage> {
+    pub async fn next(
+        &self,
+        cx: &Context,
+        server: Server<'_>,
+        inventory: &Inventory<'_>,
+    ) -> Result<Stage> {
         let looks = self
             .manifests
             .iter()
@@ -108,7 +113,7 @@ impl Objects {
         let unready =
             live().find(|it| is_definition(&it.body) && it.unmet("Established").is_some());
         let unready = unready.map(|it| Stage::Await(format!("{} is not Established yet", it.id)));
-        let gap = rollout::gap(server, live()).await?;
+        let gap = rollout::gap(cx, server, live()).await?;
 
         if let Some(stage) = self.due(server, inventory, foundations).await?.or(unready) {
             return Ok(stage);

@@ -4,6 +4,8 @@ mod clustering;
 mod day_two;
 mod lifecycle;
 
+use std::time::Duration;
+
 use serde_json::{Value, json};
 use tonic::{Code, Status};
 
@@ -20,6 +22,8 @@ fn fleet() -> Fleet {
     let second = Duration::from_secs(1);
     Fleet {
         pace: Pace {
+            jitter: 0,
+            seed: 0,
             create: second,
             boot: second,
             install: second,

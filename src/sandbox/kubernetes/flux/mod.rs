@@ -21,7 +21,7 @@ use super::api::{self, Api, segment};
 use super::mirror::Mirror;
 use super::objects::{Metadata, Object, now, truth};
 use super::world::World;
-use crate::sandbox::Programs;
+use crate::sandbox::{Programs, moment};
 use kustomization::KustomizeController;
 use kustomize::Kustomize;
 use source::SourceController;
@@ -155,6 +155,9 @@ async fn attend<C: Controller>(
         controller.finalize(object).await?;
         attempts.remove(&metadata.uid);
     }
+    if !deleted && !held {
+        moment::note("flux-noticed", &path);
+    }
     if deleted || !held {
         return set_finalizer(&api, &path, metadata, !deleted).await;
     }
@@ -170,7 +173,11 @@ async fn attend<C: Controller>(
     conclude(&mut status, metadata, C::SUCCESS, &object.status, &verdict);
     let written = if adds_to(&object.status, &status) {
         let patch = json!({"metadata": {"uid": metadata.uid}, "status": status});
-        Some(api.patch(&format!("{path}/status"), &patch).await?)
+        let written = api.patch(&format!("{path}/status"), &patch).await?;
+        if verdict.is_ok() {
+            moment::note("flux-reconciled", &path);
+        }
+        Some(written)
     } else {
         None
     };

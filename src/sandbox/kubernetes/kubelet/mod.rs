@@ -24,7 +24,7 @@ use crate::model::Role;
 use node::Registration;
 use workload::Network;
 
-const NODES: &str = "/api/v1/nodes";
+pub const NODES: &str = "/api/v1/nodes";
 const CONCURRENT_WRITES: usize = 8;
 const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
@@ -38,8 +38,12 @@ enum Write {
     Reap(String, String),
 }
 
-pub async fn run(world: World, vip: watch::Receiver<Option<Vip>>, config: &ClusterConfig) {
-    let nodes = Mirror::follow(&world.api, NODES);
+pub async fn run(
+    world: World,
+    nodes: Mirror<Node>,
+    vip: watch::Receiver<Option<Vip>>,
+    config: &ClusterConfig,
+) {
     let heartbeats = lease::run(world.clone(), nodes.clone());
     let kubelets = Kubelets {
         world,

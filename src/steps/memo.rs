@@ -1,0 +1,29 @@
+//! Answers that are dear to come by, and good for a moment.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+/// Each with the moment at which it lapses.
+pub struct Memo<K, V>(RefCell<BTreeMap<K, (V, Instant)>>);
+
+impl<K: Ord, V: Clone> Memo<K, V> {
+    pub fn recall(&self, key: &K) -> Option<V> {
+        let kept = self.0.borrow();
+        let (value, until) = kept.get(key)?;
+        (Instant::now() < *until).then(|| value.clone())
+    }
+
+    pub fn keep(&self, key: K, value: V, good_for: Duration) {
+        let until = Instant::now() + good_for;
+        self.0.borrow_mut().insert(key, (value, until));
+    }
+}
+
+impl<K, V> Default for Memo<K, V> {
+    fn default() -> Self {
+        Self(RefCell::default())
+    }
+}
