@@ -13,6 +13,8 @@
     reason = "this is a test, and fails like one"
 )]
 
+#[path = "support/binary.rs"]
+mod binary;
 #[expect(
     dead_code,
     unused_imports,
@@ -23,14 +25,13 @@ mod lab;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::process::{self, ExitCode, Stdio};
+use std::process::ExitCode;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use clap::Parser;
 use fastrand::Rng;
-use serde_json::Value as Json;
 
 use lab::{Lab, PHASES, cluster, rank};
 
@@ -67,24 +68,14 @@ static ARGS: LazyLock<Args> = LazyLock::new(Args::parse);
 static FAILED: AtomicBool = AtomicBool::new(false);
 
 fn binary() -> &'static Path {
+    const PROFILE: &str = if cfg!(debug_assertions) {
+        "dev"
+    } else {
+        "release"
+    };
     static BINARY: LazyLock<PathBuf> =
-        LazyLock::new(|| std::path::absolute(ARGS.butler.clone().unwrap_or_else(build)).unwrap());
+        LazyLock::new(|| binary::chosen(ARGS.butler.as_deref(), PROFILE));
     &BINARY
-}
-
-/// Cargo builds no binary for an example.
-fn build() -> PathBuf {
-    let output = process::Command::new(env!("CARGO"))
-        .args(["build", "--message-format=json-render-diagnostics"])
-        .args((!cfg!(debug_assertions)).then_some("--release"))
-        .current_dir(env!("CARGO_MANIFEST_DIR"))
-        .stderr(Stdio::inherit())
-        .output()
-        .unwrap();
-    assert!(output.status.success(), "cannot build butler");
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Json>();
-    let mut executables = messages.filter_map(|it| it.ok()?["executable"].as_str().map(Into::into));
-    executables.next().unwrap()
 }
 
 fn main() -> ExitCode {

@@ -10,7 +10,7 @@ use tokio::net::{TcpListener, TcpStream};
 
 use super::project::{Project, Refusal, selects};
 
-const ACTION_TIME: Duration = Duration::from_millis(60);
+pub const ACTION_TIME: Duration = Duration::from_millis(60);
 pub const ROOT_PASSWORD: &str = "root-s3cret";
 
 pub struct Action {
@@ -219,11 +219,16 @@ impl Project {
     }
 
     fn begin(&mut self, command: &str, subject: &Json) -> Json {
+        // A new server's two actions begin together.
+        let takes = match command {
+            "create_server" | "start_server" => self.create_time,
+            _ => ACTION_TIME,
+        };
         let action = Action {
             id: self.next_id(),
             command: command.into(),
             subject: subject.clone(),
-            due: Some(Instant::now() + ACTION_TIME),
+            due: Some(Instant::now() + takes),
         };
         let described = action.describe();
         self.actions.push(action);

@@ -2,6 +2,7 @@
 
 mod changes;
 mod project;
+mod stand_in;
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use super::contract::{contract, whole_life};
 use super::front::{Call, Front};
 use super::{Scene, Site};
 use crate::lab::Lab;
-use changes::{ROOT_PASSWORD, balance, public_address, push};
+use changes::{ROOT_PASSWORD, public_address, push};
 use project::{Project, TOKEN};
 
 const ASSETS: [&str; 4] = [
@@ -46,16 +47,7 @@ impl Site for Hetzner {
 
     fn start(lab: &Arc<Lab>) -> Self {
         let project = Arc::new(Mutex::new(Project::new(lab)));
-        let served = project.clone();
-        let front = Front::serve(move |call| {
-            let reply = served.lock().answer(call);
-            if call.is("POST", "/load_balancers") && reply.status().is_success() {
-                let made: Json = serde_json::from_slice(reply.body()).unwrap();
-                let (project, address) = (served.clone(), public_address(&made["load_balancer"]));
-                tokio::spawn(async move { balance(&project, address).await });
-            }
-            reply
-        });
+        let front = stand_in::serve(project.clone());
         Self { front, project }
     }
 
@@ -68,18 +60,7 @@ impl Site for Hetzner {
     }
 
     fn describe(&self, file: &mut Json, secret: &str) {
-        file["provider"] = json!({"hetzner": {
-            "endpoint": format!("{}/v1", self.front.url),
-            "caFile": self.front.ca_file(),
-            "token": secret,
-            "locations": ["fsn1"],
-            "snapshot": "os=talos",
-            "allowFrom": ["127.0.0.1"],
-        }});
-        (file["network"]["vip"], file["network"]["subnet"]) = (Json::Null, "127.8.0.0/16".into());
-        for pool in file["pools"].as_array_mut().unwrap() {
-            pool["serverType"] = "cx23".into();
-        }
+        stand_in::describe(&self.front, file, secret);
     }
 
     fn is_create(call: &Call) -> bool {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use serde_json::{Value as Json, json};
 
-use super::changes::Action;
+use super::changes::{ACTION_TIME, Action};
 use crate::lab::Lab;
 use crate::providers::front::{Call, Reply, reply};
 
@@ -23,6 +23,8 @@ pub struct Project {
     pub actions: Vec<Action>,
     /// Off, a server has no machine in the sandbox, and costs the test nothing.
     pub boots_machines: bool,
+    /// How long a new server takes.
+    pub create_time: Duration,
     serial: u64,
     started: Instant,
     requests: u64,
@@ -35,6 +37,7 @@ impl Project {
             objects: BTreeMap::new(),
             actions: Vec::new(),
             boots_machines: true,
+            create_time: ACTION_TIME,
             serial: 0,
             started: Instant::now(),
             requests: 0,
