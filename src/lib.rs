@@ -5,6 +5,7 @@
 //! [`typestate`] that it is built around.
 
 mod adapters;
+mod archive;
 mod cli;
 mod engine;
 mod journal;
@@ -13,6 +14,7 @@ mod model;
 mod os;
 mod plan;
 mod ports;
+mod remote;
 mod sandbox;
 #[cfg(test)]
 mod sim;

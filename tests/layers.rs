@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 /// Each layer, and the layers that it may import.
-const LAYERS: [(&str, &[&str]); 12] = [
+const LAYERS: [(&str, &[&str]); 14] = [
     ("model", &[]),
     ("os", &[]),
     ("talos_api", &[]),
@@ -19,6 +19,11 @@ const LAYERS: [(&str, &[&str]); 12] = [
     ),
     ("journal", &["model", "ports", "os"]),
     ("adapters", &["model", "spec", "ports", "os", "talos_api"]),
+    ("archive", &["model", "ports", "os", "journal", "adapters"]),
+    (
+        "remote",
+        &["model", "spec", "ports", "os", "journal", "adapters"],
+    ),
     ("sandbox", &["model", "spec", "os", "talos_api"]),
 ];
 

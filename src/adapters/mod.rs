@@ -1,6 +1,8 @@
 //! The production implementations of the [ports](crate::ports).
 
 mod admin_certificate;
+mod adopted;
+pub mod bucket;
 mod child;
 mod claim_line;
 pub mod credentials;
@@ -27,13 +29,14 @@ mod talos;
 #[cfg(test)]
 mod testing;
 pub mod tools;
-mod vault;
+pub mod vault;
 
 use std::error::Error;
 use std::io;
 use std::iter;
 use std::path::Path;
 
+pub use adopted::Adopting;
 pub use forge::ForgeApi;
 pub use git::GitCli;
 pub use helm::HelmCli;
@@ -47,7 +50,6 @@ pub use proxmox::Proxmox;
 pub use render::Generators;
 pub use sources::Downloads;
 pub use talos::GrpcTalos;
-pub use vault::FolderVault;
 
 use crate::ports::PortError;
 
@@ -117,7 +119,7 @@ fn cluster_name(config: &[u8]) -> Option<String> {
 }
 
 /// Reports a failure to `verb` a local file.
-fn file_error(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> PortError + use<> {
+pub fn file_error(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> PortError + use<> {
     let attempt = format!("cannot {verb} {}", path.display());
     move |error| {
         let hint = match error.kind() {

@@ -7,9 +7,9 @@ use super::clusters::Selected;
 use super::failure::Failure;
 use super::merge;
 use super::output::{self, Format};
-use crate::adapters::FolderVault;
 use crate::manifests::first_document;
 use crate::ports::{Vault, VaultFile};
+use crate::remote::Snapshots;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -41,18 +41,25 @@ fn entry_name(text: &str) -> Result<String, &'static str> {
 
 pub async fn kubeconfig(global: &Global, args: KubeconfigArgs) -> Result<(), Failure> {
     if !args.merge {
-        return run(global, VaultFile::Kubeconfig, &args.print);
+        return run(global, VaultFile::Kubeconfig, &args.print).await;
     }
-    let cluster = Selected::find(global)?;
+    let cluster = Selected::find(global)?.refreshed(Snapshots::Spared).await?;
     let own = read(&cluster, VaultFile::Kubeconfig)?;
     let name = args.name.as_ref().unwrap_or(&cluster.name);
     merge::run(&cluster, &own, name, global.output).await
 }
 
-pub fn run(global: &Global, file: VaultFile, args: &Args) -> Result<(), Failure> {
-    let cluster = Selected::find(global)?;
+pub async fn run(global: &Global, file: VaultFile, args: &Args) -> Result<(), Failure> {
+    let cluster = Selected::find(global)?.refreshed(Snapshots::Spared).await?;
     let content = read(&cluster, file)?;
     let path = cluster.folder.path().join(file.name());
+    if args.path && cluster.shelf.is_encrypted() {
+        let name = file.name();
+        return Err(Failure::new(format!(
+            "the {name} is stored encrypted, so no program can read it there"
+        ))
+        .hint(format!("`butler {name}` prints it")));
+    }
     let path = std::path::absolute(&path).unwrap_or(path);
     match (args.path, global.output) {
         (true, Format::Text) => output::text(&path.to_string_lossy()),
@@ -63,8 +70,19 @@ pub fn run(global: &Global, file: VaultFile, args: &Args) -> Result<(), Failure>
 }
 
 fn read(cluster: &Selected, file: VaultFile) -> Result<SecretString, Failure> {
-    (FolderVault::new(cluster.folder.path()).read(file)?).ok_or_else(|| {
+    (cluster.vault().read(file)?).ok_or_else(|| {
         let cause = format!("{} has no {}", cluster.name, file.name());
         Failure::new(cause).hint("`butler up` writes it")
     })
+}
+
+/// How the user gets at the cluster.
+pub fn whereabouts(cluster: &Selected) -> String {
+    if cluster.shelf.is_encrypted() {
+        return "`butler kubeconfig` and `butler talosconfig` print the admin's credentials."
+            .into();
+    }
+    let [kubeconfig, talosconfig] =
+        [VaultFile::Kubeconfig, VaultFile::Talosconfig].map(|it| cluster.vault().location(it));
+    format!("kubeconfig:  {kubeconfig}\ntalosconfig: {talosconfig}")
 }

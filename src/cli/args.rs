@@ -78,6 +78,8 @@ pub enum Command {
     Render(super::render::Args),
     /// Bring the cluster to what the file says, from wherever it is
     Up(super::up::Args),
+    /// Record a running cluster as it is, to adopt it or to replace a lost journal
+    Import(super::import::Args),
     /// Show the cluster's phase, nodes and health
     Status,
     /// Show what was done, when and by whom
@@ -101,6 +103,9 @@ pub enum Command {
     /// List or renew the cluster's certificates
     #[command(subcommand)]
     Certs(super::certs::Command),
+    /// Hand a cluster's state over, as one encrypted archive
+    #[command(subcommand)]
+    State(super::state::Command),
     /// Print a JSON Schema of the file, for editors
     Schema,
     /// Run a stand-in datacenter on this machine

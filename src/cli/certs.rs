@@ -11,11 +11,11 @@ use super::output::{self, Format};
 use super::progress::Reporter;
 use super::session::{Interrupt, Scratch, Session};
 use super::{wiring, words};
-use crate::adapters::FolderVault;
 use crate::engine::{Engine, Run};
 use crate::manifests::certificates::{self, Certificate, Validity};
 use crate::model;
 use crate::ports::{Vault, VaultFile};
+use crate::remote::Snapshots;
 
 /// Nothing is being installed, so a control plane that takes longer than this is not coming.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -29,7 +29,7 @@ pub enum Command {
 }
 
 pub async fn run(global: &Global, command: Command) -> Result<(), Failure> {
-    let cluster = Selected::find(global)?;
+    let cluster = Selected::find(global)?.refreshed(Snapshots::Spared).await?;
     match command {
         Command::List => list(&cluster, global.output),
         Command::Renew => renew(global, &cluster).await,
@@ -38,7 +38,7 @@ pub async fn run(global: &Global, command: Command) -> Result<(), Failure> {
 
 /// Every certificate in the cluster's state folder.
 pub fn held_by(cluster: &Selected) -> Result<Vec<Certificate>, Failure> {
-    let (vault, now) = (FolderVault::new(cluster.folder.path()), Timestamp::now());
+    let (vault, now) = (cluster.vault(), Timestamp::now());
     let mut all = Vec::new();
     for file in [
         VaultFile::Secrets,

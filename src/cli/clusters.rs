@@ -1,37 +1,58 @@
-//! Which cluster a command that only reads is about.
+//! Which cluster a command is about, and what is known of it.
 
 use std::fs;
 
 use super::args::Global;
 use super::failure::Failure;
 use super::file::{self, ClusterFile};
-use crate::journal::{self, Folder, Record};
+use super::output;
+use super::session::this_butler;
+use crate::adapters::vault::{FolderVault, Keyring, Shelf};
+use crate::journal::{self, Folder, Holder, Record};
 use crate::model::State;
-use crate::spec::Spec;
+use crate::remote::{Remote, Snapshots};
+use crate::spec::{Spec, Storage};
 
 /// A cluster's name and its state folder, which may not exist yet.
 pub struct Selected {
     pub name: String,
     pub folder: Folder,
+    pub storage: Storage,
+    pub shelf: Shelf,
+    /// Who was writing to the shared state when it was last read.
+    elsewhere: Option<Holder>,
 }
 
 impl Selected {
+    pub fn of(global: &Global, file: &ClusterFile) -> Self {
+        Self::kept_in(global, file.name(), file.storage())
+    }
+
+    /// For when there is no file to go by.
     pub fn named(global: &Global, name: &str) -> Self {
+        Self::kept_in(global, name, Storage::default())
+    }
+
+    fn kept_in(global: &Global, name: &str, storage: Storage) -> Self {
+        let path = global.state_dir.join(name);
         Self {
             name: name.to_owned(),
-            folder: Folder::new(global.state_dir.join(name)),
+            shelf: Shelf::new(&path, Keyring::find(storage.identity.as_ref())),
+            folder: Folder::new(path),
+            storage,
+            elsewhere: None,
         }
     }
 
     /// The cluster that the file names. Without `-f`, the only cluster will do as well, so that a
     /// missing or half-edited file hides no state.
     pub fn find(global: &Global) -> Result<Self, Failure> {
-        if let Some(name) = file::peek_name(global) {
-            return Ok(Self::named(global, &name));
+        if let Some(file) = file::peek(global) {
+            return Ok(Self::of(global, &file));
         }
         let mut all = Self::all(global);
         if global.file.is_some() || (all.len() != 1 && file::path_of(global).exists()) {
-            return Ok(Self::named(global, ClusterFile::read(global)?.name()));
+            return Ok(Self::of(global, &ClusterFile::read(global)?));
         }
         let dir = global.state_dir.display();
         match all.len() {
@@ -61,6 +82,53 @@ impl Selected {
         all
     }
 
+    /// With what other computers have done since, for a command that only reads. If the store
+    /// cannot say, the folder's own copy has to do.
+    pub async fn refreshed(mut self, snapshots: Snapshots) -> Result<Self, Failure> {
+        // A butler that is writing here keeps the folder up to date.
+        if journal::holder(&self.folder).is_some() {
+            return Ok(self);
+        }
+        let refresh = async {
+            let Some(remote) = self.remote()? else {
+                return Ok(None);
+            };
+            Ok::<_, Failure>(remote.refresh(&this_butler("status"), snapshots).await?)
+        };
+        match refresh.await {
+            Ok(writer) => self.elsewhere = writer,
+            Err(failure) if !self.folder.exists() => return Err(failure),
+            Err(Failure { cause, .. }) => {
+                output::warning(&format!(
+                    "{cause}; going by this computer's copy, which may be old"
+                ));
+            }
+        }
+        Ok(self)
+    }
+
+    /// For a command that is going to write, if there is any history here or in the store.
+    pub async fn fetched_if_absent(self) -> Result<Self, Failure> {
+        match self.folder.exists() {
+            true => Ok(self),
+            false => self.refreshed(Snapshots::Spared).await,
+        }
+    }
+
+    pub fn remote(&self) -> Result<Option<Remote>, Failure> {
+        let connect = |it| Remote::new(it, &self.name, &self.folder, self.shelf.clone());
+        Ok(self.storage.remote.as_ref().map(connect).transpose()?)
+    }
+
+    pub fn vault(&self) -> FolderVault {
+        FolderVault(self.shelf.clone())
+    }
+
+    /// Who is writing right now, here or elsewhere.
+    pub fn holder(&self) -> Option<Holder> {
+        journal::holder(&self.folder).or(self.elsewhere.clone())
+    }
+
     pub fn history(&self) -> Result<Vec<Record>, Failure> {
         Ok(journal::read(&self.folder)?)
     }
@@ -74,14 +142,9 @@ impl Selected {
         let Some(digest) = state.spec() else {
             return Ok(None);
         };
-        let unreadable = |cause: String| {
-            Failure::new(format!("cannot read the recorded spec: {cause}")).hint(
-                "restore specs/ in the cluster's state folder from a backup: it holds the defaults \
-                 that the cluster was built with",
-            )
-        };
-        let stored =
-            journal::load(&self.folder, digest).map_err(|it| unreadable(it.to_string()))?;
-        serde_json::from_slice(&stored).map_err(|it| unreadable(it.to_string()))
+        serde_json::from_slice(&self.vault().spec(digest)?).map_err(|error| {
+            Failure::new(format!("cannot read the recorded spec: {error}"))
+                .hint("if a newer butler recorded it, upgrade this one")
+        })
     }
 }

@@ -12,10 +12,10 @@ use super::failure::Failure;
 use super::operation::Subject;
 use super::output::{self, Format};
 use super::session::Interrupt;
-use crate::adapters::FolderVault;
 use crate::engine::{Run, SnapshotPolicy};
 use crate::model::{self, Event, Phase, State};
 use crate::ports::SavedSnapshot;
+use crate::remote::Snapshots;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {
@@ -44,14 +44,14 @@ pub struct Restore {
 pub async fn run(global: &Global, command: Command) -> Result<(), Failure> {
     match command {
         Command::Snapshot => snapshot(global).await,
-        Command::List => list(global),
+        Command::List => list(global).await,
         Command::Restore(args) => restore(global, args).await,
     }
 }
 
 async fn snapshot(global: &Global) -> Result<(), Failure> {
     let mut interrupt = Interrupt::listen()?;
-    let subject = Subject::find(global)?;
+    let subject = Subject::find(global).await?;
     let operation = subject.lock("etcd snapshot").await?;
     let phase = operation.state().phase();
     if !operation.state().has_etcd() {
@@ -76,9 +76,9 @@ async fn snapshot(global: &Global) -> Result<(), Failure> {
         .map(drop)
 }
 
-fn list(global: &Global) -> Result<(), Failure> {
-    let cluster = Selected::find(global)?;
-    let (files, history) = (vault(&cluster).snapshots()?, cluster.history()?);
+async fn list(global: &Global) -> Result<(), Failure> {
+    let cluster = Selected::find(global)?.refreshed(Snapshots::Needed).await?;
+    let (files, history) = (cluster.vault().snapshots()?, cluster.history()?);
     let run_of = |wanted: &str| {
         let saves =
             |event: &Event| matches!(event, Event::SnapshotSaved { file, .. } if file == wanted);
@@ -89,8 +89,7 @@ fn list(global: &Global) -> Result<(), Failure> {
     };
     if global.output == Format::Json {
         let describe = files.iter().map(|it| {
-            let path = cluster.folder.path().join(&it.file);
-            json!({"name": name(&it.file), "path": path.to_string_lossy(), "bytes": it.bytes, "time": it.modified, "run": run_of(&it.file)})
+            json!({"name": name(&it.name), "path": it.path.to_string_lossy(), "bytes": it.bytes, "time": it.modified, "run": run_of(&it.name)})
         });
         return output::json(&Vec::from_iter(describe));
     }
@@ -99,13 +98,13 @@ fn list(global: &Global) -> Result<(), Failure> {
     }
     let rows = files.iter().map(|it| {
         [
-            name(&it.file).to_owned(),
+            name(&it.name).to_owned(),
             it.modified
                 .to_zoned(TimeZone::system())
                 .strftime("%F %T %Z")
                 .to_string(),
             format!("{} KiB", it.bytes.div_ceil(1024)),
-            run_of(&it.file).map_or("-".to_owned(), |run| run.to_string()),
+            run_of(&it.name).map_or("-".to_owned(), |run| run.to_string()),
         ]
     });
     output::text(&output::table(["SNAPSHOT", "SAVED", "SIZE", "RUN"], rows))
@@ -113,7 +112,8 @@ fn list(global: &Global) -> Result<(), Failure> {
 
 async fn restore(global: &Global, args: Restore) -> Result<(), Failure> {
     let mut interrupt = Interrupt::listen()?;
-    let subject = Subject::find(global)?;
+    let mut subject = Subject::find(global).await?;
+    subject.cluster = subject.cluster.refreshed(Snapshots::Needed).await?;
     let operation = subject.lock("etcd restore").await?;
     let snapshot = choose(
         &subject.cluster,
@@ -162,8 +162,8 @@ fn choose(
     state: &State,
     named: Option<&str>,
 ) -> Result<SavedSnapshot, Failure> {
-    let vault = vault(cluster);
-    let files = Vec::from_iter(vault.snapshots()?.into_iter().map(|it| it.file));
+    let vault = cluster.vault();
+    let files = Vec::from_iter(vault.snapshots()?.into_iter().map(|it| it.name));
     let file = match named {
         None => (state
             .restore()
@@ -175,7 +175,7 @@ fn choose(
         })?,
         Some(named) => match files
             .iter()
-            .find(|it| [it.as_str(), name(it)].contains(&named))
+            .find(|it| [it.as_str(), name(it)].contains(&named.trim_end_matches(".age")))
         {
             Some(file) => file.clone(),
             None => outside_file(named)?,
@@ -201,8 +201,4 @@ fn outside_file(named: &str) -> Result<String, Failure> {
 
 fn name(file: &str) -> &str {
     file.rsplit('/').next().unwrap_or(file)
-}
-
-fn vault(cluster: &Selected) -> FolderVault {
-    FolderVault::new(cluster.folder.path())
 }

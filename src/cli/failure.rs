@@ -2,9 +2,9 @@
 
 use std::fmt::Display;
 
-use crate::engine;
 use crate::journal::JournalError;
 use crate::ports::PortError;
+use crate::{engine, remote};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -81,9 +81,12 @@ impl From<JournalError> for Failure {
             JournalError::MirrorDamaged(_) | JournalError::StoreDamaged(_) => {
                 "`butler history --repair` rebuilds it from the other copy, and keeps the evidence"
             }
-            JournalError::BothDamaged { .. }
-            | JournalError::Diverged { .. }
-            | JournalError::Lost { .. } => {
+            JournalError::BothDamaged { .. } | JournalError::Lost { .. } => {
+                "nothing was changed; restore the cluster's whole state folder from a backup. If \
+                 there is none, `butler import` records the cluster anew"
+            }
+            JournalError::CopyDamaged(_) => "nothing was changed; restore that copy from a backup",
+            JournalError::Diverged { .. } => {
                 "nothing was changed; restore the cluster's whole state folder from a backup"
             }
             JournalError::TooNew { .. } => "nothing was changed; upgrade butler",
@@ -93,5 +96,14 @@ impl From<JournalError> for Failure {
             }
         };
         Self::new(error).hint(hint)
+    }
+}
+
+impl From<remote::Error> for Failure {
+    fn from(error: remote::Error) -> Self {
+        match error {
+            remote::Error::Port(error) => error.into(),
+            remote::Error::Journal(error) => error.into(),
+        }
     }
 }

@@ -9,7 +9,9 @@ use secrecy::SecretString;
 use super::args::Global;
 use super::failure::Failure;
 use super::output;
-use crate::spec::{Draft, Findings, Preview, Sandbox, Spec, Supplied, Surroundings, limits};
+use crate::spec::{
+    Draft, Findings, Preview, Sandbox, Spec, Storage, Supplied, Surroundings, limits,
+};
 
 const DEFAULT_NAME: &str = "butler.yaml";
 
@@ -51,6 +53,10 @@ impl ClusterFile {
         self.draft.name()
     }
 
+    pub fn storage(&self) -> Storage {
+        self.draft.storage()
+    }
+
     pub fn sandbox(&self) -> Option<Sandbox> {
         self.draft.sandbox()
     }
@@ -76,9 +82,11 @@ pub fn path_of(global: &Global) -> PathBuf {
     global.file.clone().unwrap_or_else(|| DEFAULT_NAME.into())
 }
 
-/// The cluster's name, if the file is there and valid. Prints nothing.
-pub fn peek_name(global: &Global) -> Option<String> {
-    Some(parse(&path_of(global)).ok()?.ok()?.name().to_owned())
+/// The file, if it is there and valid. Prints nothing.
+pub fn peek(global: &Global) -> Option<ClusterFile> {
+    let path = path_of(global);
+    let draft = parse(&path).ok()?.ok()?;
+    Some(ClusterFile { path, draft })
 }
 
 /// The outer error is a file that cannot be read at all.

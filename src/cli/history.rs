@@ -15,6 +15,7 @@ use super::timeline::{self, Timeline};
 use super::words;
 use crate::journal::{self, Record};
 use crate::model::{Event, Intent, Phase};
+use crate::remote::Snapshots;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -56,7 +57,7 @@ pub struct Args {
 }
 
 pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
-    let cluster = Selected::find(global)?;
+    let cluster = Selected::find(global)?.refreshed(Snapshots::Spared).await?;
     if args.repair && cluster.folder.exists() {
         let session = Session::open(&cluster, "history --repair", Format::Text).await?;
         if session.repair.is_none() {
@@ -64,7 +65,7 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
         }
     }
     let records = match args.verify {
-        true => journal::verify(&cluster.folder)?,
+        true => verify(&cluster)?,
         false => cluster.history()?,
     };
     if let Some(seq) = args.at {
@@ -89,7 +90,7 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     if records.is_empty() {
         return output::text(&format!("{} has no history yet.", cluster.name));
     }
-    let is_running = journal::holder(&cluster.folder).is_some();
+    let is_running = cluster.holder().is_some();
     let runs = records.chunk_by(|a, b| a.entry.run == b.entry.run);
     let mut blocks: Vec<_> = runs
         .filter(|run| run.iter().any(|record| args.selects(record)))
@@ -105,6 +106,18 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     output::text(&blocks.join("\n\n"))
 }
 
+fn verify(cluster: &Selected) -> Result<Vec<Record>, Failure> {
+    let (records, state) = journal::verify(&cluster.folder)?;
+    match state.spec() {
+        Some(_) if cluster.shelf.is_encrypted() && cluster.shelf.keyring().is_empty() => {
+            output::note("The recorded spec is encrypted, and without a key it was not checked.");
+        }
+        Some(digest) => drop(cluster.vault().spec(digest)?),
+        None => {}
+    }
+    Ok(records)
+}
+
 fn draw(
     global: &Global,
     cluster: &Selected,
@@ -112,7 +125,7 @@ fn draw(
     args: &Args,
 ) -> Result<(), Failure> {
     let entries = Vec::from_iter(records.iter().map(|record| &record.entry));
-    let is_running = journal::holder(&cluster.folder).is_some();
+    let is_running = cluster.holder().is_some();
     let timeline = Timeline::of(&entries, args.run, is_running).ok_or_else(|| {
         Failure::new(format!("{} has no run to draw", cluster.name)).hint("run `butler up` first")
     })?;

@@ -10,6 +10,7 @@ mod etcd;
 mod failure;
 mod file;
 mod history;
+mod import;
 mod init;
 mod manual;
 mod merge;
@@ -26,8 +27,10 @@ mod rollback;
 mod sandbox;
 mod schema;
 mod session;
+mod state;
 mod status;
 mod support;
+mod tenancy;
 #[cfg(test)]
 mod tests;
 mod timeline;
@@ -84,6 +87,8 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Failure> {
         Command::Plan(args) => plan::run(&global, args).await,
         Command::Render(args) => render::run(&global, args).await,
         Command::Up(args) => up::run(&global, args).await,
+        Command::Import(args) => import::run(&global, args).await,
+        Command::State(command) => state::run(&global, command).await,
         Command::Status => status::run(&global).await,
         Command::History(args) => history::run(&global, args).await,
         Command::Rollback(args) => rollback::run(&global, args).await,
@@ -92,7 +97,7 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Failure> {
         Command::Etcd(command) => etcd::run(&global, command).await,
         Command::Destroy(options) => rollback::to_phase(&global, Phase::Empty, options).await,
         Command::Kubeconfig(args) => access::kubeconfig(&global, args).await,
-        Command::Talosconfig(args) => access::run(&global, VaultFile::Talosconfig, &args),
+        Command::Talosconfig(args) => access::run(&global, VaultFile::Talosconfig, &args).await,
         Command::Certs(command) => certs::run(&global, command).await,
         Command::Validate => validate::run(&global),
         Command::Schema => schema::run(),

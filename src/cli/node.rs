@@ -24,7 +24,7 @@ pub enum Command {
 
 pub async fn run(global: &Global, Command::Replace { name, yes }: Command) -> Result<(), Failure> {
     let mut interrupt = Interrupt::listen()?;
-    let subject = Subject::find(global)?;
+    let subject = Subject::find(global).await?;
     let operation = subject.lock(&format!("node replace {name}")).await?;
     let (node, state) = (NodeName::from(name.as_str()), operation.state());
     check_replaceable(&node, state)?;

@@ -32,10 +32,10 @@ pub struct Operation<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub fn find(global: &'a Global) -> Result<Self, Failure> {
+    pub async fn find(global: &'a Global) -> Result<Self, Failure> {
         let file = ClusterFile::read(global)?;
         origin::refuse_renaming(global, &file)?;
-        let cluster = Selected::named(global, file.name());
+        let cluster = Selected::of(global, &file).fetched_if_absent().await?;
         Ok(Self {
             global,
             file,

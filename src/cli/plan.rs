@@ -16,6 +16,7 @@ use super::wiring::Site;
 use crate::engine::{Change, Effect, Engine, Outcome, Preview};
 use crate::journal::{self, Holder, Record};
 use crate::model::{Phase, State, StepKind};
+use crate::remote::Snapshots;
 use crate::spec::Spec;
 
 #[derive(Debug, clap::Args)]
@@ -45,7 +46,9 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     let mut interrupt = Interrupt::listen()?;
     let file = ClusterFile::read(global)?;
     origin::refuse_renaming(global, &file)?;
-    let cluster = Selected::named(global, file.name());
+    let cluster = Selected::of(global, &file)
+        .refreshed(Snapshots::Spared)
+        .await?;
     let look = async {
         let history = cluster.history()?;
         let state = journal::replay(&history)?;
@@ -74,7 +77,7 @@ async fn make(
     history: &[Record],
     scope: &Scope,
 ) -> Result<Plan, Failure> {
-    let running = journal::holder(&cluster.folder);
+    let running = cluster.holder();
     let state = journal::replay(history)?;
     let recorded = cluster.recorded_spec(&state)?;
     let target = scope.target(&file.preview(recorded.as_ref())?.spec)?;

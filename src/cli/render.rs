@@ -16,12 +16,13 @@ use super::file::ClusterFile;
 use super::output::{self, Format};
 use super::session::{Interrupt, Scratch};
 use super::wiring::Site;
+use crate::adapters::Generators;
 use crate::adapters::tools::Toolbox;
-use crate::adapters::{FolderVault, Generators};
 use crate::manifests::{cni, documents, endpoint, flux, kube_vip, machine_config, review};
 use crate::model::{Digest, State, kind};
 use crate::os::fs::{create_private_dir, if_found, write_private};
 use crate::ports::{Renderer, Vault, VaultFile};
+use crate::remote::Snapshots;
 use crate::spec::{Node, Spec};
 
 /// Keeps the folder out of Git, and marks it as one that may be rendered into again.
@@ -56,7 +57,9 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
                 .hint("name a new or an empty folder"),
         );
     }
-    let cluster = Selected::named(global, file.name());
+    let cluster = Selected::of(global, &file)
+        .refreshed(Snapshots::Spared)
+        .await?;
     let state = cluster.state()?;
     let supplied = file
         .preview(cluster.recorded_spec(&state)?.as_ref())?
@@ -106,7 +109,7 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
 }
 
 fn stored_secrets(cluster: &Selected, state: &State) -> Result<Option<SecretString>, Failure> {
-    let vault = FolderVault::new(cluster.folder.path());
+    let vault = cluster.vault();
     let stored = vault.read(VaultFile::Secrets)?;
     let fingerprint = stored.as_ref().map(|it| Digest::of(it.expose_secret()));
     match state.evidence::<kind::Secrets>(None) {

@@ -41,7 +41,7 @@ pub struct Args {
 
 pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     let mut interrupt = Interrupt::listen()?;
-    let subject = Subject::find(global)?;
+    let subject = Subject::find(global).await?;
     subject.recorded(&subject.cluster.state()?)?;
     let policy = Policy {
         grace: args.grace.0,
@@ -149,7 +149,7 @@ async fn glance(
     subject: &Subject<'_>,
     policy: Policy,
 ) -> Result<Diagnosis, Failure> {
-    if let Some(holder) = journal::holder(&subject.cluster.folder) {
+    if let Some(holder) = subject.cluster.holder() {
         return Err(journal::JournalError::Busy(Some(holder)).into());
     }
     let state = subject.cluster.state()?;

@@ -18,7 +18,7 @@ use crate::spec::Spec;
 
 pub async fn run(global: &Global, number: u32, dry_run: bool, yes: bool) -> Result<(), Failure> {
     let mut interrupt = Interrupt::listen()?;
-    let subject = Subject::find(global)?;
+    let subject = Subject::find(global).await?;
     let earlier = spec_of_run(&subject, number)?;
     let operation = subject.lock(&format!("rollback --to-run {number}")).await?;
     let earlier = Spec {

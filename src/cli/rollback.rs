@@ -71,7 +71,7 @@ pub async fn run(
 pub async fn to_phase(global: &Global, target: Phase, options: Options) -> Result<(), Failure> {
     let mut interrupt = Interrupt::listen()?;
     let file = ClusterFile::read(global)?;
-    let cluster = Selected::named(global, file.name());
+    let cluster = Selected::of(global, &file).fetched_if_absent().await?;
     if !cluster.folder.exists() {
         origin::refuse_renaming(global, &file)?;
         return never_built(global, &cluster, target, &options);

@@ -10,10 +10,12 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::clusters::Selected;
 use super::failure::Failure;
 use super::output::{self, Format};
+use super::tenancy::Tenancy;
 use crate::engine::{Engine, Error, Run};
-use crate::journal::{Holder, Journal, Opened, Record};
+use crate::journal::{Holder, Journal, Locked, Opened};
 use crate::model::{Command, Entry, Event, Invocation, Note, Phase, State};
 use crate::ports::Log;
+use crate::remote::Snapshots;
 
 /// The right to change one cluster.
 pub struct Session {
@@ -28,35 +30,22 @@ impl Session {
     /// `command` is what a second butler is told that this one is doing. As JSON, each event is
     /// printed once it is durable.
     pub async fn open(cluster: &Selected, command: &str, format: Format) -> Result<Self, Failure> {
-        let holder = Holder {
-            command: command.to_owned(),
-            by: Invocation {
-                user: Note::new(whoami::username().unwrap_or_else(|_| "unknown".into())),
-                host: Note::new(whoami::hostname().unwrap_or_else(|_| "unknown".into())),
-                pid: std::process::id(),
-                version: env!("CARGO_PKG_VERSION").to_owned(),
-            },
-            since: Timestamp::now(),
-        };
-        let streaming = format == Format::Json;
-        let tap = move |record: &Record| {
-            if streaming {
-                // A reader that has gone away is no reason to stop halfway through a cluster.
-                let _ = output::raw(format!("{}\n", record.line).as_bytes());
-            }
-        };
-        let Opened {
+        let holder = this_butler(command);
+        let locked = Locked::acquire(&cluster.folder, &holder)?;
+        Tenancy::begin(cluster, locked, holder, Snapshots::Spared)
+            .await?
+            .open(format)
+            .await
+    }
+
+    pub(super) async fn start(
+        Opened {
             journal,
             mut state,
             repair,
-        } = Journal::open(&cluster.folder, &holder, tap)?;
-        if let Some(other) = state.identity().filter(|it| it.name != cluster.name) {
-            let folder = cluster.folder.path().display();
-            return Err(
-                Failure::new(format!("{folder} is the state of {}", other.name))
-                    .hint("a cluster cannot be renamed: give the folder its old name back"),
-            );
-        }
+        }: Opened,
+        holder: Holder,
+    ) -> Result<Self, Failure> {
         if let Some(detail) = &repair {
             output::warning(detail);
             let entry = Entry {
@@ -92,7 +81,21 @@ impl Session {
     }
 }
 
-/// Holds the files of child programs, secrets among them, inside the private state folder. What a
+/// This process, as others are told of it.
+pub fn this_butler(command: &str) -> Holder {
+    Holder {
+        command: command.to_owned(),
+        by: Invocation {
+            user: Note::new(whoami::username().unwrap_or_else(|_| "unknown".into())),
+            host: Note::new(whoami::hostname().unwrap_or_else(|_| "unknown".into())),
+            pid: std::process::id(),
+            version: env!("CARGO_PKG_VERSION").to_owned(),
+        },
+        since: Timestamp::now(),
+    }
+}
+
+/// Holds the files of child programs inside the private state folder. What a
 /// killed run left there is wiped by the next.
 pub struct Scratch(pub PathBuf);
 

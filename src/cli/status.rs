@@ -10,8 +10,9 @@ use super::args::Global;
 use super::clusters::Selected;
 use super::failure::Failure;
 use super::output::{self, Format};
-use crate::journal::{self, Holder};
+use crate::journal::Holder;
 use crate::model::{ApiHost, NodeName, Phase, Role, State, Status, kind};
+use crate::remote::Snapshots;
 use crate::steps::some_of;
 use live::Live;
 
@@ -47,8 +48,11 @@ struct NodeRow {
 type Fact = (&'static str, Option<String>);
 
 pub async fn run(global: &Global) -> Result<(), Failure> {
-    let cluster = Selected::find(global)?;
-    let running = journal::holder(&cluster.folder);
+    let cluster = match Selected::find(global)? {
+        cluster if global.offline => cluster,
+        cluster => cluster.refreshed(Snapshots::Spared).await?,
+    };
+    let running = cluster.holder();
     let state = cluster.state()?;
     let report = Report {
         running,

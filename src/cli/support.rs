@@ -94,7 +94,7 @@ async fn collect(global: &Global, cluster: &Selected) -> Bundle {
         preview.to_json().ok()
     };
     // The file's errors quote it, so they stay out of the archive.
-    let today = file::peek_name(global).and_then(|_| today());
+    let today = file::peek(global).and_then(|_| today());
     let today = today.ok_or_else(|| Failure::new("the file is missing or has errors"));
     bundle.add_json("spec.json", today.map(Some));
 

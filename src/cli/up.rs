@@ -8,11 +8,12 @@ use super::file::ClusterFile;
 use super::progress::Reporter;
 use super::session::{Interrupt, Scratch, Session};
 use super::wiring::Site;
-use super::{consent, origin, output};
+use super::{access, consent, origin, output};
 use crate::engine::{Engine, Error, Run, Survey};
 use crate::model::{Command, Phase};
-use crate::ports::{Inspectors, VaultFile};
+use crate::ports::Inspectors;
 use crate::spec::Outgoing;
+use crate::steps::some_of;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -31,9 +32,9 @@ pub struct Args {
 pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     let mut interrupt = Interrupt::listen()?;
     let file = ClusterFile::read(global)?;
-    let cluster = Selected::named(global, file.name());
+    let cluster = Selected::of(global, &file);
     origin::refuse_renaming(global, &file)?;
-    if !cluster.folder.exists() {
+    if !cluster.folder.exists() && cluster.storage.remote.is_none() {
         // A mistake in the file or in --until leaves no state folder behind.
         args.scope.target(&file.preview(None)?.spec)?;
     }
@@ -67,12 +68,7 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
 
     reporter.conclude(&cluster.name, state.phase());
     if state.phase() >= Phase::Bootstrapped && reporter.saw_changes() {
-        let file = |file: VaultFile| cluster.folder.path().join(file.name());
-        output::note(&format!(
-            "kubeconfig:  {}\ntalosconfig: {}",
-            file(VaultFile::Kubeconfig).display(),
-            file(VaultFile::Talosconfig).display()
-        ));
+        output::note(&access::whereabouts(&cluster));
     }
     Ok(())
 }
@@ -103,7 +99,15 @@ pub async fn approve(
     }
     let repointed = engine.repointing(&survey, target);
     repointed.iter().for_each(|warning| output::note(warning));
-    if repointed.is_some() || survey.erases_data {
+    let overwrites = !survey.inherited.is_empty() && target >= Phase::TalosConfigured;
+    if overwrites {
+        output::note(&format!(
+            "the machine configs that were imported from {} will be replaced by the file's, with all \
+             that it lacks; `butler plan` shows the differences",
+            some_of(&survey.inherited)
+        ));
+    }
+    if repointed.is_some() || overwrites || survey.erases_data {
         consent::require(engine.cluster_name(), yes).await?;
     }
     Ok(survey)

@@ -18,7 +18,7 @@ pub fn run(global: &Global) -> Result<(), Failure> {
 
 /// The file can be checked whatever has become of the cluster's state.
 fn recorded(global: &Global, file: &ClusterFile) -> Option<Spec> {
-    let cluster = Selected::named(global, file.name());
+    let cluster = Selected::of(global, file);
     let recorded = (cluster.state()).and_then(|state| cluster.recorded_spec(&state));
     recorded.unwrap_or_else(|Failure { cause, .. }| {
         output::warning(&format!("using the defaults of a new cluster: {cause}"));

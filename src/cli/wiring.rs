@@ -12,8 +12,8 @@ use super::{output, sandbox};
 use crate::adapters::system::{SystemClock, SystemEntropy};
 use crate::adapters::tools::Toolbox;
 use crate::adapters::{
-    Downloads, FolderVault, ForgeApi, Generators, GitCli, GrpcTalos, HelmCli, Hetzner, KubeApi,
-    Metal, NoProvider, Nutanix, Proxmox, TcpProbe, Tinkerbell,
+    Adopting, Downloads, ForgeApi, Generators, GitCli, GrpcTalos, HelmCli, Hetzner, KubeApi, Metal,
+    NoProvider, Nutanix, Proxmox, TcpProbe, Tinkerbell,
 };
 use crate::model::Phase;
 use crate::ports::{self, Checker, Forge, Git, Inspectors, Ports, Vault};
@@ -118,9 +118,17 @@ impl Site {
         cluster: &Selected,
         scratch: &Path,
     ) -> Result<(Ports, Inspectors), Failure> {
+        self.adapters_over(global, Arc::new(cluster.vault()), scratch)
+    }
+
+    pub fn adapters_over(
+        &self,
+        global: &Global,
+        vault: Arc<dyn Vault>,
+        scratch: &Path,
+    ) -> Result<(Ports, Inspectors), Failure> {
         let toolbox = Arc::new(Toolbox::new(global.offline, output::note));
-        let vault: Arc<dyn Vault> = Arc::new(FolderVault::new(cluster.folder.path()));
-        let talos = Arc::new(GrpcTalos::new(vault.clone(), &cluster.name));
+        let talos = Arc::new(GrpcTalos::new(vault.clone(), &self.spec.name));
         let (provider, checker) = match &self.machines {
             Machines::Proxmox(proxmox) => both(Proxmox::new(proxmox, self.spec.iso_url())?),
             Machines::Nutanix(nutanix) => both(Nutanix::new(nutanix, self.spec.iso_url())?),
@@ -148,7 +156,7 @@ impl Site {
             configs: talos.clone(),
         };
         let ports = Ports {
-            provider,
+            provider: Arc::new(Adopting(provider)),
             talos,
             kube: Arc::new(KubeApi::new(vault.clone())),
             sources: Arc::new(Downloads::new(toolbox.clone(), helm.clone(), scratch)),
@@ -167,7 +175,7 @@ impl Site {
 /// For a command that needs only the state folder and the nodes.
 pub fn without_provider(global: &Global, cluster: &Selected, scratch: &Path) -> Ports {
     let toolbox = Arc::new(Toolbox::new(global.offline, output::note));
-    let vault: Arc<dyn Vault> = Arc::new(FolderVault::new(cluster.folder.path()));
+    let vault: Arc<dyn Vault> = Arc::new(cluster.vault());
     let helm = Arc::new(HelmCli::new(toolbox.clone(), vault.clone(), scratch));
     Ports {
         provider: Arc::new(NoProvider),

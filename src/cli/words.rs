@@ -12,6 +12,7 @@ pub fn command(command: Command, target: Phase) -> String {
         (Command::Up, _) => format!("up to {target}"),
         (Command::Revert, _) => "rollback to an earlier run".to_owned(),
         (Command::Replace, _) => "node replace".to_owned(),
+        (Command::Import, _) => "import".to_owned(),
         (Command::Repair, _) => "repair".to_owned(),
         (Command::Snapshot, _) => "etcd snapshot".to_owned(),
         (Command::Restore, _) => "etcd restore".to_owned(),

@@ -6,7 +6,8 @@ use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
 use super::recorded::Recorded;
-use super::retry::{Expired, Pacer};
+use super::retry::{self, Expired, Pacer};
+use super::survey::PATIENCE;
 use super::task::Goal;
 use super::{Activity, Error, Progress, Result, Run};
 use crate::model::{Direction, Event, Note, Status, StepId, StepKey, Typed};
@@ -42,6 +43,7 @@ impl<'a, S: Step> Driver<'a, S> {
         let result = match goal {
             Goal::Open => self.open().await,
             Goal::Ensure => self.ensure().await,
+            Goal::Recognise => self.recognise().await,
             Goal::Undo => self.undo().await,
             Goal::Settle => self.settle_undo().await,
         };
@@ -142,6 +144,33 @@ impl<'a, S: Step> Driver<'a, S> {
                 }
             }
         }
+    }
+
+    /// Whatever is not done, or cannot be told soon, is left for `up` with a warning.
+    async fn recognise(&mut self) -> Result<()> {
+        let (step, cx, recorded) = (self.step, self.cx, self.recorded());
+        let look = async || {
+            let intent = step.intend(cx, recorded.intent.as_ref()).await?;
+            // Nothing says what it was made from, so it is judged by what can be seen.
+            match step
+                .observe(cx, &intent, recorded.past(&intent, true))
+                .await?
+            {
+                Observation::Done(evidence) => Ok(Ok((intent, evidence))),
+                Observation::Pending(awaited) => Err(PortError::Unavailable(awaited)),
+                Observation::Missing(gap) => Ok(Err(gap.to_string())),
+                Observation::Foreign(what) => Ok(Err(what)),
+            }
+        };
+        let patience = cx.spec.timeouts.settle.0.min(PATIENCE);
+        match (retry::within(patience, look).await).unwrap_or_else(|error| Err(error.to_string())) {
+            Ok((intent, evidence)) => self.confirm(&recorded, &intent, evidence).await?,
+            Err(why) => self.run.show(Progress::Warning(&format!(
+                "{} was not imported: {why}",
+                self.id
+            ))),
+        }
+        Ok(())
     }
 
     async fn undo(&mut self) -> Result<()> {
@@ -256,9 +285,8 @@ impl<'a, S: Step> Driver<'a, S> {
             Observation::Done(_) | Observation::Missing(Gap::Drifted(_))
         );
         let unexplained = S::IMPLIES_HISTORY && exists && recorded.intent.is_none();
-        // A restored etcd brings along what lived in it.
-        let is_restored = self.id.kind.lives_in_etcd() && self.cx.state().has_restored_etcd();
-        if unexplained && !is_restored && !self.run.catching_up.get() {
+        let is_excused = self.cx.state().may_predate_record(self.id.kind);
+        if unexplained && !is_excused && !self.run.catching_up.get() {
             return Err(Error::StaleState(self.id.to_string()));
         }
         Ok(())
@@ -273,6 +301,7 @@ impl<'a, S: Step> Driver<'a, S> {
         let failure = self.failure.take();
         let timeout = self.timeout(failure.as_deref().unwrap_or(action));
         self.pacer.check().map_err(timeout)?;
+        self.run.log.check().await?;
         self.show(Activity::Acting(action));
         let Err(error) = call.await else {
             self.pacer.quicken();

@@ -50,6 +50,8 @@ pub enum Error {
         "cannot roll back to {0} while a restore is unfinished: butler has yet to see what the snapshot holds"
     )]
     Restoring(Phase),
+    #[error("an import has not finished, so some machines may not be on record")]
+    Importing,
     #[error("cannot save an etcd snapshot, so nothing was wiped: {0}")]
     NoSnapshot(String),
     #[error("some things had to be left:{}", bullets(.0))]
@@ -75,7 +77,8 @@ impl Error {
                  {AGAIN}"
             ),
             Self::OtherCluster { .. } => "point --state-dir at that cluster's state folder, or \
-                                          give this cluster another name"
+                                          give this cluster another name. If its journal is lost \
+                                          and you have its secrets, run `butler import`"
                 .to_owned(),
             Self::OtherSecrets { .. } => {
                 "a cluster's secrets never change: remove the key. To start again with these, run \
@@ -97,6 +100,7 @@ impl Error {
                 .to_owned(),
             Self::Ahead { target, .. } => format!("`butler up --until {target}` goes forward"),
             Self::Restoring(_) => "finish it with `butler up`, or give it up with `butler rollback --to talos-configured`".to_owned(),
+            Self::Importing => "run `butler import` again".to_owned(),
             Self::NoSnapshot(_) => {
                 "mend that and run the same command again, or add --no-snapshot to go on without one"
                     .to_owned()

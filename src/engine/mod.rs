@@ -4,9 +4,11 @@
 //! only thing that can change a cluster.
 
 mod certificates;
+mod discovery;
 mod driver;
 mod error;
 mod health;
+mod import;
 mod pending;
 mod preflight;
 mod prepare;

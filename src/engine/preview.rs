@@ -121,15 +121,10 @@ impl Engine {
                 && cx.state().departed().next().is_some(),
             ..plan::Cast::default()
         };
-        let assets = cx
-            .ports
-            .provider
-            .assets(&cx.identity)
-            .await
-            .unwrap_or_else(|error| {
-                changes.push(Effect::Unknown.on(&StepKind::Asset.id()).because(error));
-                Vec::new()
-            });
+        let assets = cx.assets().await.unwrap_or_else(|error| {
+            changes.push(Effect::Unknown.on(&StepKind::Asset.id()).because(error));
+            Vec::new()
+        });
         let phases = Phase::ALL.into_iter().filter(|phase| *phase <= target);
         for wave in phases.flat_map(|phase| plan::waves(phase, &cx.spec, &cast, &assets)) {
             let looks = stream::iter(&wave)

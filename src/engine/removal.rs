@@ -16,6 +16,9 @@ impl Engine {
     pub fn fate_of(&self, node: &NodeName) -> &'static str {
         match self.cx.state().borrowed(node) {
             Some(_) => "wiped and handed back",
+            None if self.cx.state().is_adopted(node) => {
+                "wiped if it answers, and left for you to delete"
+            }
             None => "deleted with its disks",
         }
     }

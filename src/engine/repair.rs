@@ -38,7 +38,7 @@ impl Engine {
         let statuses = statuses?;
 
         let (mut ailing, mut down) = (Vec::new(), BTreeSet::new());
-        for (MachineIntent { claim, shape, .. }, status) in machines.iter().zip(&statuses) {
+        for (machine @ MachineIntent { claim, .. }, status) in machines.iter().zip(&statuses) {
             let state = cx.state();
             let node = health.nodes.iter().find(|it| it.name == claim.node);
             let started = state
@@ -58,7 +58,7 @@ impl Engine {
                     since: started
                         .max(node.and_then(|it| it.since))
                         .filter(|_| !is_lost),
-                    is_replaceable: is_lost || shape.is_replaceable(),
+                    is_replaceable: is_lost || machine.is_replaceable(),
                 });
             }
             let is_silent = *status != MachineStatus::Off && node.is_none_or(|it| !it.answers);

@@ -65,7 +65,7 @@ impl Run {
                 .state()
                 .intent::<kind::Machine>(Some(name))
                 .cloned();
-            let objection = match machine.is_some_and(|it| !it.shape.is_replaceable()) {
+            let objection = match machine.is_some_and(|it| !it.is_replaceable()) {
                 true => Some("butler cannot simply replace it"),
                 false => self.doubt_of_death(node).await,
             };

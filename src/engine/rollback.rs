@@ -158,14 +158,19 @@ impl Run {
                 return Ok(());
             }
         }
+        if let Some(node) = id.node().filter(|_| id.kind == StepKind::Machine) {
+            self.wipe_if_adopted(&node, nodes).await?;
+        }
         match (Task::needed(id, nodes)?.undo(self).await, id.node()) {
             // A node that cannot be told to wipe itself gets a new machine, which comes to the same.
             (Err(Error::Silent { cause, .. }), Some(node)) => {
                 let machine = (self.cx().state().intent::<kind::Machine>(Some(&node))).cloned();
-                if machine.is_some_and(|it| !it.shape.is_replaceable()) {
+                if machine.is_some_and(|it| !it.is_replaceable()) {
                     return Err(Error::Refused {
                         step: id.clone(),
-                        cause: format!("{cause}, and a new machine would lack its extra disks"),
+                        cause: format!(
+                            "{cause}, and its machine is adopted or has extra disks, so butler does not replace it"
+                        ),
                         hint: "get it to answer, as a worker does after `butler up --until \
                                networked`; or delete its machine yourself. Then run the same \
                                command again"
@@ -204,6 +209,22 @@ impl Run {
             }),
             outcome => outcome,
         }
+    }
+
+    /// One that leaves a cluster must not go on as its node. `destroy` leaves it running.
+    async fn wipe_if_adopted(&self, node: &NodeName, nodes: &[Node]) -> Result<()> {
+        let step = StepKind::Config.of(node);
+        let is_due = self.target != Phase::Empty && self.cx().state().is_adopted(node);
+        let Some(config) = Task::new(&step, nodes).filter(|_| is_due) else {
+            return Ok(());
+        };
+        match config.undo(self).await {
+            Err(Error::Silent { cause, .. }) => self.show(Progress::Warning(&format!(
+                "{node} cannot be wiped, as {cause}; its disk keeps the cluster's keys and data"
+            ))),
+            outcome => outcome?,
+        }
+        Ok(())
     }
 
     /// Only a node that is on, and whose address is known, can be told anything.

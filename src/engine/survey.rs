@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use super::task::{Standing, Task};
 use super::{Engine, Error, Result, retry};
-use crate::model::{Claim, Phase, StepKind, kind};
+use crate::model::{Claim, Import, NodeName, Phase, StepKind, kind};
 use crate::plan;
 use crate::ports::{self, MachineStatus};
 use crate::spec::{Endpoint, Outgoing, Provider, Spec};
@@ -24,6 +24,8 @@ pub struct Survey {
     pub removals: Vec<Outgoing>,
     /// And the same for add-ons.
     pub dropped_addons: Vec<String>,
+    /// Nodes whose configs came with an import, and are going to be replaced. These need it too.
+    pub inherited: Vec<NodeName>,
     /// False if there are only machines that were requested and never seen, and so hold no data.
     pub erases_data: bool,
     /// Every machine has been deleted behind butler's back.
@@ -80,7 +82,14 @@ impl Engine {
         let installed = state.addons().map(|(name, _)| name.to_owned());
         let dropped_addons =
             Vec::from_iter(installed.filter(|it| !vanished && spec.addon(it).is_none()));
+        let mut inherited = Vec::from_iter(state.machines().map(|it| it.claim.node.clone()));
+        inherited.retain(|it| {
+            state
+                .intent::<kind::Config>(Some(it))
+                .is_some_and(|it| it.inherited)
+        });
         Ok(Survey {
+            inherited,
             erases_data: removals.iter().any(existed) || !dropped_addons.is_empty(),
             dropped_addons,
             removals,
@@ -117,6 +126,9 @@ impl Engine {
     }
 
     pub(super) async fn census(&self) -> Result<Census> {
+        if self.cx.state().import() == Some(Import::Unfinished) {
+            return Err(Error::Importing);
+        }
         let (provider, identity) = (&self.cx.ports.provider, &self.cx.identity);
         let marked =
             retry::within(PATIENCE, async || provider.marked(&identity.name).await).await?;
@@ -172,8 +184,7 @@ impl Engine {
             let next = {
                 let state = self.cx.state();
                 let phase = id.kind.phase();
-                let is_restored = id.kind.lives_in_etcd() && state.has_restored_etcd();
-                !is_restored
+                !state.may_predate_record(id.kind)
                     && state.live(&id).is_none()
                     && phase > above
                     && phase.previous() <= state.phase()

@@ -55,6 +55,11 @@ impl Task {
         self.step.drive(run, &self.id, Goal::Ensure).await
     }
 
+    /// Journals the step if it is found done, and never acts.
+    pub async fn recognise(&self, run: &Run) -> Result<()> {
+        self.step.drive(run, &self.id, Goal::Recognise).await
+    }
+
     pub async fn undo(&self, run: &Run) -> Result<()> {
         self.step.drive(run, &self.id, Goal::Undo).await
     }
@@ -82,6 +87,7 @@ impl Task {
 pub enum Goal {
     Open,
     Ensure,
+    Recognise,
     Undo,
     Settle,
 }

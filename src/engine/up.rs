@@ -176,7 +176,7 @@ impl Run {
             (waves.iter_mut()).for_each(|wave| wave.retain(|id| !postponed.contains(id)));
             return Ok(waves);
         }
-        let list = async || cx.ports.provider.assets(&cx.identity).await;
+        let list = async || cx.assets().await;
         let waves = plan::waves(
             phase,
             &cx.spec,
@@ -193,13 +193,13 @@ impl Run {
         Ok(waves)
     }
 
-    async fn record_spec(&self) -> Result<()> {
+    pub(super) async fn record_spec(&self) -> Result<()> {
         // A provider is always reached with the settings of today's file.
         let mut spec = self.cx().spec.clone();
         spec.provider.hide_image_query();
         let spec = serde_json::to_vec_pretty(&spec)
             .map_err(|error| Error::Unproven(format!("the spec ({error})")))?;
-        let digest = self.log.store(&spec)?;
+        let digest = self.cx().ports.vault.keep_spec(&spec)?;
         if self.cx().state().spec() != Some(digest) {
             self.record(Event::SpecRecorded { digest }).await?;
         }

@@ -22,12 +22,21 @@ pub enum JournalError {
     BothDamaged { mirror: Damage, store: Damage },
     #[error("events.jsonl and log/ tell different histories from event {seq} on")]
     Diverged { seq: u64 },
+    #[error("the other copy of the history is damaged at {0}")]
+    CopyDamaged(Damage),
     #[error("the journal is gone, but {} shows that there was one", witness.display())]
     Lost { witness: PathBuf },
     #[error("event {seq} was written by a newer butler: {detail}")]
     TooNew { seq: u64, detail: String },
     #[error("event {seq} cannot follow those before it: {cause}")]
     Illegal { seq: u64, cause: IllegalEvent },
+}
+
+impl JournalError {
+    /// Whether no whole copy of the history is left in the folder.
+    pub fn is_loss(&self) -> bool {
+        matches!(self, Self::Lost { .. } | Self::BothDamaged { .. })
+    }
 }
 
 /// The first event of a copy that cannot be trusted.

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 
 use super::Result;
 use super::error::At;
-use crate::model::Digest;
 use crate::os::fs::{create_private_dir, sync_dir, write_private};
 use crate::ports::VaultFile;
 
@@ -30,7 +29,9 @@ impl Folder {
 
     /// A file that is written only after the journal has its first events.
     pub(super) fn witness(&self) -> Option<PathBuf> {
-        [self.blobs(), self.0.join(VaultFile::Secrets.name())]
+        let secrets = VaultFile::Secrets.name();
+        ["specs", secrets, &format!("{secrets}.age")]
+            .map(|name| self.0.join(name))
             .into_iter()
             .find(|path| path.exists())
     }
@@ -48,14 +49,6 @@ impl Folder {
             write_private(&ignore, b"*\n").at(&ignore)?;
         }
         Ok(())
-    }
-
-    pub(super) fn store_blob(&self, content: &[u8]) -> Result<Digest> {
-        let digest = Digest::of(content);
-        let path = self.blob(digest);
-        create_private_dir(&self.blobs()).at(&self.blobs())?;
-        write_private(&path, content).at(&path)?;
-        Ok(digest)
     }
 
     pub(super) fn store(&self) -> PathBuf {
@@ -82,13 +75,5 @@ impl Folder {
     /// Keeps what a repair replaced.
     pub(super) fn damaged(&self) -> PathBuf {
         self.0.join("damaged")
-    }
-
-    pub(super) fn blob(&self, digest: Digest) -> PathBuf {
-        self.blobs().join(format!("{digest}.json"))
-    }
-
-    fn blobs(&self) -> PathBuf {
-        self.0.join("specs")
     }
 }

@@ -57,8 +57,20 @@ impl Lock {
         }
         let lock = Self(file);
         lock.sign(holder).at(&path)?;
-        await_store(folder)?;
+        lock.await_store(folder)?;
         Ok(lock)
+    }
+
+    /// sled has a lock of its own, which its threads give up some time after it is closed. That lock
+    /// also gives away a writer whose `lock` file was deleted, before a repair could pull the journal
+    /// from under it.
+    pub fn await_store(&self, folder: &Folder) -> Result<()> {
+        let path = folder.store_data();
+        match if_found(File::options().append(true).open(&path)).at(&path)? {
+            Some(data) if take(&data).at(&path)? => data.unlock().at(&path),
+            Some(_) => Err(JournalError::Busy(None)),
+            None => Ok(()),
+        }
     }
 
     fn sign(&self, holder: &Holder) -> io::Result<()> {
@@ -72,18 +84,6 @@ impl Drop for Lock {
         let _ = self.0.set_len(0);
         // Closing is not enough while a child that has forked but not yet exec'd shares the file.
         let _ = self.0.unlock();
-    }
-}
-
-/// sled has a lock of its own, which its threads give up some time after it is closed. That lock
-/// also gives away a writer whose `lock` file was deleted, before a repair could pull the journal
-/// from under it.
-fn await_store(folder: &Folder) -> Result<()> {
-    let path = folder.store_data();
-    match if_found(File::options().append(true).open(&path)).at(&path)? {
-        Some(data) if take(&data).at(&path)? => data.unlock().at(&path),
-        Some(_) => Err(JournalError::Busy(None)),
-        None => Ok(()),
     }
 }
 

@@ -156,7 +156,7 @@ pub fn mend(
 }
 
 /// Puts a damaged copy among the evidence, and returns the words that say where.
-fn keep(
+pub fn keep(
     folder: &Folder,
     damaged: &Path,
     now: Timestamp,

@@ -14,19 +14,28 @@ use super::store::Store;
 use super::{Folder, Record, Result, head, mirror};
 use crate::model::Entry;
 use crate::os::fs::sync_dir;
+use crate::ports::{self, PortError};
 
 type Tap = Box<dyn Fn(&Record) + Send>;
-type Reply = oneshot::Sender<Result<(), String>>;
+/// Without an entry, it asks whether one could be stored.
+type Request = (Option<Entry>, oneshot::Sender<ports::Result<()>>);
+
+/// A copy of the journal elsewhere. It gets each event first, so that the folder never holds one
+/// that another writer could have missed.
+pub trait Replica: Send {
+    /// The records are durable there when this returns. Without any, it fails if some could not be.
+    fn store(&mut self, records: &[Record]) -> ports::Result<()>;
+}
 
 pub struct Writer {
-    queue: Option<mpsc::Sender<(Entry, Reply)>>,
+    queue: Option<mpsc::Sender<Request>>,
     thread: Option<JoinHandle<()>>,
 }
 
 impl Writer {
     pub fn start(
         folder: &Folder,
-        store: Store,
+        (store, replica): (Store, Option<Box<dyn Replica>>),
         last: Option<&Record>,
         on_durable: Tap,
     ) -> Result<Self> {
@@ -35,6 +44,7 @@ impl Writer {
         let (mirror, head) = (folder.mirror(), folder.head());
         let copies = Copies {
             store,
+            replica,
             mirror: private.clone().append(true).open(&mirror).at(&mirror)?,
             head: private.write(true).open(&head).at(&head)?,
             tip: Tip::after(last),
@@ -54,13 +64,13 @@ impl Writer {
         })
     }
 
-    pub fn append(&self, entry: Entry) -> impl Future<Output = Result<(), String>> + use<> {
+    pub fn submit(&self, entry: Option<Entry>) -> impl Future<Output = ports::Result<()>> + use<> {
         let (reply, outcome) = oneshot::channel();
         if let Some(queue) = &self.queue {
             // If the thread has died, `reply` is dropped with the request and `outcome` says so.
             let _ = queue.send((entry, reply));
         }
-        async { (outcome.await).unwrap_or_else(|_| Err("its writer has stopped".into())) }
+        async { (outcome.await).unwrap_or_else(|_| Err(not_stored("its writer has stopped"))) }
     }
 }
 
@@ -75,6 +85,7 @@ impl Drop for Writer {
 
 struct Copies {
     store: Store,
+    replica: Option<Box<dyn Replica>>,
     mirror: File,
     head: File,
     tip: Tip,
@@ -83,31 +94,46 @@ struct Copies {
 }
 
 impl Copies {
-    fn serve(mut self, requests: &mpsc::Receiver<(Entry, Reply)>) {
+    fn serve(mut self, requests: &mpsc::Receiver<Request>) {
         let mut outcome = Ok(());
         while let Ok(first) = requests.recv() {
             let (entries, replies): (Vec<_>, Vec<_>) =
                 std::iter::once(first).chain(requests.try_iter()).unzip();
             // After a failed write or sync, nobody knows what the files hold: write no more.
-            outcome = outcome.and_then(|()| self.write(entries).map_err(|it| it.to_string()));
+            outcome = outcome.and_then(|()| self.write(entries.into_iter().flatten()));
             for reply in replies {
                 let _ = reply.send(outcome.clone());
             }
         }
     }
 
-    fn write(&mut self, entries: Vec<Entry>) -> Result<(), Box<dyn std::error::Error>> {
-        let records = (entries.into_iter())
-            .map(|entry| self.tip.seal(entry))
-            .collect::<Result<Vec<_>, _>>()?;
-        self.store.append(&records)?;
-        (self.mirror.write_all(&mirror::to_bytes(&records)))
-            .and_then(|()| self.mirror.sync_data())
-            .at(&self.folder.mirror())?;
-        if let Some(last) = records.last() {
-            head::write(&self.head, last.seq).at(&self.folder.head())?;
+    fn write(&mut self, entries: impl Iterator<Item = Entry>) -> ports::Result<()> {
+        let records = entries.map(|entry| self.tip.seal(entry));
+        let records = records.collect::<Result<Vec<_>, _>>().map_err(not_stored)?;
+        if let Some(replica) = &mut self.replica {
+            replica.store(&records)?;
         }
+        self.write_locally(&records).map_err(not_stored)?;
         records.iter().for_each(&self.on_durable);
         Ok(())
     }
+
+    fn write_locally(&mut self, records: &[Record]) -> Result<()> {
+        let Some(last) = records.last() else {
+            return Ok(());
+        };
+        self.store.append(records)?;
+        (self.mirror.write_all(&mirror::to_bytes(records)))
+            .and_then(|()| self.mirror.sync_data())
+            .at(&self.folder.mirror())?;
+        head::write(&self.head, last.seq).at(&self.folder.head())
+    }
+}
+
+fn not_stored(cause: impl std::fmt::Display) -> PortError {
+    PortError::refused(
+        format!("cannot write the journal: {cause}"),
+        "nothing was done that it does not record; free some space or mend the disk, then run the \
+         same command again",
+    )
 }

@@ -30,6 +30,15 @@ pub fn config_map(spec: &Spec, state: &State, cluster: &Identity, head: Digest) 
     })
 }
 
+/// Whose a live ConfigMap says that the cluster is.
+pub fn identity(config_map: &Value) -> Option<Identity> {
+    let data = &config_map["data"];
+    Some(Identity {
+        name: data["name"].as_str()?.to_owned(),
+        id: data["clusterId"].as_str()?.parse().ok()?,
+    })
+}
+
 /// The head that a live ConfigMap gives for this cluster's journal.
 pub fn head(config_map: &Value, cluster: &Identity) -> Option<Digest> {
     let data = &config_map["data"];

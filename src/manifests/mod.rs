@@ -9,6 +9,7 @@ pub mod host_network;
 pub mod info;
 pub mod kube_vip;
 pub mod kubeconfig;
+pub mod live_config;
 pub mod machine_config;
 pub mod node_marks;
 mod options;

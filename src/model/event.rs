@@ -141,6 +141,8 @@ pub enum Command {
     Repair,
     Snapshot,
     Restore,
+    /// Records a running cluster, and changes nothing in it.
+    Import,
 }
 
 /// Who started a run, and where.

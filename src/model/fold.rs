@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 
 use super::{
-    Command, Entry, Event, Evidence, Intent, Outcome, Phase, Restore, State, Status, StepId,
-    StepKey, StepKind, StepRecord,
+    Command, Entry, Event, Evidence, Import, Intent, Outcome, Phase, Restore, State, Status,
+    StepId, StepKey, StepKind, StepRecord,
 };
 
 /// An event that cannot follow those before it. The state is as it was.
@@ -116,6 +116,9 @@ impl State {
                 }
             }
             Command::Snapshot | Command::Renew => {}
+            Command::Import => {
+                (self.import, self.unfinished_rollback) = (Some(Import::Unfinished), None)
+            }
             _ => self.unfinished_rollback = None,
         }
         Ok(())
@@ -123,10 +126,16 @@ impl State {
 
     fn finish_run(&mut self, time: Timestamp, outcome: Outcome) {
         self.drop_calls(time);
-        match (self.running.take(), outcome) {
-            (Some(Command::Rollback), Outcome::Succeeded) => self.unfinished_rollback = None,
-            (Some(Command::Up | Command::Restore), Outcome::Succeeded) if self.in_service => {
-                self.restore = None;
+        match self
+            .running
+            .take()
+            .filter(|_| outcome == Outcome::Succeeded)
+        {
+            Some(Command::Rollback) => self.unfinished_rollback = None,
+            Some(Command::Import) => self.import = Some(Import::Finished),
+            Some(Command::Up | Command::Restore) => {
+                self.import = None;
+                self.restore.take_if(|_| self.in_service);
             }
             _ => {}
         }
@@ -218,6 +227,7 @@ impl State {
         record.evidence = Some(evidence.clone());
         record.proven = true;
         record.calling = false;
+        self.in_service |= id.kind == StepKind::Etcd && self.running == Some(Command::Import);
         Ok(())
     }
 

@@ -78,6 +78,22 @@ pub struct Placement {
     pub host: String,
 }
 
+impl Placement {
+    /// No provider has a host of such a name.
+    const UNKNOWN_HOST: &str = "(adopted)";
+
+    /// For a machine that butler did not create, and knows only through Talos.
+    pub fn adopted(address: Ipv4Addr) -> Self {
+        let (id, host) = (address.to_string(), Self::UNKNOWN_HOST.to_owned());
+        Self { id, host }
+    }
+
+    /// Where an adopted machine was found. `None` for any other.
+    pub fn adopted_at(&self) -> Option<Ipv4Addr> {
+        (self.host == Self::UNKNOWN_HOST).then(|| self.id.parse().ok())?
+    }
+}
+
 /// Everything that identifies one machine. It is journaled before the machine is requested and
 /// written onto the machine as its mark, so either can be checked against the other.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -89,6 +105,12 @@ pub struct Claim {
     /// Chosen by butler. Where the provider allows, it is also the hardware UUID.
     pub uuid: Uuid,
     pub placement: Placement,
+}
+
+impl Claim {
+    pub fn is_adopted(&self) -> bool {
+        self.placement.adopted_at().is_some()
+    }
 }
 
 /// A machine of ours that has been seen at an address.

@@ -32,7 +32,7 @@ pub use identity::{Asset, Claim, Identity, Node, NodeName, Placement, Role};
 pub use mac::Mac;
 pub use payload::*;
 pub use phase::Phase;
-pub use state::{Direction, Restore, State, Status, StepRecord};
+pub use state::{Direction, Import, Restore, State, Status, StepRecord};
 pub use step::{Evidence, Intent, StepId, StepKey, StepKind, Typed, kind};
 pub use version::{NotAVersion, Version};
 pub use whereabouts::Whereabouts;

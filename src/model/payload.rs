@@ -36,10 +36,11 @@ pub struct Shape {
     pub borrowed: Option<HostId>,
 }
 
-impl Shape {
-    /// Whether a new machine is as good as this one wiped.
+impl MachineIntent {
+    /// Whether butler may delete it, and a new machine is as good as this one wiped.
     pub fn is_replaceable(&self) -> bool {
-        self.extra_disks_gib.is_empty() && self.borrowed.is_none()
+        let Self { shape, claim, .. } = self;
+        shape.extra_disks_gib.is_empty() && shape.borrowed.is_none() && !claim.is_adopted()
     }
 }
 
@@ -55,6 +56,9 @@ pub struct ConfigIntent {
     /// Where the config has the node look for the cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Ipv4Addr>,
+    /// `import` found it on the node, and it is not what the file asks for.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub inherited: bool,
 }
 
 /// What a machine config was made for.

@@ -80,6 +80,7 @@ pub fn intent(id: &StepId, variant: u8) -> Intent {
         StepKind::Machine => Intent::Machine(machine(id.node().unwrap(), variant)),
         StepKind::Address => Intent::Address(()),
         StepKind::Config => Intent::Config(ConfigIntent {
+            inherited: false,
             inputs: digest,
             config: digest,
             endpoint: (variant > 0).then_some(address),

@@ -29,6 +29,16 @@ pub struct State {
     pub(super) restore: Option<Restore>,
     pub(super) published: BTreeSet<Digest>,
     pub(super) has_news: bool,
+    pub(super) import: Option<Import>,
+}
+
+/// How far `import` has come, until an `up` has succeeded after it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Import {
+    /// Some machines may not be on record yet, so nothing may act on it.
+    Unfinished,
+    /// All that was whole is on record. What was half-made is left for `up` to find.
+    Finished,
 }
 
 /// A snapshot, and the incarnation of etcd that is to be founded from it.
@@ -118,7 +128,16 @@ impl State {
         self.intent::<kind::Machine>(Some(node))?.shape.borrowed
     }
 
-    /// Whether this etcd has ever been networked, so that its nodes may be at work.
+    pub fn import(&self) -> Option<Import> {
+        self.import
+    }
+
+    /// Whether the node's machine is one that butler did not create, and has no hold on.
+    pub fn is_adopted(&self, node: &NodeName) -> bool {
+        (self.intent::<kind::Machine>(Some(node))).is_some_and(|it| it.claim.is_adopted())
+    }
+
+    /// Whether this etcd has ever been networked, or was imported, so that its nodes may be at work.
     pub fn in_service(&self) -> bool {
         self.in_service
     }
@@ -155,6 +174,11 @@ impl State {
     /// Whether etcd may hold what a snapshot has brought, and the journal does not list yet.
     pub fn has_restored_etcd(&self) -> bool {
         self.has_etcd() && self.restoring().is_some()
+    }
+
+    /// Whether finding the step done, with no record of it, has an innocent explanation.
+    pub fn may_predate_record(&self, kind: StepKind) -> bool {
+        (kind.lives_in_etcd() && self.has_restored_etcd()) || self.import.is_some()
     }
 
     /// Whether this journal has ever meant to publish that head in the cluster.

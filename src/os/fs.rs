@@ -42,6 +42,28 @@ pub fn commit(file: tempfile::NamedTempFile, path: &Path) -> io::Result<()> {
     sync_dir(parent_of(path))
 }
 
+/// Makes `path` a link to a new, owner-only file that lives in memory for as long as the result.
+#[cfg(target_os = "linux")]
+pub fn link_to_memory(path: &Path) -> io::Result<File> {
+    use std::os::fd::AsRawFd;
+    use std::os::unix::fs::{PermissionsExt, symlink};
+
+    let file = File::from(rustix::fs::memfd_create(
+        "butler",
+        rustix::fs::MemfdFlags::CLOEXEC,
+    )?);
+    file.set_permissions(fs::Permissions::from_mode(0o600))?;
+    // A child has another `/proc/self`.
+    let own = fs::canonicalize("/proc/self")?.join(format!("fd/{}", file.as_raw_fd()));
+    File::open(&own)?;
+    symlink(own, path).map(|()| file)
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn link_to_memory(_: &Path) -> io::Result<File> {
+    Err(io::ErrorKind::Unsupported.into())
+}
+
 /// Clears away what a crash left half-written in `dir` and its folders. The caller must be the only
 /// writer there. What cannot be removed does no harm.
 pub fn remove_partial_files(dir: &Path) {

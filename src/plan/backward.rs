@@ -24,6 +24,8 @@ pub struct Rollback {
     irreplaceable: BTreeSet<NodeName>,
     /// Those among them whose machines are handed back rather than deleted.
     borrowed: BTreeSet<NodeName>,
+    /// And those whose machines are left as they are.
+    adopted: BTreeSet<NodeName>,
 }
 
 /// One line of a dry run.
@@ -90,15 +92,16 @@ impl Rollback {
         actions.push(undo(&[K::DeployKey, K::Repository]));
         actions.retain(|action| *action != Action::Undo(Vec::new()));
         let irreplaceable = (state.machines())
-            .filter(|machine| !machine.shape.is_replaceable())
+            .filter(|machine| !machine.is_replaceable())
             .map(|machine| machine.claim.node.clone())
             .collect();
-        let nodes = state.machines().map(|machine| machine.claim.node.clone());
+        let nodes = || state.machines().map(|machine| machine.claim.node.clone());
         Self {
             target,
             actions,
             irreplaceable,
-            borrowed: nodes
+            adopted: nodes().filter(|node| state.is_adopted(node)).collect(),
+            borrowed: nodes()
                 .filter(|node| state.borrowed(node).is_some())
                 .collect(),
         }
@@ -167,6 +170,11 @@ impl Rollback {
             StepKind::Machine if self.borrowed.contains(&subject.into()) => {
                 (format!("hand back the machine of {subject}"), None, None)
             }
+            StepKind::Machine if self.adopted.contains(&subject.into()) => (
+                format!("forget {subject}, whose machine butler did not create"),
+                None,
+                Some("it running, with all its data"),
+            ),
             StepKind::Machine => (
                 format!("delete the machine {subject}"),
                 Some("its disks"),

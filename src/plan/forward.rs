@@ -2,8 +2,19 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{Asset, NodeName, Phase, StepId, StepKind};
+use crate::model::{Asset, NodeName, Phase, StepId, StepKind, StepKind as K};
 use crate::spec::{Endpoint, Spec};
+
+const CONFIGURING: &[K] = &[K::Config, K::Talosconfig];
+const JOINING: &[K] = &[K::Quorum, K::Label];
+const CONNECTING: &[K] = &[K::Cni, K::Approvals];
+const SETTLING: &[K] = &[K::Ready, K::Update];
+
+/// Whether steps of these kinds run side by side, so that neither waits for the other.
+pub fn share_a_wave(a: StepKind, b: StepKind) -> bool {
+    let mixed = [CONFIGURING, JOINING, CONNECTING, SETTLING];
+    a == b || (mixed.iter()).any(|wave| wave.contains(&a) && wave.contains(&b))
+}
 
 /// Who takes part in a climb.
 #[derive(Debug, Default)]
@@ -23,8 +34,6 @@ pub struct Cast {
 
 /// The steps that lead to `phase` from the one before. Those of one wave run together.
 pub fn waves(phase: Phase, spec: &Spec, cast: &Cast, assets: &[Asset]) -> Vec<Vec<StepId>> {
-    use StepKind as K;
-
     let endpoint = match spec.network.endpoint {
         Endpoint::KubeVip { .. } => K::KubeVip,
         _ => K::Endpoint,
@@ -33,7 +42,7 @@ pub fn waves(phase: Phase, spec: &Spec, cast: &Cast, assets: &[Asset]) -> Vec<Ve
         Phase::Empty => &[],
         Phase::Provisioned => &[&[K::Machine]],
         Phase::Healthy => &[&[K::Address]],
-        Phase::TalosConfigured => &[&[K::Upgrade], &[K::Config, K::Talosconfig]],
+        Phase::TalosConfigured => &[&[K::Upgrade], CONFIGURING],
         Phase::Bootstrapped => &[&[K::Etcd], &[K::Kubeconfig], &[K::Api]],
         Phase::Networked if cast.is_partial => {
             &[&[K::Departed], &[endpoint], &[K::Label], &[K::Approvals]]
@@ -43,10 +52,10 @@ pub fn waves(phase: Phase, spec: &Spec, cast: &Cast, assets: &[Asset]) -> Vec<Ve
         Phase::Networked => &[
             &[K::Departed],
             &[endpoint],
-            &[K::Quorum, K::Label],
-            &[K::Cni, K::Approvals],
+            JOINING,
+            CONNECTING,
             &[K::Addon],
-            &[K::Ready, K::Update],
+            SETTLING,
         ],
         Phase::GitOps => &[
             &[K::Repository],

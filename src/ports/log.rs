@@ -13,6 +13,7 @@ pub trait Log {
     /// The hash of the last entry that is durable.
     fn head(&self) -> Digest;
 
-    /// Durably stores something too large for an event, under its digest.
-    fn store(&self, content: &[u8]) -> Result<Digest>;
+    /// Fails if another writer may have taken over, or the next entry could not be stored. It comes
+    /// before every side effect.
+    fn check(&self) -> BoxFuture<'static, Result<()>>;
 }

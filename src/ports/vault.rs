@@ -29,6 +29,9 @@ pub trait Vault: Send + Sync {
     /// `None` if no such content was kept, or it has been damaged.
     fn kept(&self, digest: Digest) -> Result<Option<Bytes>>;
 
+    /// Stores a resolved spec under its digest.
+    fn keep_spec(&self, content: &[u8]) -> Result<Digest>;
+
     /// Stores an etcd snapshot and verifies what was stored. One that fails is not kept.
     async fn save_snapshot(&self, name: &str, content: ByteStream) -> Result<SavedSnapshot>;
 
@@ -45,6 +48,17 @@ pub enum VaultFile {
 }
 
 impl VaultFile {
+    pub const ALL: [Self; 4] = [
+        Self::Secrets,
+        Self::Talosconfig,
+        Self::Kubeconfig,
+        Self::DeployKey,
+    ];
+
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|it| it.name() == name)
+    }
+
     pub const fn name(self) -> &'static str {
         match self {
             Self::Secrets => "secrets.yaml",

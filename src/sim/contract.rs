@@ -16,9 +16,8 @@ use super::gate::Trouble;
 use super::harness::{FULL_SPEC, Lab};
 use crate::adapters::system::{SystemClock, SystemEntropy};
 use crate::adapters::tools::{Tool, Toolbox};
-use crate::adapters::{
-    Downloads, FolderVault, Generators, GitCli, GrpcTalos, HelmCli, KubeApi, Proxmox,
-};
+use crate::adapters::vault::{FolderVault, Keyring, Shelf};
+use crate::adapters::{Downloads, Generators, GitCli, GrpcTalos, HelmCli, KubeApi, Proxmox};
 use crate::manifests::machine_config;
 use crate::model::{Claim, Digest, Identity};
 use crate::ports::{
@@ -80,7 +79,7 @@ async fn the_production_adapters_keep_the_contract() {
     (gitops.url, gitops.token, gitops.ca_file) =
         (site.git_url, Some(site.git_token), Some(site.git_ca_file));
     let scratch = dir.path().join("scratch");
-    let vault: Arc<dyn Vault> = Arc::new(FolderVault::new(dir.path()));
+    let vault: Arc<dyn Vault> = Arc::new(FolderVault(Shelf::new(dir.path(), Keyring::of(None))));
     let helm = Arc::new(HelmCli::new(toolbox.clone(), vault.clone(), &scratch));
     let ports = Ports {
         provider: Arc::new(Proxmox::new(&site.proxmox, spec.iso_url()).unwrap()),

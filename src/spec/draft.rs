@@ -9,7 +9,7 @@ use super::keys::{self, FileKeys, Supplied, legacy};
 use super::problem::{Problem, Problems, Report};
 use super::schema::{KEY_PATHS, is_harmless};
 use super::yaml::{self, Node};
-use super::{Sandbox, Spec};
+use super::{Sandbox, Spec, Storage};
 
 /// Errors or warnings for people, in the order of the file. Each has its line, excerpt and fix.
 #[derive(Debug, Default)]
@@ -95,6 +95,10 @@ impl Draft {
         self.keys.provider.get()?.sandbox()
     }
 
+    pub fn storage(&self) -> Storage {
+        self.keys.state.keys().resolve()
+    }
+
     pub fn warnings(&self) -> Findings {
         Findings::of(self.warnings.clone(), &self.source)
     }
@@ -123,6 +127,7 @@ impl Draft {
     pub fn preview(&self, recorded: Option<&Spec>) -> Result<Preview, Findings> {
         Ok(Preview {
             spec: self.resolve(recorded, Some(&Supplied::placeholder()))?,
+            storage: self.keys.state.get().map(|_| self.storage()),
             pending: self.keys.left_to_sandbox(),
         })
     }
@@ -131,6 +136,7 @@ impl Draft {
 /// A spec to look at, not to run: it has placeholders for what the sandbox would supply.
 pub struct Preview {
     pub spec: Spec,
+    storage: Option<Storage>,
     /// The paths of the placeholders.
     pending: Vec<String>,
 }
@@ -147,6 +153,9 @@ impl Preview {
         }
         if let Some(secrets) = &self.spec.talos.secrets {
             json["talos"]["secrets"] = serde_json::to_value(&secrets.path)?;
+        }
+        if let Some(storage) = &self.storage {
+            json["state"] = serde_json::to_value(storage)?;
         }
         Ok(json)
     }

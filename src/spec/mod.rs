@@ -18,8 +18,12 @@ pub mod limits;
 mod network;
 mod options;
 mod problem;
+mod recipient;
 mod roster;
 mod schema;
+#[cfg(test)]
+mod state_tests;
+mod storage;
 mod talos_release;
 #[cfg(test)]
 mod tests;
@@ -37,8 +41,10 @@ pub use inventory::{Bmc, Boot, Host, Labels, Link, Loan, Metal, Tinkerbell};
 pub use keys::Supplied;
 pub use network::*;
 pub use options::*;
+pub use recipient::Recipient;
 pub use roster::{Misfit, Node, Outgoing, Roster};
 pub use schema::schema;
+pub use storage::{Remote, Storage};
 pub use talos_release::{downgrades_etcd, hostname_patch, talos_runs};
 pub use types::*;
 pub use units::{Size, Span};

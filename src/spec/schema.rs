@@ -50,7 +50,15 @@ fn collect_paths(schema: &Json, path: &str, paths: &mut BTreeSet<String>) {
 pub fn is_harmless(name: &str) -> bool {
     let name = fold(name);
     let mut keys = KEY_PATHS.iter().filter_map(|path| path.rsplit('.').next());
-    let secret = ["token", "password", "secret", "key", "env"];
+    let secret = [
+        "token",
+        "password",
+        "secret",
+        "key",
+        "env",
+        "identity",
+        "recipients",
+    ];
     !secret.iter().any(|word| name.contains(word))
         && keys.any(|key| key.eq_ignore_ascii_case(&name))
 }

@@ -381,7 +381,8 @@ fn the_reference_has_a_row_for_every_key_and_no_other() {
 #[test]
 fn the_reference_gives_todays_defaults() {
     let hetzner = HETZNER.replace("loadBalancer: {type: lb21}", "");
-    let specs = [LEAST, SANDBOX, NUTANIX, &hetzner].map(|text| json(&resolve(text, None)));
+    let mut specs = [LEAST, SANDBOX, NUTANIX, &hetzner].map(|text| json(&resolve(text, None)));
+    specs[0]["state"] = serde_json::to_value(state_tests::least_remote()).unwrap();
     for (key, default) in documented_keys() {
         let Some(default) = default else { continue };
         let pointer = format!("/{}", key.replace("[]", ".0").replace('.', "/"));

@@ -203,6 +203,7 @@ impl Step for Config {
             config,
             releases,
             endpoint: cx.endpoint()?.address(),
+            inherited: false,
         })
     }
 

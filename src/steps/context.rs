@@ -14,7 +14,9 @@ use tokio::time::Instant;
 use super::memo::Memo;
 use super::{Result, Sighting, StepError, find_node};
 use crate::manifests::{endpoint, first_document, flux, machine_config};
-use crate::model::{ApiHost, Claim, Digest, FluxTarget, Identity, Node, NodeName, State, kind};
+use crate::model::{
+    ApiHost, Asset, Claim, Digest, FluxTarget, Identity, Node, NodeName, State, kind,
+};
 use crate::ports::{
     self, Checkout, Git, NodeRef, NodeStatus, ObjectRef, PortError, Ports, Talos, VaultFile,
 };
@@ -90,6 +92,19 @@ impl Context {
             }
         };
         self.secrets.get_or_try_init(load).await
+    }
+
+    /// What the provider needs for the cluster's machines. Adopted ones need nothing of it.
+    pub async fn assets(&self) -> ports::Result<Vec<Asset>> {
+        let is_all_adopted = {
+            let state = self.state();
+            state.machines().all(|it| it.claim.is_adopted())
+                && self.spec.roster(&state).newcomers.is_empty()
+        };
+        match is_all_adopted {
+            true => Ok(Vec::new()),
+            false => self.ports.provider.assets(&self.identity).await,
+        }
     }
 
     /// The host at whose port 6443 the Kubernetes API is to answer, from `provisioned` on.

@@ -92,6 +92,11 @@ impl Step for Machine {
     }
 
     async fn remains(&self, cx: &Context, machine: &MachineIntent) -> Result<Remains> {
+        if machine.claim.is_adopted() {
+            return Ok(Remains::Foreign(
+                "butler did not create it, and does not delete it".into(),
+            ));
+        }
         if machine.shape.borrowed.is_some() {
             if cx.state().live(&StepKind::Config.of(&self.0)).is_some() {
                 return Err(StepError::Drift(format!("{} has yet to be wiped", self.0)));

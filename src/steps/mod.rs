@@ -53,7 +53,7 @@ pub use cni::Cni;
 pub use context::{Context, identify};
 pub use flux_sync::{GIT_REPOSITORY, KUSTOMIZATION};
 pub use info::published_head;
-pub use kubernetes::{NODE, Object, Server};
+pub use kubernetes::{CONFIG_MAP, NODE, Object, Server};
 pub use membership::Membership;
 pub use upgrade::{Talos, talos_on};
 

@@ -1,6 +1,7 @@
 //! Files that several topics need.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::lab::Lab;
@@ -24,6 +25,17 @@ provider:
 timeouts: {{machine: 3m, talos: 3m, settle: 2s}}
 "
     )
+}
+
+impl Lab {
+    /// Makes butler find `script` in place of a program.
+    pub fn put_on_path(&mut self, name: &str, script: &str) {
+        let wrapper = self.path("bin").join(name);
+        self.write(&wrapper, script);
+        fs::set_permissions(wrapper, fs::Permissions::from_mode(0o755)).unwrap();
+        let path = std::env::var("PATH").unwrap();
+        self.set_env("PATH", format!("{}:{path}", self.path("bin").display()));
+    }
 }
 
 pub fn files_under(folder: &Path) -> Vec<PathBuf> {

@@ -6,6 +6,7 @@
 #![cfg(test)]
 
 mod clients;
+mod conda;
 mod files;
 mod lab;
 mod transcript;
@@ -30,6 +31,7 @@ mod standalone;
 mod state_folder;
 mod status;
 mod talosctl;
+mod teams;
 mod up;
 mod upkeep;
 

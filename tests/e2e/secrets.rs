@@ -6,6 +6,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use serde_json::Value as Json;
 
 use crate::files::{files_under, proxmox_cluster};
 use crate::lab::{Lab, cluster, tool};
@@ -50,9 +51,9 @@ fn a_clusters_whole_life_leaks_no_secret_and_sends_nothing_to_a_proxy() {
 
     lab.write("butler.yaml", &file_with_secrets("password", &token));
     lab.butler("up -vv").ok();
-    let mut keys = keys_in(&lab, "secrets.yaml");
-    keys.extend(keys_in(&lab, "talosconfig"));
-    keys.extend(keys_in(&lab, "kubeconfig"));
+    let mut keys = keys_in(&lab, "state/lab/secrets.yaml");
+    keys.extend(keys_in(&lab, "state/lab/talosconfig"));
+    keys.extend(keys_in(&lab, "state/lab/kubeconfig"));
     lab.butler("rollback --to bootstrapped --yes -vv").ok();
     lab.butler("destroy --yes -vv").ok();
 
@@ -95,12 +96,8 @@ fn watched_lab() -> Lab {
         let (log, real) = (lab.path("argv.log"), tool(name).display());
         let log = log.display();
         let script = format!("#!/bin/sh\necho \"$0 $*\" >>'{log}'\nexec '{real}' \"$@\"\n");
-        let wrapper = lab.path("bin").join(name);
-        lab.write(&wrapper, &script);
-        fs::set_permissions(wrapper, fs::Permissions::from_mode(0o755)).unwrap();
+        lab.put_on_path(name, &script);
     }
-    let path = std::env::var("PATH").unwrap();
-    lab.set_env("PATH", format!("{}:{path}", lab.path("bin").display()));
     lab
 }
 
@@ -114,17 +111,21 @@ fn set_proxy(lab: &mut Lab) -> TcpListener {
     listener
 }
 
-/// The keys and tokens in one of the vault's files: as written and, for PEM, a line of the key.
-fn keys_in(lab: &Lab, file: &str) -> Vec<String> {
-    let text = lab.read(format!("state/lab/{file}"));
-    let is_secret = |name: &str| {
-        ["key", "token", "secret"]
+/// The keys and tokens in a YAML file: as written and, for PEM, a line of the key.
+pub fn keys_in(lab: &Lab, file: &str) -> Vec<String> {
+    fn below(name: &str, value: &Json) -> Vec<String> {
+        let is_secret = ["key", "token", "secret"]
             .iter()
-            .any(|it| name.contains(it))
-    };
-    let fields = text.lines().filter_map(|line| line.split_once(": "));
-    let values = fields.filter_map(|(name, value)| is_secret(name).then_some(value));
-    let mut keys = Vec::from_iter(values.map(str::to_owned));
+            .any(|it| name.contains(it));
+        match value {
+            Json::String(text) if is_secret => vec![text.clone()],
+            Json::Array(items) => items.iter().flat_map(|it| below(name, it)).collect(),
+            Json::Object(map) => map.iter().flat_map(|(name, it)| below(name, it)).collect(),
+            _ => Vec::new(),
+        }
+    }
+
+    let mut keys = below("", &serde_saphyr::from_str(&lab.read(file)).unwrap());
     assert!(!keys.is_empty(), "{file} has no keys");
     let first_line = |key: &String| {
         let pem = String::from_utf8(BASE64_STANDARD.decode(key).ok()?).ok()?;

@@ -1,5 +1,7 @@
 //! Against real Gitea. Starting it takes seconds, so one test takes it through every case.
 
+#[path = "../../../tests/e2e/conda.rs"]
+mod conda;
 #[path = "../../../tests/e2e/git/gitea.rs"]
 mod gitea;
 

@@ -65,9 +65,16 @@ impl Generators {
     async fn generate_secrets(&self, talos: Version, format: Version) -> Result<SecretString> {
         let job = self.job(self.toolbox.talosctl_for(talos).await?).await?;
         let version = format!("--talos-version=v{format}");
-        let args = ["gen", "secrets", &version, "--output-file", SECRETS];
+        let path = job.workspace.write(SECRETS, "")?;
+        let args = [
+            "gen",
+            "secrets",
+            &version,
+            "--force",
+            "--output-file",
+            SECRETS,
+        ];
         job.run(args).await?.map_err(failed("generate secrets"))?;
-        let path = job.workspace.path().join(SECRETS);
         let secrets = std::fs::read_to_string(&path).map_err(file_error("read", &path))?;
         Ok(secrets.into())
     }

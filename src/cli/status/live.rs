@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{Fact, NodeRow, Report, lay_out};
-use crate::adapters::{FolderVault, GrpcTalos, KubeApi};
+use crate::adapters::{GrpcTalos, KubeApi};
 use crate::cli::certs;
 use crate::cli::clusters::Selected;
 use crate::cli::failure::Failure;
@@ -123,7 +123,7 @@ async fn examine(cluster: &Selected, state: &State) -> Result<Option<Health>, Fa
     let Some(spec) = cluster.recorded_spec(state)? else {
         return Ok(None);
     };
-    let vault = Arc::new(FolderVault::new(cluster.folder.path()));
+    let vault = Arc::new(cluster.vault());
     let examiner = Examiner {
         talos: &GrpcTalos::new(vault.clone(), &cluster.name),
         kube: &KubeApi::new(vault),

@@ -12,6 +12,7 @@ use serde::{Serialize, Serializer};
 
 use super::words;
 use crate::model::{Entry, Event, Outcome, Phase, StepId, StepKind};
+use crate::plan::share_a_wave;
 
 pub use html::page;
 pub use text::chart;
@@ -165,7 +166,7 @@ impl Run {
             let over = by_end.partition_point(|&it| self.steps[it].end <= bar.start);
             let is_awaited = |&it: &usize| {
                 it < index
-                    && (wave(self.steps[it].id.kind) != wave(bar.id.kind)
+                    && (!share_a_wave(self.steps[it].id.kind, bar.id.kind)
                         || bar.id.kind == StepKind::Addon)
             };
             by_end[..over].iter().copied().rfind(is_awaited)
@@ -255,17 +256,6 @@ impl Bar {
             "{}{retries}{ending}",
             words::duration(self.end - self.ready)
         )
-    }
-}
-
-/// One kind that stands for all that run together.
-const fn wave(kind: StepKind) -> StepKind {
-    match kind {
-        StepKind::Talosconfig => StepKind::Config,
-        StepKind::Quorum => StepKind::Label,
-        StepKind::Approvals => StepKind::Cni,
-        StepKind::Update => StepKind::Ready,
-        other => other,
     }
 }
 

@@ -195,10 +195,12 @@ fn an_event_that_only_sled_had_room_for_is_not_acknowledged() {
     std::os::unix::fs::symlink("/dev/full", &mirror).unwrap();
     let store = open_sled(&lab.folder);
     let tap = Box::new(|_: &Record| panic!("it is not durable"));
-    let writer = Writer::start(&lab.folder, store, history(5).last(), tap).unwrap();
+    let writer = Writer::start(&lab.folder, (store, None), history(5).last(), tap).unwrap();
 
     for seq in [6, 7] {
-        let error = block_on(writer.append(entry(seq))).unwrap_err();
+        let error = block_on(writer.submit(Some(entry(seq))))
+            .unwrap_err()
+            .to_string();
         assert!(error.contains("events.jsonl: No space left"), "{error}");
     }
     drop(writer);

@@ -124,7 +124,7 @@ fn a_deleted_copy_is_rebuilt() {
 #[test]
 fn a_reader_takes_no_used_folder_for_a_new_one() {
     let lab = reopened();
-    lab.folder.store_blob(b"{}").unwrap();
+    fs::create_dir(lab.folder.path().join("specs")).unwrap();
     lab.remove(MIRROR);
     lab.remove("head");
     assert_mirror_fails_at(read(&lab.folder), 1);
@@ -213,7 +213,7 @@ fn both_copies_gone_are_refused_on_any_sign_that_they_existed() {
     whole.remove("head");
     let [with_secrets, with_spec] = [(); 2].map(|()| whole.copy());
     with_secrets.edit("secrets.yaml", |_| {});
-    with_spec.folder.store_blob(b"{}").unwrap();
+    fs::create_dir(with_spec.folder.path().join("specs")).unwrap();
     for lab in [with_secrets, with_spec] {
         assert!(matches!(lab.refuses(), JournalError::Lost { .. }));
         lab.edit(MIRROR, Vec::clear);
@@ -255,21 +255,6 @@ fn a_whole_chain_of_impossible_events_is_refused() {
         lab.refuses(),
         JournalError::Illegal { seq: 4, .. }
     ));
-}
-
-#[test]
-fn verifying_covers_the_recorded_spec() {
-    let lab = Lab::written([1..=1]);
-    let journal = open(&lab.folder).unwrap().journal;
-    let digest = journal.store(b"{}").unwrap();
-    let event = Event::SpecRecorded { digest };
-    block_on(journal.append(Entry { event, ..entry(2) })).unwrap();
-    drop(journal);
-    assert_eq!(verify(&lab.folder).unwrap().len(), 2);
-
-    fs::write(lab.folder.blob(digest), "[]").unwrap();
-    let verdict = verify(&lab.folder).unwrap_err().to_string();
-    assert!(verdict.ends_with("does not match its name"), "{verdict}");
 }
 
 fn entry_of_size(bytes: usize) -> Entry {

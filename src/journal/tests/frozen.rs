@@ -1,6 +1,7 @@
 //! A state folder in format 1 stays readable. `fixtures/state-v1/freeze.sh` made it.
 
 use super::*;
+use crate::adapters::vault::{FolderVault, Keyring, Shelf};
 use crate::model::{Outcome, StepKind};
 use crate::spec::Spec;
 
@@ -27,7 +28,8 @@ fn it_verifies_and_replays_to_the_cluster_that_it_describes() {
     let names: Vec<_> = state.nodes().iter().map(|it| it.name.to_string()).collect();
     assert_eq!(names, ["lab-cp-1", "lab-worker-1"]);
 
-    let stored = load(&lab.folder, state.spec().unwrap()).unwrap();
+    let vault = FolderVault(Shelf::new(lab.folder.path(), Keyring::of(None)));
+    let stored = vault.spec(state.spec().unwrap()).unwrap();
     let spec: Spec = serde_json::from_slice(&stored).unwrap();
     assert_eq!(spec.talos.config_version, spec.talos.version);
     assert_eq!(spec.pools[1].max_unavailable, 1);

@@ -20,6 +20,10 @@ use super::record::Tip;
 use super::*;
 use crate::model::{Command, Event, Note, Phase, samples};
 
+fn verify(folder: &Folder) -> Result<Vec<Record>> {
+    Ok(super::verify(folder)?.0)
+}
+
 /// The event at `seq` in the one history that these tests write.
 fn entry(seq: u64) -> Entry {
     let event = match seq {
@@ -63,7 +67,7 @@ fn any_holder() -> Holder {
 }
 
 fn open(folder: &Folder) -> Result<Opened> {
-    Journal::open(folder, &any_holder(), |_| {})
+    Locked::acquire(folder, &any_holder())?.open(None, |_| {})
 }
 
 /// For a test that works on sled directly, which may not have let go of its files yet.

@@ -74,7 +74,8 @@ fn an_event_is_announced_in_order_and_only_once_readers_can_see_it() {
         let is_visible = read(&folder).unwrap().contains(record);
         sender.send((record.seq, is_visible)).unwrap();
     };
-    let opened = Journal::open(&lab.folder, &any_holder(), tap).unwrap();
+    let locked = Locked::acquire(&lab.folder, &any_holder()).unwrap();
+    let opened = locked.open(None, tap).unwrap();
     append(&opened.journal, 1..=20).unwrap();
     assert!(announced.try_iter().eq((1..=20).map(|seq| (seq, true))));
 }

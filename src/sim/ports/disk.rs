@@ -51,6 +51,12 @@ impl Vault for Memory {
         Ok(self.gate.world().kept.get(&digest).cloned().map(Into::into))
     }
 
+    fn keep_spec(&self, content: &[u8]) -> Result<Digest> {
+        let digest = Digest::of(content);
+        let store = |world: &mut World| drop(world.blobs.insert(digest, content.to_vec()));
+        self.gate.write("store the spec", store).map(|()| digest)
+    }
+
     async fn save_snapshot(&self, name: &str, content: ByteStream) -> Result<SavedSnapshot> {
         let bytes = content.try_collect::<Vec<_>>().await?.concat();
         let (etcd, _): (u64, usize) = serde_json::from_slice(&bytes).unwrap();
@@ -144,10 +150,8 @@ impl Log for MemoryLog {
         Digest::of(self.gate.world().journal.len().to_le_bytes())
     }
 
-    fn store(&self, content: &[u8]) -> Result<Digest> {
-        let digest = Digest::of(content);
-        let store = |world: &mut World| drop(world.blobs.insert(digest, content.to_vec()));
-        self.gate.write("store the spec", store).map(|()| digest)
+    fn check(&self) -> BoxFuture<'static, Result<()>> {
+        async { Ok(()) }.boxed()
     }
 }
 

@@ -23,6 +23,7 @@ mod pools;
 mod provider;
 mod proxmox;
 mod secrets;
+mod state;
 mod talos;
 mod timeouts;
 
@@ -39,6 +40,7 @@ use gitops::GitOpsKeys;
 use network::NetworkKeys;
 use pools::PoolKeys;
 use provider::{ProviderForm, ProviderKeys};
+use state::StateKeys;
 use talos::{KubernetesKeys, TalosKeys};
 use timeouts::TimeoutKeys;
 
@@ -62,6 +64,8 @@ block! {
         addons: Vec<Key<AddonKeys>> = List(addons::ADDON),
         /// The repository that Flux follows. Without it, the cluster is complete once networked.
         gitops: GitOpsKeys = Nested::like("{url: 'https://git.example.net/ops/fleet.git', token: {env: GIT_TOKEN}}"),
+        /// How the cluster's state is encrypted and shared.
+        state: StateKeys = Nested::like("{recipients: [age1…]}"),
         /// How long butler waits.
         timeouts: TimeoutKeys = Nested::like("{machine: 10m}"),
     }
@@ -174,6 +178,7 @@ impl FileKeys {
         } else {
             addresses::check(&self.network.keys(), &self.pools, context, report);
         }
+        self.state.keys().check(report);
         patches::check(self, talos.config_version, report);
         metal::check(self, &pools, context, report);
         if let Some(kubernetes) = &kubernetes {

@@ -1,5 +1,7 @@
 //! `talos.secrets`: an existing secrets.yaml. No message or excerpt repeats any of it.
 
+use std::path::PathBuf;
+
 use serde_json::{Value as Json, json};
 
 use crate::spec::SuppliedSecrets;
@@ -41,11 +43,8 @@ impl Form for SecretsFile {
                 return reader.refuse(place, &format!("cannot be read: {error}"), fix);
             }
         };
-        match checked(bytes) {
-            Ok(yaml) => Some(SuppliedSecrets {
-                path,
-                yaml: yaml.into(),
-            }),
+        match SuppliedSecrets::parse(path, bytes) {
+            Ok(secrets) => Some(secrets),
             Err(why) => {
                 let fix = "give it a file as `talosctl gen secrets` writes one, unencrypted";
                 reader.refuse(place, &format!("is not a usable secrets.yaml: {why}"), fix)
@@ -63,6 +62,12 @@ impl Form for SecretsFile {
 }
 
 impl SuppliedSecrets {
+    /// The error continues a sentence about the file, and repeats none of it.
+    pub fn parse(path: PathBuf, bytes: Vec<u8>) -> Result<Self, String> {
+        let yaml = checked(bytes)?.into();
+        Ok(Self { path, yaml })
+    }
+
     /// The fields in which two secrets files differ, whatever their layout.
     pub fn differences(one: &str, other: &str) -> Vec<String> {
         let [one, other] = [one, other].map(|it| parse(it.as_bytes()).unwrap_or_default());

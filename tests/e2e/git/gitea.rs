@@ -11,6 +11,8 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
+use super::conda::{install, succeed};
+
 const PACKAGE: &str = "gitea==1.25.5";
 /// Nothing else in the tests uses it, so a port that is free stays so until Gitea takes it.
 const ADDRESS: &str = "127.0.0.22";
@@ -153,37 +155,6 @@ pub fn make_key(file: &Path) -> String {
         .unwrap()
         .trim()
         .to_owned()
-}
-
-/// The folder of a package's programs, in butler's cache.
-fn install(package: &str) -> PathBuf {
-    let variable = |name| {
-        std::env::var_os(name)
-            .filter(|it| !it.is_empty())
-            .map(PathBuf::from)
-    };
-    let shared = || variable("XDG_CACHE_HOME").or_else(|| Some(variable("HOME")?.join(".cache")));
-    let cache = variable("BUTLER_CACHE_DIR").unwrap_or_else(|| shared().unwrap().join("butler"));
-    let folder = std::path::absolute(cache.join("for-tests")).unwrap();
-    fs::create_dir_all(&folder).unwrap();
-    let lock = File::create(folder.join("lock")).unwrap();
-    lock.lock().unwrap();
-    let prefix = folder.join(package.replace("==", "-"));
-    if !prefix.join("whole").exists() {
-        let _ = fs::remove_dir_all(&prefix);
-        let mut conda =
-            Command::new(which::which("micromamba").expect("the tests need micromamba"));
-        let arguments = "create --yes --quiet --override-channels --channel conda-forge --prefix";
-        succeed(conda.args(arguments.split(' ')).arg(&prefix).arg(package));
-        fs::write(prefix.join("whole"), "").unwrap();
-    }
-    prefix.join("bin")
-}
-
-fn succeed(command: &mut Command) -> String {
-    let output = command.output().unwrap();
-    assert!(output.status.success(), "{command:?}: {output:?}");
-    String::from_utf8(output.stdout).unwrap()
 }
 
 /// Writes ca.pem and the server's certificate, and returns a client that trusts them.

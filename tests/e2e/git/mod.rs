@@ -8,6 +8,7 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::{Value as Json, json};
 
+use crate::conda;
 use crate::lab::{Lab, cluster, eventually};
 use gitea::{Gitea, USER};
 

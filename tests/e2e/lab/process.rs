@@ -103,8 +103,12 @@ impl<'a> Running<'a> {
         }
     }
 
-    fn signal(self, signal: Signal) -> Outcome {
+    pub fn send(&self, signal: Signal) {
         kill_process(Pid::from_child(&self.child), signal).unwrap();
+    }
+
+    fn signal(self, signal: Signal) -> Outcome {
+        self.send(signal);
         self.finish()
     }
 

@@ -1,0 +1,213 @@
+//! Records a discovered cluster, phase by phase, as far as it is seen to have come. The only steps
+//! that act are those that write files on this computer.
+
+use futures::future::try_join_all;
+use secrecy::ExposeSecret;
+
+use super::discovery::{Answer, Configured, Discovery, Found};
+use super::survey::PATIENCE;
+use super::task::Task;
+use super::{Engine, Error, Progress, Result, Run, retry};
+use crate::manifests::{documents, endpoint, machine_config, review};
+use crate::model::{
+    ConfigIntent, Digest, Event, Evidence, Intent, Node, NodeName, Phase, Role, StepId, StepKind,
+};
+use crate::plan::{self, Cast};
+use crate::ports::PortError;
+
+const LOCAL: [StepKind; 3] = [
+    StepKind::Secrets,
+    StepKind::Talosconfig,
+    StepKind::Kubeconfig,
+];
+
+impl Engine {
+    /// Fails if the folder has other secrets than those that the cluster was discovered with.
+    pub fn importing(mut self, discovery: &Discovery) -> Result<Self> {
+        self.check_supplied_secrets()?;
+        self.cx.identity = discovery.identity.clone();
+        self.cx.reads_edits.set(true);
+        Ok(self)
+    }
+}
+
+impl Run {
+    pub(crate) async fn import(&self, discovery: Discovery) -> Result<()> {
+        if self.cx().state().identity().is_none() {
+            let cluster = discovery.identity;
+            self.record(Event::ClusterCreated { cluster }).await?;
+        }
+        self.record_spec().await?;
+        // One machine that is off or has yet to join must not hide how far the others are.
+        let is_configured = |it: &&Found| matches!(it.answer, Answer::Configured(..));
+        let is_at_work = (discovery.machines.iter().filter(is_configured))
+            .any(|it| it.machine.claim.role == Role::ControlPlane);
+        let (core, stragglers): (Vec<_>, Vec<_>) =
+            (discovery.machines.iter()).partition(|it| !is_at_work || is_configured(it));
+
+        try_join_all(core.iter().map(|it| self.enter_machine(it))).await?;
+        let phases = Phase::ALL.into_iter().skip(1);
+        for phase in phases.take_while(|it| *it <= self.target) {
+            if !self.recognise_phase(phase, &core).await? {
+                break;
+            }
+        }
+        try_join_all(stragglers.iter().map(|it| self.enter_straggler(it))).await?;
+        if let Some(head) = discovery.published_head
+            && self.cx().state().phase() >= Phase::Bootstrapped
+        {
+            self.intend(&StepKind::Info.id(), Intent::Info(head))
+                .await?;
+            self.recognise(&StepKind::Info.id()).await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether the phase holds.
+    async fn recognise_phase(&self, phase: Phase, core: &[&Found]) -> Result<bool> {
+        let cx = self.cx();
+        if cx.state().phase() >= phase {
+            return Ok(true);
+        }
+        self.show(Progress::Approaching(phase));
+        let cast = Cast {
+            wanted: core
+                .iter()
+                .map(|it| it.machine.claim.node.clone())
+                .collect(),
+            ..Cast::default()
+        };
+        let assets = match phase {
+            Phase::Provisioned => retry::within(PATIENCE, async || cx.assets().await).await?,
+            _ => Vec::new(),
+        };
+        let take = async |id: &StepId| {
+            let found = core
+                .iter()
+                .find(|it| id.node().as_ref() == Some(&it.machine.claim.node));
+            match (
+                id.kind,
+                found.map(|it| (&it.machine.claim.node, &it.answer)),
+            ) {
+                _ if cx.state().is_done(id) => Ok(()),
+                (kind, _) if LOCAL.contains(&kind) => {
+                    self.ensure_all(std::slice::from_ref(id), &self.known_nodes())
+                        .await
+                }
+                (StepKind::Config, Some((node, Answer::Configured(_, live)))) => {
+                    self.enter_config(node, live).await
+                }
+                (StepKind::Config, _) => Ok(()),
+                _ => self.recognise(id).await,
+            }
+        };
+        let mut holds = true;
+        for wave in plan::waves(phase, &cx.spec, &cast, &assets) {
+            try_join_all(wave.iter().map(take)).await?;
+            // Machines that run can do without the image that they came from.
+            let mut needed = wave
+                .iter()
+                .filter(|id| id.kind != StepKind::Asset && !id.kind.is_upkeep());
+            holds &= needed.all(|id| cx.state().is_done(id));
+            // Here the waves depend on each other, but a foreign CNI says nothing of the labels.
+            if !holds && phase != Phase::Networked {
+                return Ok(false);
+            }
+        }
+        if holds {
+            self.record(Event::PhaseReached { phase }).await?;
+        }
+        Ok(holds)
+    }
+
+    async fn enter_machine(&self, Found { machine, answer }: &Found) -> Result<()> {
+        let id = StepKind::Machine.of(&machine.claim.node);
+        if self.cx().state().live(&id).is_none() {
+            self.put_on_record(&id, machine.clone()).await?;
+        }
+        match answer {
+            Answer::Configured(..) => self.confirm(&id, Evidence::Machine(())).await,
+            _ => Ok(()),
+        }
+    }
+
+    /// A configured worker is silent while the endpoint is down, so one that is silent may have its
+    /// config. That is left open, for `up` to find out.
+    async fn enter_straggler(&self, found: &Found) -> Result<()> {
+        let claim = &found.machine.claim;
+        self.enter_machine(found).await?;
+        self.recognise(&StepKind::Machine.of(&claim.node)).await?;
+        let may_have_config = matches!((claim.role, &found.answer), (Role::Worker, Answer::Silent))
+            && self.cx().state().phase() >= Phase::Healthy
+            && self
+                .cx()
+                .state()
+                .live(&StepKind::Config.of(&claim.node))
+                .is_none();
+        if may_have_config {
+            let intent = self.config_intent(&claim.node, None).await?;
+            self.intend(&StepKind::Config.of(&claim.node), Intent::Config(intent))
+                .await?;
+            self.recognise(&StepKind::Address.of(&claim.node)).await?;
+        }
+        Ok(())
+    }
+
+    async fn enter_config(&self, node: &NodeName, live: &Configured) -> Result<()> {
+        let (id, intent) = (
+            StepKind::Config.of(node),
+            self.config_intent(node, Some(live)).await?,
+        );
+        self.intend(&id, Intent::Config(intent)).await?;
+        self.confirm(&id, Evidence::Config(())).await
+    }
+
+    /// For the config that the node has, or else the one that the file gives it.
+    async fn config_intent(
+        &self,
+        name: &NodeName,
+        live: Option<&Configured>,
+    ) -> Result<ConfigIntent> {
+        let cx = self.cx();
+        let node = cx.wanted(name).map_err(PortError::from)?;
+        let rendered = cx.machine_config(&node).await.map_err(PortError::from)?;
+        let wanted = documents(rendered.expose_secret()).map_err(Error::Unproven)?;
+        let inherited =
+            live.is_some_and(|it| !review::differences(&it.config.0, &wanted).is_empty());
+        let request = machine_config::request(&cx.spec, &cx.state(), &node);
+        let as_wanted =
+            machine_config::releases(&cx.spec, node.pool.role, cx.spec.kubernetes.version);
+        Ok(ConfigIntent {
+            inputs: if inherited {
+                Digest::ZERO
+            } else {
+                machine_config::digest(&request)
+            },
+            config: live.map_or_else(|| Digest::of(rendered.expose_secret()), |it| it.digest),
+            releases: live.and_then(|it| it.releases).or(Some(as_wanted)),
+            endpoint: endpoint::host(&cx.spec, &cx.state()).and_then(|it| it.address()),
+            inherited,
+        })
+    }
+
+    async fn recognise(&self, id: &StepId) -> Result<()> {
+        Task::needed(id, &self.known_nodes())?.recognise(self).await
+    }
+
+    fn known_nodes(&self) -> Vec<Node> {
+        self.cx().state().nodes()
+    }
+
+    async fn intend(&self, id: &StepId, intent: Intent) -> Result<()> {
+        let step = self.cx().state().key(id);
+        self.record(Event::StepIntended { step, intent }).await
+    }
+
+    async fn confirm(&self, id: &StepId, evidence: Evidence) -> Result<()> {
+        if self.cx().state().is_done(id) {
+            return Ok(());
+        }
+        let step = self.cx().state().key(id);
+        self.record(Event::StepConfirmed { step, evidence }).await
+    }
+}

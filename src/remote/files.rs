@@ -1,0 +1,100 @@
+//! The encrypted files, between the state folder and the store. None is ever sent in plaintext.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use super::segment::{Inventory, Stored};
+use crate::adapters::bucket::Bucket;
+use crate::adapters::file_error;
+use crate::adapters::vault::{Item, Shelf, measure};
+use crate::model::Digest;
+use crate::os::fs::{commit, create_private_dir, if_found, partial_file};
+use crate::ports::{PortError, Result, VaultFile};
+
+/// Only these are ever rewritten. The rest are named after their content, or their moment.
+fn is_credential(name: &str) -> bool {
+    VaultFile::named(name).is_some()
+}
+
+/// Only these are ever removed.
+pub fn is_removable(name: &str) -> bool {
+    is_credential(name) && name != VaultFile::Secrets.name()
+}
+
+fn digest(path: &Path) -> Result<Option<Digest>> {
+    let measured =
+        if_found(File::open(path).and_then(measure)).map_err(file_error("read", path))?;
+    Ok(measured.map(|(digest, _)| digest))
+}
+
+/// Whether the folder lacks the store's version of a file. Other recipients make every file differ.
+pub fn is_outdated(
+    shelf: &Shelf,
+    (name, stored): (&String, &Stored),
+    is_readdressed: bool,
+) -> Result<bool> {
+    let path = shelf.sealed_path(name);
+    match is_credential(name) || is_readdressed {
+        true => Ok(digest(&path)? != Some(stored.sha256)),
+        false => Ok(!path.exists()),
+    }
+}
+
+pub async fn download(bucket: &Bucket, shelf: &Shelf, name: &str, stored: &Stored) -> Result<()> {
+    let path = shelf.sealed_path(name);
+    let unwritable = || file_error("write", &path);
+    let mut file = (path.parent().map_or(Ok(()), create_private_dir))
+        .and_then(|()| partial_file(&path))
+        .map_err(unwritable())?;
+    let write = |piece: &[u8]| file.write_all(piece).map_err(unwritable());
+    bucket.download(&stored.object(), write).await?;
+    if digest(file.path())? != Some(stored.sha256) {
+        return Err(PortError::refused(
+            format!(
+                "{}/{}, which holds {name}, is damaged",
+                bucket.location,
+                stored.object()
+            ),
+            "restore it from a backup, or from that file in another computer's state folder",
+        ));
+    }
+    (file.as_file().set_modified(stored.modified.into()))
+        .and_then(|()| commit(file, &path))
+        .map_err(unwritable())
+}
+
+/// Uploads what the store lacks, and returns the inventory that has it all.
+pub async fn upload(bucket: &Bucket, shelf: &Shelf, known: &Inventory) -> Result<Inventory> {
+    let (recipients, items) = (shelf.recipients()?, shelf.items()?);
+    let mut files = known.files.clone();
+    files.retain(|name, _| !is_removable(name) || items.iter().any(|it| it.name == *name));
+    for Item { name, modified, .. } in items {
+        if !is_credential(&name) && files.contains_key(&name) && recipients == known.recipients {
+            continue;
+        }
+        let path = shelf.sealed_path(&name);
+        let Some(sha256) = digest(&path)? else {
+            continue;
+        };
+        if files.get(&name).is_none_or(|it| it.sha256 != sha256) {
+            let stored = Stored { sha256, modified };
+            bucket.upload(&stored.object(), &path).await?;
+            files.insert(name, stored);
+        }
+    }
+    Ok(Inventory { recipients, files })
+}
+
+/// A former recipient could open what has been replaced. What cannot be deleted is merely left.
+pub async fn delete_replaced(bucket: &Bucket, old: &Inventory, new: &Inventory) {
+    for (name, stored) in &old.files {
+        if new
+            .files
+            .get(name)
+            .is_none_or(|it| it.sha256 != stored.sha256)
+        {
+            let _ = bucket.delete(&stored.object()).await;
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! How a cluster's state is kept. That is no part of the cluster, so it is never recorded.
+
+use std::path::PathBuf;
+
+use serde::Serialize;
+use url::Url;
+
+use super::{Credential, Span};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Storage {
+    /// age's public keys.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub recipients: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub identity: Option<Credential>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub remote: Option<Remote>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Remote {
+    /// `s3://bucket/prefix`.
+    pub url: Url,
+    /// Unset, it is Amazon's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<Url>,
+    pub region: String,
+    pub access_key_id: Credential,
+    pub secret_access_key: Credential,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub session_token: Option<Credential>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_file: Option<PathBuf>,
+    pub lease: Span,
+}

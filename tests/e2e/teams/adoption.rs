@@ -1,0 +1,116 @@
+//! `butler import`.
+
+use std::fs;
+
+use crate::lab::{Lab, cluster, eventually};
+
+/// All but the secrets, which are moved beside the file.
+fn lose_state(lab: &Lab) {
+    fs::rename(lab.path("state/lab/secrets.yaml"), lab.path("secrets.yaml")).unwrap();
+    fs::remove_dir_all(lab.path("state/lab")).unwrap();
+}
+
+#[test]
+fn a_cluster_whose_journal_is_lost_is_recorded_anew_and_unchanged() {
+    let file = cluster(1, 1);
+    let lab = Lab::new(&file);
+    lab.butler("up --until healthy").ok();
+    lose_state(&lab);
+    lab.butler("import --secrets secrets.yaml")
+        .exits(0, &["at healthy"]);
+    lab.butler("up").ok();
+    lab.butler("import").exits(1, &["on record already"]);
+
+    let world = || (lab.sandbox().changes, lab.git_head());
+    let (before, releases) = (world(), lab.releases());
+    fs::remove_dir_all(lab.path("state/lab/log")).unwrap();
+    fs::remove_file(lab.path("state/lab/events.jsonl")).unwrap();
+    lab.butler("up").exits(1, &["butler import"]);
+    lab.butler("import")
+        .exits(0, &["at gitops, with 2 machine(s)"]);
+    lab.butler("plan --detailed-exitcode").ok();
+
+    lose_state(&lab);
+    lab.butler("import")
+        .exits(2, &["needs the cluster's secrets"]);
+    lab.run("talosctl gen secrets -o other.yaml").ok();
+    lab.butler("import --secrets other.yaml")
+        .exits(1, &["other secrets"]);
+    let import = "import --secrets secrets.yaml";
+    lab.write("butler.yaml", &cluster(1, 0));
+    lab.butler(import)
+        .exits(1, &["no pool in the file has room for the worker"]);
+    lab.write(
+        "butler.yaml",
+        &format!("{file}network: {{podCidr: 10.200.0.0/16}}"),
+    );
+    lab.butler(import).exits(1, &["network.podCidr"]);
+    assert!(!lab.path("state/lab").exists());
+
+    lab.write("butler.yaml", &file);
+    lab.spawn(import)
+        .until_step("step-confirmed", "machine")
+        .kill();
+    lab.butler("destroy --yes")
+        .exits(1, &["run `butler import` again"]);
+    lab.butler(import).ok();
+    lab.butler("plan --detailed-exitcode").ok();
+    let events = lab.butler("up -o json").json_lines();
+    assert!(
+        events.iter().all(|it| it["type"] != "step-intended"),
+        "{events:#?}"
+    );
+    assert_eq!((world(), lab.releases()), (before, releases));
+    lab.assert_in("gitops", 2);
+
+    // These machines are butler's own.
+    lab.butler("destroy --yes").ok();
+    lab.assert_in("empty", 0);
+}
+
+#[test]
+fn a_cluster_made_by_hand_is_adopted_and_its_machines_are_never_deleted() {
+    let lab = Lab::new(&cluster(1, 0));
+    let address = lab.machine("add attic").address.unwrap();
+    let vip = lab.butler("sandbox enroll lab -o json").json()["network"]["vip"].take();
+    let patch = serde_json::json!({
+        "machine": {"network": {"hostname": "attic"}, "nodeLabels": {"by": "hand"}},
+        "cluster": {"network": {"cni": {"name": "none"}, "podSubnets": ["10.16.0.0/16"]}},
+    });
+    lab.write("patch.yaml", &patch.to_string());
+    lab.run("talosctl gen secrets -o secrets.yaml").ok();
+    lab.run(&format!(
+        "talosctl gen config lab https://{}:6443 --with-secrets secrets.yaml --talos-version v1.11 \
+         --kubernetes-version 1.34.3 --config-patch @patch.yaml -o by-hand",
+        vip.as_str().unwrap()
+    ))
+    .ok();
+    let at = format!("--talosconfig by-hand/talosconfig -n {address} -e {address}");
+    for command in ["apply-config -i -f by-hand/controlplane.yaml", "bootstrap"] {
+        eventually(|| {
+            lab.run(&format!("talosctl {command} {at}"))
+                .status
+                .success()
+        });
+    }
+    eventually(|| lab.machine("show attic").stage == "running");
+
+    let import = "import --secrets secrets.yaml";
+    lab.butler(import).exits(1, &["--node"]);
+    let before = lab.sandbox().changes;
+    (lab.butler(&format!("{import} --node {address}"))).exits(0, &["at bootstrapped"]);
+    assert_eq!(lab.status()["nodes"][0]["name"], "attic");
+    assert!(lab.butler("plan").ok().contains("machine.nodeLabels.by"));
+    lab.butler("up").exits(2, &["imported from attic", "--yes"]);
+    assert_eq!(lab.sandbox().changes, before);
+
+    // It grows by a machine of butler's own.
+    lab.write("butler.yaml", &cluster(1, 1));
+    lab.butler("up --yes").ok();
+    lab.assert_machines_in("gitops", 2);
+    lab.butler("plan --detailed-exitcode").ok();
+
+    let attic = lab.machine("show attic");
+    lab.butler("destroy --yes").ok();
+    assert_eq!(lab.sandbox().machines, [attic]);
+}
