@@ -27,6 +27,7 @@ const QUICK: Duration = Duration::from_secs(5);
 const PATIENT: Duration = Duration::from_secs(120);
 /// The least that S3 takes for a part of an upload.
 const PART: usize = 5 << 20;
+const SMALL: usize = 256 << 10;
 const TRIES: usize = 2;
 
 pub struct Bucket {
@@ -250,8 +251,12 @@ impl Bucket {
             let (e_tag, version) = (e_tag.clone(), None);
             PutMode::Update(UpdateVersion { e_tag, version })
         });
-        match self
-            .quick
+        let store = if content.len() > SMALL {
+            &self.patient
+        } else {
+            &self.quick
+        };
+        match store
             .put_opts(&self.key(name), content.into(), mode.into())
             .await
         {

@@ -82,12 +82,17 @@ impl Selected {
         all
     }
 
-    /// With what other computers have done since, for a command that only reads. If the store
-    /// cannot say, the folder's own copy has to do.
+    /// With what other computers have done since, for a command that only reads.
     pub async fn refreshed(mut self, snapshots: Snapshots) -> Result<Self, Failure> {
+        self.elsewhere = self.refresh(snapshots).await?;
+        Ok(self)
+    }
+
+    /// Says who is writing elsewhere. If the store cannot say, the folder's own copy has to do.
+    pub async fn refresh(&self, snapshots: Snapshots) -> Result<Option<Holder>, Failure> {
         // A butler that is writing here keeps the folder up to date.
         if journal::holder(&self.folder).is_some() {
-            return Ok(self);
+            return Ok(None);
         }
         let refresh = async {
             let Some(remote) = self.remote()? else {
@@ -96,15 +101,14 @@ impl Selected {
             Ok::<_, Failure>(remote.refresh(&this_butler("status"), snapshots).await?)
         };
         match refresh.await {
-            Ok(writer) => self.elsewhere = writer,
-            Err(failure) if !self.folder.exists() => return Err(failure),
-            Err(Failure { cause, .. }) => {
+            Err(Failure { cause, .. }) if self.folder.exists() => {
                 output::warning(&format!(
                     "{cause}; going by this computer's copy, which may be old"
                 ));
+                Ok(None)
             }
+            outcome => outcome,
         }
-        Ok(self)
     }
 
     /// For a command that is going to write, if there is any history here or in the store.

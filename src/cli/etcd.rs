@@ -12,6 +12,7 @@ use super::failure::Failure;
 use super::operation::Subject;
 use super::output::{self, Format};
 use super::session::Interrupt;
+use super::tenancy::Need;
 use crate::engine::{Run, SnapshotPolicy};
 use crate::model::{self, Event, Phase, State};
 use crate::ports::SavedSnapshot;
@@ -112,9 +113,8 @@ async fn list(global: &Global) -> Result<(), Failure> {
 
 async fn restore(global: &Global, args: Restore) -> Result<(), Failure> {
     let mut interrupt = Interrupt::listen()?;
-    let mut subject = Subject::find(global).await?;
-    subject.cluster = subject.cluster.refreshed(Snapshots::Needed).await?;
-    let operation = subject.lock("etcd restore").await?;
+    let subject = Subject::find(global).await?;
+    let operation = subject.lock_with(Need::Snapshots, "etcd restore").await?;
     let snapshot = choose(
         &subject.cluster,
         operation.state(),
@@ -138,6 +138,7 @@ async fn restore(global: &Global, args: Restore) -> Result<(), Failure> {
         Ok::<_, Failure>(engine)
     };
     let engine = interrupt.stops(prepare).await?;
+    let snapshot = subject.cluster.vault().take_in_snapshot(snapshot)?;
     let target = target.min(engine.last_phase());
     let present = match args.no_snapshot {
         true => SnapshotPolicy::Waived,
@@ -185,14 +186,12 @@ fn choose(
 }
 
 fn outside_file(named: &str) -> Result<String, Failure> {
-    // The journal has to hold it.
-    const LONGEST_PATH: usize = 500;
     let path = Path::new(named)
         .canonicalize()
         .ok()
         .filter(|it| it.is_file());
     let path = path.and_then(|it| it.into_os_string().into_string().ok());
-    path.filter(|it| it.len() <= LONGEST_PATH).ok_or_else(|| {
+    path.ok_or_else(|| {
         Failure::bad_input(format!("there is no snapshot {named}")).hint(
             "`butler etcd list` shows the names; one from elsewhere can be copied into snapshots/",
         )

@@ -10,7 +10,7 @@ use super::failure::Failure;
 use super::file::{self, ClusterFile};
 use super::progress::Reporter;
 use super::session::{Interrupt, Scratch, this_butler};
-use super::tenancy::Tenancy;
+use super::tenancy::{Need, Tenancy};
 use super::wiring::Site;
 use super::{origin, output};
 use crate::adapters::vault::MemoryVault;
@@ -18,7 +18,6 @@ use crate::engine::{Engine, Run};
 use crate::journal::{self, Locked};
 use crate::model::{Command, State};
 use crate::ports::VaultFile;
-use crate::remote::Snapshots;
 use crate::spec::SuppliedSecrets;
 
 #[derive(Debug, clap::Args)]
@@ -66,7 +65,7 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
 
     let holder = this_butler("import");
     let locked = Locked::acquire_or_begin_anew(&cluster.folder, &holder)?;
-    let tenancy = Tenancy::begin(&cluster, locked, holder, Snapshots::Spared).await?;
+    let tenancy = Tenancy::begin(&cluster, locked, holder, Need::Nothing).await?;
     let session = tenancy.open(global.output).await?;
     if session.state.last_run() != state.last_run() {
         return Err(

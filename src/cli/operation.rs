@@ -8,10 +8,12 @@ use super::file::ClusterFile;
 use super::origin;
 use super::progress::Reporter;
 use super::session::{Interrupt, Scratch, Session};
+use super::tenancy::Need;
 use super::wiring::Site;
 use crate::engine::{Engine, Error, Run};
 use crate::model::{Command, Phase, State};
 use crate::ports::Inspectors;
+use crate::remote::Snapshots;
 use crate::spec::Spec;
 
 /// A cluster that has been brought up, and the file that has its credentials.
@@ -35,7 +37,9 @@ impl<'a> Subject<'a> {
     pub async fn find(global: &'a Global) -> Result<Self, Failure> {
         let file = ClusterFile::read(global)?;
         origin::refuse_renaming(global, &file)?;
-        let cluster = Selected::of(global, &file).fetched_if_absent().await?;
+        let cluster = Selected::of(global, &file)
+            .refreshed(Snapshots::Spared)
+            .await?;
         Ok(Self {
             global,
             file,
@@ -69,10 +73,14 @@ impl<'a> Subject<'a> {
 
     /// `command` is what a second butler is told that this one is doing.
     pub async fn lock(&self, command: &str) -> Result<Operation<'_>, Failure> {
+        self.lock_with(Need::Nothing, command).await
+    }
+
+    pub async fn lock_with(&self, need: Need, command: &str) -> Result<Operation<'_>, Failure> {
         if !self.cluster.folder.exists() {
             return Err(self.never_built());
         }
-        let session = Session::open(&self.cluster, command, self.global.output).await?;
+        let session = Session::open_with(need, &self.cluster, command, self.global.output).await?;
         Ok(Operation {
             subject: self,
             recorded: self.recorded(&session.state)?,

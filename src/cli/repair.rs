@@ -14,6 +14,7 @@ use crate::engine::{Diagnosis, Run};
 use crate::journal;
 use crate::model::{Command, Phase, State};
 use crate::plan::repair::Policy;
+use crate::remote::Snapshots;
 use crate::spec::Span;
 
 #[derive(Debug, clap::Args)]
@@ -149,7 +150,8 @@ async fn glance(
     subject: &Subject<'_>,
     policy: Policy,
 ) -> Result<Diagnosis, Failure> {
-    if let Some(holder) = subject.cluster.holder() {
+    let elsewhere = subject.cluster.refresh(Snapshots::Spared).await?;
+    if let Some(holder) = journal::holder(&subject.cluster.folder).or(elsewhere) {
         return Err(journal::JournalError::Busy(Some(holder)).into());
     }
     let state = subject.cluster.state()?;

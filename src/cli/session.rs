@@ -10,12 +10,11 @@ use tokio::signal::unix::{Signal, SignalKind, signal};
 use super::clusters::Selected;
 use super::failure::Failure;
 use super::output::{self, Format};
-use super::tenancy::Tenancy;
+use super::tenancy::{Need, Tenancy};
 use crate::engine::{Engine, Error, Run};
 use crate::journal::{Holder, Journal, Locked, Opened};
 use crate::model::{Command, Entry, Event, Invocation, Note, Phase, State};
 use crate::ports::Log;
-use crate::remote::Snapshots;
 
 /// The right to change one cluster.
 pub struct Session {
@@ -30,12 +29,19 @@ impl Session {
     /// `command` is what a second butler is told that this one is doing. As JSON, each event is
     /// printed once it is durable.
     pub async fn open(cluster: &Selected, command: &str, format: Format) -> Result<Self, Failure> {
+        Self::open_with(Need::Nothing, cluster, command, format).await
+    }
+
+    pub async fn open_with(
+        need: Need,
+        cluster: &Selected,
+        command: &str,
+        format: Format,
+    ) -> Result<Self, Failure> {
         let holder = this_butler(command);
         let locked = Locked::acquire(&cluster.folder, &holder)?;
-        Tenancy::begin(cluster, locked, holder, Snapshots::Spared)
-            .await?
-            .open(format)
-            .await
+        let tenancy = Tenancy::begin(cluster, locked, holder, need).await?;
+        tenancy.open(format).await
     }
 
     pub(super) async fn start(

@@ -10,12 +10,11 @@ use super::failure::Failure;
 use super::file::{self, ClusterFile};
 use super::output::{self, Format};
 use super::session::this_butler;
-use super::tenancy::{self, Tenancy};
+use super::tenancy::{self, Need, Tenancy};
 use crate::adapters::vault::{Item, Keyring, Recipients};
 use crate::archive::{self, Archive};
 use crate::journal::{self, Locked, Other, Record};
 use crate::model::State;
-use crate::remote::Snapshots;
 use crate::spec::Recipient;
 
 #[derive(Debug, clap::Subcommand)]
@@ -76,11 +75,11 @@ async fn export(global: &Global, args: Export) -> Result<(), Failure> {
     if !cluster.folder.exists() {
         return Err(no_history());
     }
-    let snapshots = match args.no_snapshots {
-        true => Snapshots::Spared,
-        false => Snapshots::Needed,
+    let need = match args.no_snapshots {
+        true => Need::Nothing,
+        false => Need::Snapshots,
     };
-    let tenancy = occupy(&cluster, "state export", snapshots).await?;
+    let tenancy = occupy(&cluster, "state export", need).await?;
     let (history, state) = (tenancy.locked.records(), tenancy.locked.state());
     state.identity().ok_or_else(no_history)?;
     let recipients = match args.recipient.is_empty() {
@@ -119,7 +118,7 @@ async fn import(global: &Global, path: &Path) -> Result<(), Failure> {
         None => Selected::named(global, name),
     };
 
-    let mut tenancy = occupy(&cluster, "state import", Snapshots::Spared).await?;
+    let mut tenancy = occupy(&cluster, "state import", Need::Nothing).await?;
     let further = further(tenancy.locked.records(), &archive.history)?;
     if cluster.shelf.recipients()?.is_empty() {
         tenancy::encrypt(&cluster, archive.recipients())?;
@@ -132,14 +131,10 @@ async fn import(global: &Global, path: &Path) -> Result<(), Failure> {
     report(global, &done, name, &archive.history, &archive.state)
 }
 
-async fn occupy(
-    cluster: &Selected,
-    command: &str,
-    snapshots: Snapshots,
-) -> Result<Tenancy, Failure> {
+async fn occupy(cluster: &Selected, command: &str, need: Need) -> Result<Tenancy, Failure> {
     let holder = this_butler(command);
     let locked = Locked::acquire(&cluster.folder, &holder)?;
-    Tenancy::begin(cluster, locked, holder, snapshots).await
+    Tenancy::begin(cluster, locked, holder, need).await
 }
 
 /// The events that only the archive has.

@@ -9,6 +9,16 @@ use crate::adapters::vault::Recipients;
 use crate::journal::{Holder, Locked, Record};
 use crate::remote::{self, Snapshots, Writer};
 
+/// What a command needs beyond the history and the credentials.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Need {
+    Nothing,
+    Snapshots,
+    /// To make the recipients the file's. Any other command may be run with an old file, and must
+    /// not let a former recipient back in.
+    Recipients,
+}
+
 /// The folder is up to date and nobody else writes, but no event has been added yet.
 pub struct Tenancy {
     // Declared first, so that the lease is given back while the lock is held.
@@ -22,22 +32,24 @@ impl Tenancy {
         cluster: &Selected,
         mut locked: Locked,
         holder: Holder,
-        snapshots: Snapshots,
+        need: Need,
     ) -> Result<Self, Failure> {
-        let wanted = Recipients::from_iter(&cluster.storage.recipients);
-        if !wanted.is_empty() {
-            cluster.shelf.keyring().require_among(&wanted)?;
+        let listed = Recipients::from_iter(&cluster.storage.recipients);
+        let wanted = Some(&listed).filter(|it| need == Need::Recipients && !it.is_empty());
+        if let Some(wanted) = wanted {
+            cluster.shelf.keyring().require_among(wanted)?;
         }
+        let snapshots = match need {
+            Need::Snapshots => Snapshots::Needed,
+            Need::Nothing | Need::Recipients => Snapshots::Spared,
+        };
         let shared = match cluster.remote()? {
             Some(remote) => {
-                let claim = remote.claim((&mut locked, &holder), &wanted, snapshots, output::note);
-                Some(
-                    Interrupt::listen()?
-                        .stops(async { Ok::<_, Failure>(claim.await?) })
-                        .await?,
-                )
+                let claim = remote.claim((&mut locked, &holder), wanted, snapshots, output::note);
+                let claim = async { Ok::<_, Failure>(claim.await?) };
+                Some(Interrupt::listen()?.stops(claim).await?)
             }
-            None => remote::require_unshared(&cluster.folder).map(|()| None)?,
+            None => remote::require_shared_at(&cluster.folder, None).map(|()| None)?,
         };
         if let Some(other) = locked
             .state()
@@ -50,7 +62,24 @@ impl Tenancy {
                     .hint("a cluster cannot be renamed: give the folder its old name back"),
             );
         }
-        encrypt(cluster, &wanted)?;
+        if let Some(wanted) = wanted {
+            let stored = shared.as_ref().map(|it| it.recipients().clone());
+            announce(
+                &stored
+                    .or(cluster.shelf.recipients().ok())
+                    .unwrap_or_default(),
+                wanted,
+            );
+        }
+        let is_due = wanted.is_some() || !cluster.shelf.is_encrypted();
+        encrypt(
+            cluster,
+            &if is_due {
+                listed
+            } else {
+                Recipients::default()
+            },
+        )?;
         Ok(Self {
             shared,
             locked,
@@ -73,6 +102,17 @@ impl Tenancy {
             .locked
             .open(self.shared.map(|it| Box::new(it) as _), tap)?;
         Session::start(opened, self.holder).await
+    }
+}
+
+fn announce(before: &Recipients, after: &Recipients) {
+    if before.is_empty() {
+        return;
+    }
+    for (change, these, those) in [("Adding", after, before), ("Removing", before, after)] {
+        for key in these.without(those) {
+            output::note(&format!("{change} the recipient {key}"));
+        }
     }
 }
 

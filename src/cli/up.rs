@@ -7,6 +7,7 @@ use super::failure::Failure;
 use super::file::ClusterFile;
 use super::progress::Reporter;
 use super::session::{Interrupt, Scratch, Session};
+use super::tenancy::Need;
 use super::wiring::Site;
 use super::{access, consent, origin, output};
 use crate::engine::{Engine, Error, Run, Survey};
@@ -38,7 +39,7 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
         // A mistake in the file or in --until leaves no state folder behind.
         args.scope.target(&file.preview(None)?.spec)?;
     }
-    let session = Session::open(&cluster, "up", global.output).await?;
+    let session = Session::open_with(Need::Recipients, &cluster, "up", global.output).await?;
     let recorded = cluster.recorded_spec(&session.state)?;
     let file = args
         .scope

@@ -303,7 +303,7 @@ impl<'a, S: Step> Driver<'a, S> {
         self.pacer.check().map_err(timeout)?;
         self.run.log.check().await?;
         self.show(Activity::Acting(action));
-        let Err(error) = call.await else {
+        let Err(error) = self.run.fenced(call).await? else {
             self.pacer.quicken();
             return Ok(true);
         };

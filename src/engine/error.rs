@@ -100,7 +100,7 @@ impl Error {
                 .to_owned(),
             Self::Ahead { target, .. } => format!("`butler up --until {target}` goes forward"),
             Self::Restoring(_) => "finish it with `butler up`, or give it up with `butler rollback --to talos-configured`".to_owned(),
-            Self::Importing => "run `butler import` again".to_owned(),
+            Self::Importing => "run `butler import` again. To start it afresh, move the state folder away first".to_owned(),
             Self::NoSnapshot(_) => {
                 "mend that and run the same command again, or add --no-snapshot to go on without one"
                     .to_owned()

@@ -38,12 +38,17 @@ impl Run {
             self.record(Event::ClusterCreated { cluster }).await?;
         }
         self.record_spec().await?;
-        // One machine that is off or has yet to join must not hide how far the others are.
-        let is_configured = |it: &&Found| matches!(it.answer, Answer::Configured(..));
-        let is_at_work = (discovery.machines.iter().filter(is_configured))
-            .any(|it| it.machine.claim.role == Role::ControlPlane);
+        // One machine that has yet to join must not hide how far the others are.
+        let is_at_work = (discovery.machines.iter()).any(|it| {
+            matches!(it.answer, Answer::Configured(..))
+                && it.machine.claim.role == Role::ControlPlane
+        });
         let (core, stragglers): (Vec<_>, Vec<_>) =
-            (discovery.machines.iter()).partition(|it| !is_at_work || is_configured(it));
+            (discovery.machines.iter()).partition(|it| match it.answer {
+                Answer::Configured(..) => true,
+                Answer::Maintenance(_) => !is_at_work,
+                Answer::Silent | Answer::Foreign => false,
+            });
 
         try_join_all(core.iter().map(|it| self.enter_machine(it))).await?;
         let phases = Phase::ALL.into_iter().skip(1);
@@ -51,6 +56,14 @@ impl Run {
             if !self.recognise_phase(phase, &core).await? {
                 break;
             }
+        }
+        // Unrecorded, it would be wiped without a snapshot, and its members rebooted all at once.
+        if discovery.has_etcd && !self.cx().state().is_done(&StepKind::Etcd.id()) {
+            return Err(Error::Refused {
+                step: StepKind::Etcd.id(),
+                cause: "the cluster has one, and it could not be recorded".to_owned(),
+                hint: "mend what the warnings name, and run the same command again".to_owned(),
+            });
         }
         try_join_all(stragglers.iter().map(|it| self.enter_straggler(it))).await?;
         if let Some(head) = discovery.published_head
@@ -66,9 +79,6 @@ impl Run {
     /// Says whether the phase holds.
     async fn recognise_phase(&self, phase: Phase, core: &[&Found]) -> Result<bool> {
         let cx = self.cx();
-        if cx.state().phase() >= phase {
-            return Ok(true);
-        }
         self.show(Progress::Approaching(phase));
         let cast = Cast {
             wanted: core
@@ -98,6 +108,11 @@ impl Run {
                     self.enter_config(node, live).await
                 }
                 (StepKind::Config, _) => Ok(()),
+                // A factory cannot be asked what it knows, and only butler's own machines prove it.
+                (StepKind::Schematic, _) if core.iter().all(|it| it.machine.claim.is_adopted()) => {
+                    Ok(())
+                }
+                (StepKind::Addon, _) => self.enter_addon(id).await,
                 _ => self.recognise(id).await,
             }
         };
@@ -111,13 +126,29 @@ impl Run {
             holds &= needed.all(|id| cx.state().is_done(id));
             // Here the waves depend on each other, but a foreign CNI says nothing of the labels.
             if !holds && phase != Phase::Networked {
-                return Ok(false);
+                break;
             }
         }
-        if holds {
-            self.record(Event::PhaseReached { phase }).await?;
+        if holds && cx.state().phase() < phase {
+            match self.record(Event::PhaseReached { phase }).await {
+                // An earlier import has recorded a machine that is not so far.
+                Err(Error::Illegal(_)) => {}
+                recorded => recorded?,
+            }
         }
-        Ok(holds)
+        Ok(cx.state().phase() >= phase)
+    }
+
+    /// Its content is kept as if butler had just installed it.
+    async fn enter_addon(&self, id: &StepId) -> Result<()> {
+        self.recognise(id).await?;
+        let cx = self.cx();
+        let addon = id.subject.as_deref().and_then(|name| cx.spec.addon(name));
+        if let Some(addon) = addon.filter(|_| cx.state().is_done(id)) {
+            let content = cx.fetch(addon).await.map_err(PortError::from)?;
+            cx.ports.vault.keep(&content)?;
+        }
+        Ok(())
     }
 
     async fn enter_machine(&self, Found { machine, answer }: &Found) -> Result<()> {

@@ -2,6 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
+use std::future::poll_fn;
+use std::pin::pin;
 use std::time::Duration;
 
 use futures::future::OptionFuture;
@@ -109,6 +111,17 @@ impl Run {
         tracing::debug!(?event, "recorded");
         self.show(Progress::Recorded(&event));
         Ok(())
+    }
+
+    /// Drops `work` as soon as another writer may have taken over. A side effect can be several
+    /// calls, and a process can be paused between any two.
+    pub(super) async fn fenced<T>(&self, work: impl Future<Output = T>) -> Result<T> {
+        let mut work = pin!(work);
+        poll_fn(|waker| {
+            self.log.check_time()?;
+            work.as_mut().poll(waker).map(Ok)
+        })
+        .await
     }
 
     /// Journals that a step has nothing left of ours to undo.

@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 
 use super::task::{Standing, Task};
 use super::{Engine, Error, Result, retry};
-use crate::model::{Claim, Import, NodeName, Phase, StepKind, kind};
+use crate::model::{Claim, Identity, Import, NodeName, Phase, StepKind, kind};
 use crate::plan;
 use crate::ports::{self, MachineStatus};
 use crate::spec::{Endpoint, Outgoing, Provider, Spec};
@@ -53,12 +53,7 @@ impl Engine {
         self.check_supplied_secrets()?;
         self.cx.reads_edits.set(true);
         let census = self.census().await?;
-        if !census.namesakes.is_empty() {
-            return Err(Error::OtherCluster {
-                name: self.cx.identity.name.clone(),
-                machines: names(&census.namesakes),
-            });
-        }
+        census.refuse_namesakes(&self.cx.identity)?;
         if !catch_up {
             census.refuse_strays()?;
             self.check_published_head().await?;
@@ -238,6 +233,16 @@ impl Engine {
 }
 
 impl Census {
+    pub fn refuse_namesakes(&self, cluster: &Identity) -> Result<()> {
+        match self.namesakes.is_empty() {
+            true => Ok(()),
+            false => Err(Error::OtherCluster {
+                name: cluster.name.clone(),
+                machines: names(&self.namesakes),
+            }),
+        }
+    }
+
     pub fn refuse_strays(&self) -> Result<()> {
         if self.strays.is_empty() {
             return Ok(());

@@ -137,6 +137,11 @@ impl Run {
         self.show(Progress::Approaching(phase));
         let work = async {
             for wave in &self.waves(phase).await? {
+                // A machine shows no mark while it is being created, so the survey may have missed one.
+                let creates = wave.iter().any(|id| id.kind == StepKind::Machine);
+                if creates && cx.state().machines().next().is_none() {
+                    self.engine.census().await?.refuse_namesakes(&cx.identity)?;
+                }
                 self.ensure_all(wave, from.nodes()).await?;
             }
             Ok(phase == Phase::Networked && self.make_a_move().await?)

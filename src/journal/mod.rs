@@ -28,7 +28,7 @@ pub use folder::Folder;
 pub use lock::Holder;
 pub use locked::{Locked, Other, compare};
 pub use record::Record;
-pub use writer::Replica;
+pub use writer::{Fence, Replica};
 
 use crate::model::{Digest, Entry, State};
 use crate::ports::{self, Log};
@@ -42,6 +42,7 @@ pub struct Journal {
     // Declared before the lock, so that the writer has stopped when the lock is released.
     writer: Writer,
     head: Arc<Mutex<Digest>>,
+    fence: Option<Fence>,
     _lock: Lock,
 }
 
@@ -68,6 +69,7 @@ impl Locked {
         };
         let journal = Journal {
             head,
+            fence: replica.as_ref().map(|it| it.fence()),
             writer: Writer::start(&self.folder, (self.store, replica), last, Box::new(tap))?,
             _lock: self.lock,
         };
@@ -90,6 +92,10 @@ impl Log for Journal {
 
     fn check(&self) -> BoxFuture<'static, ports::Result<()>> {
         self.writer.submit(None).boxed()
+    }
+
+    fn check_time(&self) -> ports::Result<()> {
+        self.fence.as_ref().map_or(Ok(()), |fence| fence())
     }
 }
 

@@ -25,7 +25,12 @@ type Request = (Option<Entry>, oneshot::Sender<ports::Result<()>>);
 pub trait Replica: Send {
     /// The records are durable there when this returns. Without any, it fails if some could not be.
     fn store(&mut self, records: &[Record]) -> ports::Result<()>;
+
+    fn fence(&self) -> Fence;
 }
+
+/// Fails from the moment at which another writer may take over.
+pub type Fence = Box<dyn Fn() -> ports::Result<()> + Send + Sync>;
 
 pub struct Writer {
     queue: Option<mpsc::Sender<Request>>,

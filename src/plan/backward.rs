@@ -173,7 +173,9 @@ impl Rollback {
             StepKind::Machine if self.adopted.contains(&subject.into()) => (
                 format!("forget {subject}, whose machine butler did not create"),
                 None,
-                Some("it running, with all its data"),
+                Some(
+                    "it running, with all its data, unless etcd needs a deleted machine for its quorum",
+                ),
             ),
             StepKind::Machine => (
                 format!("delete the machine {subject}"),

@@ -16,4 +16,9 @@ pub trait Log {
     /// Fails if another writer may have taken over, or the next entry could not be stored. It comes
     /// before every side effect.
     fn check(&self) -> BoxFuture<'static, Result<()>>;
+
+    /// The part of [`Self::check`] that asks nobody, and so can be repeated all through a side effect.
+    fn check_time(&self) -> Result<()> {
+        Ok(())
+    }
 }

@@ -1,5 +1,6 @@
 //! The encrypted files, between the state folder and the store. None is ever sent in plaintext.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
@@ -86,15 +87,13 @@ pub async fn upload(bucket: &Bucket, shelf: &Shelf, known: &Inventory) -> Result
     Ok(Inventory { recipients, files })
 }
 
-/// A former recipient could open what has been replaced. What cannot be deleted is merely left.
-pub async fn delete_replaced(bucket: &Bucket, old: &Inventory, new: &Inventory) {
-    for (name, stored) in &old.files {
-        if new
-            .files
-            .get(name)
-            .is_none_or(|it| it.sha256 != stored.sha256)
-        {
-            let _ = bucket.delete(&stored.object()).await;
-        }
-    }
+/// The objects that hold none of the inventory's files.
+pub async fn unlisted(bucket: &Bucket, inventory: &Inventory) -> Result<Vec<String>> {
+    let listed = BTreeSet::from_iter(inventory.files.values().map(Stored::object));
+    let names = bucket.list(Stored::FOLDER).await?;
+    let digests = (names.iter()).filter_map(|name| name.strip_suffix(".age")?.parse().ok());
+    Ok(digests
+        .map(Stored::object_of)
+        .filter(|it| !listed.contains(it))
+        .collect())
 }

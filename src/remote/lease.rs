@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::Error;
 use crate::adapters::bucket::{Bucket, Object, Version};
-use crate::journal::{Holder, JournalError};
+use crate::journal::{Fence, Holder, JournalError};
 use crate::model::Digest;
 use crate::ports::{self, PortError};
 
@@ -156,27 +156,24 @@ impl Lease {
 
     /// Fails if the lease may have run out. It asks nobody.
     pub fn check_time(&self) -> ports::Result<()> {
-        match self.tenure.has_lapsed() {
-            true => {
-                Err(self.lost("ran out, as this computer was paused or could not reach the store"))
-            }
-            false => Ok(()),
-        }
+        self.tenure.check_time()
+    }
+
+    pub fn fence(&self) -> Fence {
+        let tenure = Arc::clone(&self.tenure);
+        Box::new(move || tenure.check_time())
     }
 
     /// Fails unless the store answers, and says that the lease is still ours.
     pub async fn confirm(&self) -> ports::Result<()> {
         match self.tenure.version().await? {
             Some(_) => self.check_time(),
-            None => Err(self.lost("has passed to another butler")),
+            None => Err(self.taken_over()),
         }
     }
 
-    pub fn lost(&self, how: &str) -> PortError {
-        PortError::refused(
-            format!("the lease on {} {how}", self.tenure.bucket.location),
-            "nothing was begun since. Run the same command again, which first reads what others did",
-        )
+    pub fn taken_over(&self) -> PortError {
+        self.tenure.lost("has passed to another butler")
     }
 
     /// If this fails, the lease runs out by itself.
@@ -202,6 +199,22 @@ impl Drop for Lease {
 }
 
 impl Tenure {
+    fn check_time(&self) -> ports::Result<()> {
+        match self.has_lapsed() {
+            true => {
+                Err(self.lost("ran out, as this computer was paused or could not reach the store"))
+            }
+            false => Ok(()),
+        }
+    }
+
+    fn lost(&self, how: &str) -> PortError {
+        PortError::refused(
+            format!("the lease on {} {how}", self.bucket.location),
+            "nothing was begun since. Run the same command again, which first reads what others did",
+        )
+    }
+
     fn has_lapsed(&self) -> bool {
         let (steady, wall) = *self.renewed.lock();
         steady.elapsed().max(wall.elapsed().unwrap_or_default()) >= self.terms.term()

@@ -4,18 +4,19 @@
 mod files;
 mod lease;
 mod segment;
+mod writer;
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::runtime::Handle;
+pub use writer::Writer;
 
 use crate::adapters::bucket::Bucket;
 use crate::adapters::file_error;
 use crate::adapters::vault::{Item, Recipients, Shelf};
-use crate::journal::{self, Folder, Holder, JournalError, Locked, Other, Record, Replica};
+use crate::journal::{self, Folder, Holder, JournalError, Locked, Other, Record};
 use crate::model::Digest;
 use crate::os::fs::write_private;
 use crate::ports::{self, PortError};
@@ -23,10 +24,8 @@ use crate::spec;
 use lease::{Lease, Terms};
 use segment::Tail;
 
-/// Says where a folder is shared, so that no command writes to it alone.
+/// Says where a folder is shared, so that no command writes to it alone, or elsewhere.
 const MARKER: &str = "remote";
-const MOST_EVENTS_IN_A_SEGMENT: usize = 1000;
-const GIVING_BACK: Duration = Duration::from_secs(3);
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -45,26 +44,29 @@ pub enum Snapshots {
 
 pub struct Remote {
     bucket: Arc<Bucket>,
+    /// As the marker has it.
+    place: String,
     term: Duration,
     folder: Folder,
     shelf: Shelf,
 }
 
-/// Fails for a folder that is shared, when the command has no way to the store.
-pub fn require_unshared(folder: &Folder) -> ports::Result<()> {
+/// Fails for a folder that is shared anywhere but at `place`. It would fork the history.
+pub fn require_shared_at(folder: &Folder, place: Option<&str>) -> ports::Result<()> {
     let marker = folder.path().join(MARKER);
-    fs::read_to_string(&marker).map_or(Ok(()), |location| {
-        Err(PortError::refused(
+    match fs::read_to_string(&marker) {
+        Ok(marked) if Some(marked.trim()) != place => Err(PortError::refused(
             format!(
                 "this state is shared at {}, and there is no `state.remote` that leads there",
-                location.trim()
+                marked.trim()
             ),
             format!(
-                "name the cluster's file with -f. To stop sharing for good, delete {}",
+                "name the cluster's file with -f. To move the state, or to stop sharing it, delete {}",
                 marker.display()
             ),
-        ))
-    })
+        )),
+        _ => Ok(()),
+    }
 }
 
 impl Remote {
@@ -74,8 +76,15 @@ impl Remote {
         folder: &Folder,
         shelf: Shelf,
     ) -> ports::Result<Self> {
+        let bucket = Bucket::new(settings, cluster)?;
+        let place = match &settings.endpoint {
+            Some(endpoint) => format!("{} on {endpoint}", bucket.location),
+            None => bucket.location.clone(),
+        };
+        require_shared_at(folder, Some(&place))?;
         Ok(Self {
-            bucket: Arc::new(Bucket::new(settings, cluster)?),
+            bucket: Arc::new(bucket),
+            place,
             term: settings.lease.0,
             folder: folder.clone(),
             shelf,
@@ -109,31 +118,35 @@ impl Remote {
         Ok(writer)
     }
 
-    /// Takes the lease, and brings the folder up to date. Its files are then encrypted to `wanted`,
-    /// or are about to be.
+    /// Takes the lease, and brings the folder up to date. With `wanted`, the files are then about to
+    /// be encrypted to those.
     pub async fn claim(
         self,
         (locked, holder): (&mut Locked, &Holder),
-        wanted: &Recipients,
-        mut snapshots: Snapshots,
+        wanted: Option<&Recipients>,
+        snapshots: Snapshots,
         notify: impl Fn(&str),
     ) -> Result<Writer, Error> {
         let terms = Terms::new(holder, self.fingerprint(holder)?, self.term);
-        let mut writer = Writer {
-            lease: Lease::take(Arc::clone(&self.bucket), terms, notify).await?,
-            tail: Tail::default(),
-            runtime: Handle::current(),
-            remote: self,
-        };
+        let lease = Lease::take(Arc::clone(&self.bucket), terms, notify).await?;
+        let mut writer = Writer::new(self, lease);
         let remote = &writer.remote;
         let tail = Tail::read(&remote.bucket, locked.records().len() as u64).await?;
-        let is_readdressed = tail.segments > 0 && tail.inventory.recipients != *wanted;
-        if is_readdressed {
-            snapshots = Snapshots::Needed;
+        remote.pull(locked, &tail, Snapshots::Spared).await?;
+
+        let wanted = wanted
+            .cloned()
+            .map_or_else(|| remote.shelf.recipients(), Ok)?;
+        let is_readdressed = tail.segments > 0 && tail.inventory.recipients != wanted;
+        if is_readdressed || snapshots == Snapshots::Needed || locked.state().restore().is_some() {
+            for (name, stored) in &tail.inventory.files {
+                if Item::is_snapshot(name) && !remote.shelf.path(name).exists() {
+                    files::download(&remote.bucket, &remote.shelf, name, stored).await?;
+                }
+            }
         }
-        remote.pull(locked, &tail, snapshots).await?;
-        if is_readdressed {
-            remote.shelf.readdress(wanted)?;
+        if is_readdressed && !wanted.is_empty() {
+            remote.shelf.readdress(&wanted)?;
         }
         writer.tail = tail;
         Ok(writer)
@@ -177,13 +190,13 @@ impl Remote {
         &self,
         locked: &mut Locked,
         tail: &Tail,
-        mut snapshots: Snapshots,
+        snapshots: Snapshots,
     ) -> Result<(), Error> {
         let further = self.compare(locked.records(), tail)?;
         let marker = self.folder.path().join(MARKER);
-        let location = format!("{}\n", self.bucket.location);
-        if fs::read_to_string(&marker).ok().as_ref() != Some(&location) {
-            write_private(&marker, location.as_bytes()).map_err(file_error("write", &marker))?;
+        if !marker.exists() {
+            write_private(&marker, format!("{}\n", self.place).as_bytes())
+                .map_err(file_error("write", &marker))?;
         }
         let inventory = &tail.inventory;
         let Some(further) = further.filter(|_| tail.segments > 0) else {
@@ -197,21 +210,19 @@ impl Remote {
             }
         }
         locked.extend(further)?;
-        if locked.state().restore().is_some() {
-            snapshots = Snapshots::Needed;
-        }
         let outdated = self.outdated(tail, snapshots)?;
-        if self.shelf.recipients()? != inventory.recipients {
-            self.shelf.readdress(&inventory.recipients)?;
+        let readdress = || match self.shelf.recipients()? == inventory.recipients {
+            true => Ok(()),
+            false => self.shelf.readdress(&inventory.recipients),
+        };
+        // Until the last file has come, the old list is what tells that the others are outdated.
+        if self.shelf.items()?.is_empty() {
+            readdress()?;
         }
-        for (name, stored) in inventory
-            .files
-            .iter()
-            .filter(|(it, _)| outdated.contains(it))
-        {
+        for (name, stored) in (inventory.files.iter()).filter(|(it, _)| outdated.contains(it)) {
             files::download(&self.bucket, &self.shelf, name, stored).await?;
         }
-        Ok(())
+        Ok(readdress()?)
     }
 
     /// The same for this very folder on this very computer, and for no copy of it.
@@ -225,72 +236,5 @@ impl Remote {
             "{:?}",
             (&holder.by.host, boot, path, inode)
         )))
-    }
-}
-
-/// The one butler that may add to the shared history. Dropping it gives the lease back.
-pub struct Writer {
-    remote: Remote,
-    lease: Lease,
-    tail: Tail,
-    runtime: Handle,
-}
-
-impl Writer {
-    /// Gives the store what only the folder has.
-    pub async fn push(&mut self, history: &[Record]) -> ports::Result<()> {
-        let shared = usize::try_from(self.tail.events()).unwrap_or(usize::MAX);
-        let unshared = history.get(shared..).unwrap_or_default();
-        for records in unshared.chunks(MOST_EVENTS_IN_A_SEGMENT) {
-            self.commit(records).await?;
-        }
-        match history.is_empty() {
-            true => Ok(()),
-            false => self.commit(&[]).await,
-        }
-    }
-
-    async fn commit(&mut self, records: &[Record]) -> ports::Result<()> {
-        let Remote { bucket, shelf, .. } = &self.remote;
-        self.lease.check_time()?;
-        let before = self.tail.inventory.clone();
-        let inventory = files::upload(bucket, shelf, &before).await?;
-        if records.is_empty() && inventory == before {
-            return self.lease.confirm().await;
-        }
-        if !self
-            .tail
-            .append(bucket, self.lease.token(), &inventory, records)
-            .await?
-        {
-            return Err(self.lease.lost("has passed to another butler"));
-        }
-        files::delete_replaced(bucket, &before, &inventory).await;
-        self.lease.check_time()
-    }
-}
-
-impl Replica for Writer {
-    fn store(&mut self, records: &[Record]) -> ports::Result<()> {
-        let stored = self.runtime.clone().block_on(self.commit(records));
-        stored.map_err(|error| match error {
-            PortError::Unavailable(cause) | PortError::Unanswered(cause) => PortError::refused(
-                cause,
-                "nothing was done that the store does not know of. Once it answers, run the same \
-                 command again",
-            ),
-            refused => refused,
-        })
-    }
-}
-
-impl Drop for Writer {
-    fn drop(&mut self) {
-        let give_back = async { tokio::time::timeout(GIVING_BACK, self.lease.give_back()).await };
-        // This may be one of the runtime's own threads, which must not block on it.
-        std::thread::scope(|scope| {
-            let _ = std::thread::Builder::new()
-                .spawn_scoped(scope, || self.runtime.block_on(give_back));
-        });
     }
 }

@@ -48,8 +48,14 @@ pub struct Stored {
 }
 
 impl Stored {
+    pub const FOLDER: &str = "files";
+
     pub fn object(&self) -> String {
-        format!("files/{}.age", self.sha256)
+        Self::object_of(self.sha256)
+    }
+
+    pub fn object_of(sha256: Digest) -> String {
+        format!("{}/{sha256}.age", Self::FOLDER)
     }
 }
 
@@ -169,7 +175,7 @@ async fn fetch(bucket: &Bucket, number: u64) -> Result<(Header, Vec<String>)> {
 fn damaged(bucket: &Bucket, number: u64, why: &str) -> PortError {
     PortError::refused(
         format!("{}/{} {why}", bucket.location, name(number)),
-        "restore the prefix from a backup. Or empty it, and run `butler up` on the computer with \
-         the newest state folder, which fills it again",
+        "restore the prefix from a backup. Or move it aside, as its files may be the only copies of \
+         some snapshots, and run `butler up` on the computer with the newest state folder",
     )
 }

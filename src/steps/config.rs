@@ -170,6 +170,14 @@ impl Step for Config {
                 NodeStatus::Silent | NodeStatus::Foreign => Ok(recorded),
             };
         }
+        // Only a command that acts on the file has asked whether it may go.
+        if let Some(&recorded) = recorded.filter(|it| it.inherited && !cx.reads_edits.get()) {
+            match cx.status(&self.node).await? {
+                NodeStatus::Ours { config, .. } => return Ok(as_found(recorded, config)),
+                NodeStatus::Silent | NodeStatus::Foreign => return Ok(recorded),
+                NodeStatus::Maintenance { .. } => {}
+            }
+        }
         let inputs = inputs(cx, &self.node)?;
         if let Some(&recorded) = recorded {
             let is_held = is_held(cx, &self.node);

@@ -137,7 +137,7 @@ impl Context {
     }
 
     /// What the add-on's source holds, fetched once a run and checked against its pin.
-    pub(super) async fn fetch(&self, addon: &spec::Addon) -> Result<Bytes> {
+    pub async fn fetch(&self, addon: &spec::Addon) -> Result<Bytes> {
         if let Some(content) = self.addons.borrow().get(&addon.name) {
             return Ok(content.clone());
         }

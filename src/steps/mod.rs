@@ -53,8 +53,9 @@ pub use cni::Cni;
 pub use context::{Context, identify};
 pub use flux_sync::{GIT_REPOSITORY, KUSTOMIZATION};
 pub use info::published_head;
-pub use kubernetes::{CONFIG_MAP, NODE, Object, Server};
+pub use kubernetes::{CONFIG_MAP, NODE, Object, SECRET, Server};
 pub use membership::Membership;
+pub use release::CLUSTER_LABEL;
 pub use upgrade::{Talos, talos_on};
 
 use crate::model::{Node, Role, StepId, StepKind, Typed};

@@ -12,7 +12,7 @@ use super::{Context, Observation, Remains, Result, rollout};
 use crate::model::{Digest, Rollout};
 use crate::ports::{self, Kind};
 
-const CLUSTER_LABEL: &str = "butler-cluster";
+pub const CLUSTER_LABEL: &str = "butler-cluster";
 const INPUTS_LABEL: &str = "butler-inputs";
 const HELM_RELEASE: Kind = Kind::new("helm.toolkit.fluxcd.io/v2", "HelmRelease", "helmreleases");
 const USUAL_KINDS: [Kind; 11] = [

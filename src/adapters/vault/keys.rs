@@ -41,6 +41,11 @@ impl Recipients {
         self.0.is_empty()
     }
 
+    /// Those that `others` lack, abridged.
+    pub fn without<'a>(&'a self, others: &'a Self) -> impl Iterator<Item = String> {
+        self.0.difference(&others.0).map(|key| abridged(key))
+    }
+
     /// These, and a key that only the returned keyring has.
     pub fn with_a_witness(mut self) -> (Self, Keyring) {
         #[expect(deprecated, reason = "age does not mix the two kinds")]
@@ -64,6 +69,11 @@ impl Recipients {
         let encryptor = Encryptor::with_recipients(keys.iter().map(Recipient::as_age));
         encryptor.map_err(io::Error::other)?.wrap_output(output)
     }
+}
+
+/// A post-quantum key has some 2,000 characters.
+fn abridged(key: &str) -> String {
+    format!("{key:.20}…")
 }
 
 enum Key {
@@ -123,11 +133,11 @@ impl Keyring {
         if own.iter().any(|key| recipients.0.contains(key)) {
             return Ok(());
         }
-        let abridged = Vec::from_iter(own.iter().map(|key| format!("{key:.20}…")));
+        let own = Vec::from_iter(own.iter().map(|key| abridged(key)));
         Err(PortError::refused(
             format!(
                 "your age key, {}, is not among the recipients",
-                abridged.join(", ")
+                own.join(", ")
             ),
             "add it to `state.recipients`, or use a key that is listed there",
         ))

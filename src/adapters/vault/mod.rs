@@ -57,6 +57,19 @@ impl FolderVault {
         })
     }
 
+    /// Copies a snapshot from elsewhere into the folder, so that a restore depends on nothing else.
+    pub fn take_in_snapshot(&self, snapshot: SavedSnapshot) -> Result<SavedSnapshot> {
+        if Item::is_snapshot(&snapshot.file) {
+            return Ok(snapshot);
+        }
+        let file = format!("{SNAPSHOTS}/outside-{}.db", snapshot.digest.short());
+        self.0.put(&file, self.snapshot(&snapshot.file)?, None)?;
+        match self.examine_snapshot(&file)? {
+            copy if copy.digest == snapshot.digest => Ok(copy),
+            _ => Err(self.unusable(&snapshot.file, "has changed meanwhile")),
+        }
+    }
+
     /// What [`Vault::keep_spec`] stored.
     pub fn spec(&self, digest: Digest) -> Result<Vec<u8>> {
         let name = Item::spec(digest);

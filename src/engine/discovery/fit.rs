@@ -3,15 +3,28 @@
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use super::{Answer, Inside};
+use super::{Answer, Inside, Known};
 use crate::engine::Engine;
-use crate::model::{Releases, Version};
+use crate::model::{Releases, Role, Version};
 use crate::plan::Arrival;
 use crate::ports::{NodeRef, PortError, Result};
-use crate::spec::Provider;
+use crate::spec::{Pool, Provider};
 use crate::steps::some_of;
 
 impl Engine {
+    /// A worker has no API between its config and the endpoint's first answer. Any other silence
+    /// would leave unknown what the node holds.
+    pub(super) fn may_be_silent(&self, machine: &Known<'_>, inside: &Inside) -> bool {
+        let Some(mark) = &machine.mark else {
+            return true;
+        };
+        let is_static = |pool: &Pool| pool.name == mark.pool && !pool.addresses.is_empty();
+        mark.role == Role::Worker
+            && machine.is_on
+            && (!machine.addresses.is_empty() || self.cx.spec.pools.iter().any(is_static))
+            && !inside.nodes.values().any(|it| it == mark.node.as_str())
+    }
+
     pub(super) fn check_adoptable(&self, node: &NodeRef) -> Result<()> {
         let hint = match self.cx.spec.provider {
             Provider::Metal(_) => "add it to the inventory, with that address",
@@ -43,6 +56,18 @@ impl Engine {
                     spec.name
                 ),
                 "give the address of a control plane with --node",
+            ));
+        }
+        let wanted: u32 = spec.pools.iter().map(|pool| pool.count).sum();
+        let has_adopted = arrivals.iter().any(|it| it.claim.is_adopted());
+        if has_adopted && !inside.answers && arrivals.len() < wanted as usize {
+            return Err(PortError::refused(
+                format!(
+                    "only {} of the file's {wanted} nodes were found, and none has an etcd that could \
+                     tell of the others",
+                    arrivals.len()
+                ),
+                "name the control plane that was bootstrapped with --node, or else every node",
             ));
         }
         let named = BTreeSet::from_iter(arrivals.iter().map(|it| it.claim.node.as_str()));

@@ -11,6 +11,7 @@ use std::net::Ipv4Addr;
 use futures::future::try_join_all;
 use secrecy::ExposeSecret;
 use serde_json::Value;
+use uuid::Uuid;
 
 use super::survey::{PATIENCE, names};
 use super::{Engine, retry};
@@ -18,15 +19,16 @@ use crate::manifests::live_config::LiveConfig;
 use crate::manifests::{documents, info};
 use crate::model::{Claim, Digest, Identity, MachineIntent, NodeName, Placement, Releases, Role};
 use crate::plan::{self, Arrival};
-use crate::ports::{LiveConfigs, NodeRef, NodeStatus, PortError, Result, VaultFile};
+use crate::ports::{LiveConfigs, MachineStatus, NodeRef, NodeStatus, PortError, Result, VaultFile};
 use crate::spec::{Host, Loan};
-use crate::steps::{CONFIG_MAP, NODE};
+use crate::steps::{CLUSTER_LABEL, CONFIG_MAP, NODE, SECRET};
 
 pub struct Discovery {
     pub identity: Identity,
     pub machines: Vec<Found>,
     /// Of the journal that last changed the cluster.
     pub published_head: Option<Digest>,
+    pub has_etcd: bool,
 }
 
 pub struct Found {
@@ -54,7 +56,10 @@ type Answers = BTreeMap<Ipv4Addr, Answer>;
 /// What Kubernetes says, if it answers.
 #[derive(Default)]
 struct Inside {
+    answers: bool,
     info: Value,
+    /// The cluster's id, if butler has installed a chart.
+    installer: Option<Uuid>,
     nodes: BTreeMap<Ipv4Addr, String>,
 }
 
@@ -63,6 +68,7 @@ struct Known<'a> {
     mark: Option<Claim>,
     host: Option<&'a Host>,
     addresses: Vec<Ipv4Addr>,
+    is_on: bool,
 }
 
 impl Engine {
@@ -117,6 +123,7 @@ impl Engine {
         Ok(Discovery {
             published_head: info::head(&inside.info, &identity),
             machines: machines.into_iter().zip(answers).map(found).collect(),
+            has_etcd: inside.answers,
             identity,
         })
     }
@@ -131,9 +138,12 @@ impl Engine {
             mark: None,
             host: Some(host),
             addresses: vec![host.ip_address],
+            is_on: false,
         });
         let locate = async |mark: &Claim| -> Result<_> {
+            let status = retry::within(PATIENCE, async || provider.observe(mark).await).await?;
             Ok(Known {
+                is_on: status == MachineStatus::On,
                 addresses: retry::within(PATIENCE, async || provider.addresses(mark).await).await?,
                 host: host_of(mark),
                 mark: Some(mark.clone()),
@@ -195,7 +205,16 @@ impl Engine {
                 .write(VaultFile::Kubeconfig, &ports.talos.kubeconfig(node).await?)?;
             let published = CONFIG_MAP.within(info::NAMESPACE, info::NAME);
             let nodes = ports.kube.list(node.address, &NODE, None, "").await?;
+            let releases = (ports.kube.list(node.address, &SECRET, None, CLUSTER_LABEL)).await?;
+            let id_in = |it: &Value| {
+                it["metadata"]["labels"][CLUSTER_LABEL]
+                    .as_str()?
+                    .parse()
+                    .ok()
+            };
             Ok(Some(Inside {
+                answers: true,
+                installer: releases.iter().find_map(id_in),
                 info: ports
                     .kube
                     .get(node.address, &published)
@@ -237,7 +256,10 @@ impl Engine {
             .map(|it| it.cluster.clone())
             .chain(published)
             .chain(recorded);
-        let identity = all.next().unwrap_or_else(|| self.cx.identity.clone());
+        let identity = all.next().unwrap_or_else(|| Identity {
+            id: inside.installer.unwrap_or(self.cx.identity.id),
+            ..self.cx.identity.clone()
+        });
         match all.any(|other| other != identity) {
             false => Ok(identity),
             true => Err(PortError::refused(
@@ -274,12 +296,15 @@ impl Engine {
                 placement,
             })
         };
-        let mut arrivals = Vec::new();
+        let (mut arrivals, mut unknowable) = (Vec::new(), Vec::new());
         for machine in known {
             let address = self.address_of(&machine, &answers);
             let answer = address
                 .and_then(|it| answers.remove(&it))
                 .unwrap_or(Answer::Silent);
+            if matches!(answer, Answer::Silent) && !self.may_be_silent(&machine, inside) {
+                unknowable.extend(machine.mark.clone());
+            }
             let claim = match (machine.mark, machine.host, &answer) {
                 (Some(_), _, Answer::Foreign) => {
                     return Err(
@@ -306,6 +331,13 @@ impl Engine {
                     borrowed,
                 },
                 answer,
+            ));
+        }
+        if !unknowable.is_empty() {
+            return Err(PortError::refused(
+                format!("Talos does not answer on {}", names(&unknowable)),
+                "switch each on and let it boot, and run the same command again. One that is dead \
+                 for good has to be removed from the provider, etcd and Kubernetes first",
             ));
         }
         for (address, answer) in answers {

@@ -18,6 +18,15 @@ fn a_cluster_whose_journal_is_lost_is_recorded_anew_and_unchanged() {
     lose_state(&lab);
     lab.butler("import --secrets secrets.yaml")
         .exits(0, &["at healthy"]);
+
+    // The worker has no API from here until the VIP is up.
+    lab.butler("up --until talos-configured").ok();
+    lose_state(&lab);
+    lab.fault("power-off lab-cp-1");
+    (lab.butler("import --secrets secrets.yaml")).exits(1, &["Talos does not answer on lab-cp-1"]);
+    lab.fault("power-on lab-cp-1");
+    eventually(|| lab.butler("import --secrets secrets.yaml").status.success());
+    lab.butler("import").exits(0, &["at talos-configured"]);
     lab.butler("up").ok();
     lab.butler("import").exits(1, &["on record already"]);
 
@@ -86,16 +95,22 @@ fn a_cluster_made_by_hand_is_adopted_and_its_machines_are_never_deleted() {
     ))
     .ok();
     let at = format!("--talosconfig by-hand/talosconfig -n {address} -e {address}");
-    for command in ["apply-config -i -f by-hand/controlplane.yaml", "bootstrap"] {
+    let talosctl = |command: &str| {
         eventually(|| {
             lab.run(&format!("talosctl {command} {at}"))
                 .status
                 .success()
-        });
-    }
+        })
+    };
+    let import = "import --secrets secrets.yaml";
+    talosctl("apply-config -i -f by-hand/controlplane.yaml");
+    talosctl("version");
+    lab.write("butler.yaml", &cluster(3, 0));
+    (lab.butler(&format!("{import} --node {address}"))).exits(1, &["only 1 of the file's 3 nodes"]);
+    lab.write("butler.yaml", &cluster(1, 0));
+    talosctl("bootstrap");
     eventually(|| lab.machine("show attic").stage == "running");
 
-    let import = "import --secrets secrets.yaml";
     lab.butler(import).exits(1, &["--node"]);
     let before = lab.sandbox().changes;
     (lab.butler(&format!("{import} --node {address}"))).exits(0, &["at bootstrapped"]);
@@ -103,6 +118,11 @@ fn a_cluster_made_by_hand_is_adopted_and_its_machines_are_never_deleted() {
     assert!(lab.butler("plan").ok().contains("machine.nodeLabels.by"));
     lab.butler("up").exits(2, &["imported from attic", "--yes"]);
     assert_eq!(lab.sandbox().changes, before);
+
+    // No other command replaces its config.
+    lab.butler("rollback --to talos-configured --yes").ok();
+    let config = lab.run(&format!("talosctl get machineconfig v1alpha1 -o yaml {at}"));
+    assert!(config.ok().contains("by: hand"));
 
     // It grows by a machine of butler's own.
     lab.write("butler.yaml", &cluster(1, 1));

@@ -24,6 +24,7 @@ fn a_running_cluster_is_encrypted_and_then_needs_a_key_for_all_but_its_history()
     let snapshot = files_under(&lab.path("state/lab/snapshots")).remove(0);
     let originals =
         [snapshot, lab.path("state/lab/secrets.yaml")].map(|it| (fs::read(&it).unwrap(), it));
+    fs::write(lab.path("opened.db"), &originals[0].0).unwrap();
     let kubeconfig = lab.butler("kubeconfig").ok();
     let files = ["secrets.yaml", "talosconfig", "kubeconfig"];
     let mut secrets = files
@@ -66,11 +67,19 @@ fn a_running_cluster_is_encrypted_and_then_needs_a_key_for_all_but_its_history()
     encrypt_to(&format!("{first}, {second}"));
     lab.butler_as("first", up).ok();
     encrypt_to(&second);
-    lab.butler_as("second", up).ok();
+    lab.butler_as("second", up)
+        .exits(0, &[&format!("Removing the recipient {first:.20}")]);
+    encrypt_to(&format!("{first}, {second}"));
+    lab.butler_as("second", "history --repair").ok();
     assert_eq!(lab.butler_as("second", "kubeconfig").ok(), kubeconfig);
     (lab.age("age -d -i first.key state/lab/secrets.yaml.age")).exits(1, &["no identity matched"]);
 
-    lab.butler_as("second", "etcd restore --yes").ok();
+    lab.butler_as("second", "etcd restore opened.db --yes").ok();
+    assert!(
+        files_under(&lab.path("state/lab/snapshots"))
+            .iter()
+            .any(|it| it.to_string_lossy().contains("/outside-"))
+    );
     lab.write(
         "opened-kubeconfig",
         &lab.butler_as("second", "kubeconfig").ok(),

@@ -1,5 +1,6 @@
 //! One state for several computers, in real MinIO. Each `--state-dir` stands for a computer.
 
+use std::collections::BTreeSet;
 use std::fs;
 
 use rustix::process::Signal;
@@ -56,6 +57,29 @@ fn a_runner_with_only_the_file_and_the_keys_finishes_what_a_dead_one_began() {
     }
     assert_none_in(&store.bucket(), &secrets);
     assert_none_in(&lab.path("d"), &secrets);
+
+    // A computer that has no snapshot changes the recipients, and nothing for the old list stays.
+    let objects = || {
+        BTreeSet::from_iter(
+            fs::read_dir(store.bucket().join("butler/lab/files"))
+                .unwrap()
+                .map(|it| it.unwrap().path()),
+        )
+    };
+    let (before, newcomer) = (objects(), lab.age_key("newcomer"));
+    lab.write(
+        "butler.yaml",
+        &lab.read("butler.yaml")
+            .replace("recipients: [", &format!("recipients: [{newcomer}, ")),
+    );
+    lab.butler("up --state-dir e")
+        .exits(0, &["Adding the recipient"]);
+    assert!(objects().is_disjoint(&before));
+    lab.butler("etcd list --state-dir d").ok();
+    for file in [snapshot, "d/lab/secrets.yaml.age"] {
+        lab.age(&format!("age -d -i newcomer.key -o opened {file}"))
+            .ok();
+    }
 }
 
 #[test]
@@ -121,7 +145,10 @@ fn a_local_cluster_becomes_shared_and_is_then_never_written_alone() {
     lab.butler(up)
         .exits(1, &["this state is shared at s3://team/butler/lab"]);
     lab.write("butler.yaml", &shared.replace("s3://team", "s3://missing"));
-    lab.butler(up).exits(1, &["create the bucket"]);
+    lab.butler(up)
+        .exits(1, &["this state is shared at s3://team/butler/lab"]);
+    lab.butler("up --state-dir c")
+        .exits(1, &["create the bucket"]);
     lab.write("butler.yaml", &shared);
     lab.set_env("AWS_SECRET_ACCESS_KEY", "wrong-password");
     lab.butler(up).exits(1, &["check the credentials"]);
