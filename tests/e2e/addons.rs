@@ -139,7 +139,8 @@ addons:
         .until(about("step-intended", "stock"))
         .kill();
     // What has been installed is not downloaded again.
-    fs::remove_file(lab.path("www/operator.yaml")).unwrap();
+    let (served, hidden) = (lab.path("www/operator.yaml"), lab.path("hidden.yaml"));
+    fs::rename(&served, &hidden).unwrap();
     lab.butler("up").ok();
     assert_eq!(lab.phase(), "gitops");
     assert_eq!(lab.objects("hardware,tools -n shop").len(), 3);
@@ -149,6 +150,10 @@ addons:
     );
     assert!(lab.butler("history --phase networked").ok().contains(&pin));
     lab.assert_nothing_is_planned();
+
+    fs::rename(&hidden, &served).unwrap();
+    lab.lose_state_and_import();
+    fs::remove_file(served).unwrap();
 
     drift_is_shown_and_mended(&lab);
     a_timeout_says_what_kubernetes_says(&lab);

@@ -28,6 +28,26 @@ timeouts: {{machine: 3m, talos: 3m, settle: 2s}}
 }
 
 impl Lab {
+    /// Deletes the state folder, but for the secrets, which are moved beside the file.
+    pub fn lose_state(&self) {
+        fs::rename(
+            self.path("state/lab/secrets.yaml"),
+            self.path("secrets.yaml"),
+        )
+        .unwrap();
+        fs::remove_dir_all(self.path("state/lab")).unwrap();
+    }
+
+    /// Whatever follows runs on a journal that an import has made.
+    #[track_caller]
+    pub fn lose_state_and_import(&self) {
+        let (phase, changes) = (self.phase(), self.sandbox().changes);
+        self.lose_state();
+        self.butler("import --secrets secrets.yaml").ok();
+        self.butler("plan --detailed-exitcode").ok();
+        assert_eq!((self.phase(), self.sandbox().changes), (phase, changes));
+    }
+
     /// Makes butler find `script` in place of a program.
     pub fn put_on_path(&mut self, name: &str, script: &str) {
         let wrapper = self.path("bin").join(name);

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use rustix::process::Signal;
+
 use crate::files::copy_folder;
 use crate::lab::{Lab, cluster};
 
@@ -20,6 +22,19 @@ fn an_empty_one_is_refused_where_a_cluster_of_that_name_lives() {
     lab.butler("destroy --yes --state-dir other").ok();
     assert_eq!(lab.sandbox().changes, before.changes);
     assert_eq!(lab.sandbox().machines, before.machines);
+}
+
+#[test]
+fn a_namesake_that_appears_after_the_first_look_is_still_noticed_in_time() {
+    let lab = Lab::new(&cluster(1, 0));
+    lab.fault("delay download --by 3s --count 3");
+    let late = lab.spawn("up --state-dir other");
+    let late = late.until_step("step-intended", "asset");
+    late.send(Signal::STOP);
+    lab.butler("up --until provisioned").ok();
+    late.send(Signal::CONT);
+    late.finish().exits(1, &["a cluster named lab exists"]);
+    lab.assert_machines_in("provisioned", 1);
 }
 
 #[test]

@@ -16,7 +16,7 @@ use super::release::{self, Release};
 use super::teardown::Teardown;
 use super::{Context, Gap, Observation, Past, Remains, Result, Step, StepError};
 use crate::manifests::addon;
-use crate::model::{AddonIntent, Digest, Installed, Node, StepId, StepKind, Typed, kind};
+use crate::model::{AddonIntent, Digest, Import, Installed, Node, StepId, StepKind, Typed, kind};
 use crate::ports::{self, Package};
 use crate::spec::{self, Source, Timeouts};
 use inventory::Inventory;
@@ -103,8 +103,10 @@ impl Addon {
                 "mend them, or name others",
             )
         })?;
-        let was_complete = (cx.state().live(&self.id()))
-            .is_some_and(|it| it.proven && kind::Addon::intent(&it.intent) == Some(intent));
+        // For an import, all the rest being there is the only sign that an expired Job has run.
+        let was_complete = cx.state().import() == Some(Import::Unfinished)
+            || (cx.state().live(&self.id()))
+                .is_some_and(|it| it.proven && kind::Addon::intent(&it.intent) == Some(intent));
         let loaded = Rc::new(Loaded {
             intent: intent.clone(),
             content,

@@ -123,7 +123,7 @@ pub fn wrong_credentials_are_reported_at_once<S: Site>() {
     scene.assert_holds(0);
 }
 
-/// From the file to `gitops` and back to nothing, with a kill in each direction.
+/// From the file to `gitops` and back to nothing, with a kill in each direction and an import between.
 pub fn whole_life<S: Site>(scene: &Scene<S>, at_the_top: impl FnOnce()) {
     let lab = &scene.lab;
     for kind in ["machine", "config"] {
@@ -137,6 +137,7 @@ pub fn whole_life<S: Site>(scene: &Scene<S>, at_the_top: impl FnOnce()) {
     let head = format!("main@sha1:{}", lab.git_head());
     assert_eq!(sync.json()["status"]["lastAppliedRevision"], head);
     at_the_top();
+    lab.lose_state_and_import();
 
     let front = scene.site.front();
     front.plan(is_change, Fault::Hold);

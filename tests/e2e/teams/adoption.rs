@@ -4,24 +4,18 @@ use std::fs;
 
 use crate::lab::{Lab, cluster, eventually};
 
-/// All but the secrets, which are moved beside the file.
-fn lose_state(lab: &Lab) {
-    fs::rename(lab.path("state/lab/secrets.yaml"), lab.path("secrets.yaml")).unwrap();
-    fs::remove_dir_all(lab.path("state/lab")).unwrap();
-}
-
 #[test]
 fn a_cluster_whose_journal_is_lost_is_recorded_anew_and_unchanged() {
     let file = cluster(1, 1);
     let lab = Lab::new(&file);
     lab.butler("up --until healthy").ok();
-    lose_state(&lab);
+    lab.lose_state();
     lab.butler("import --secrets secrets.yaml")
         .exits(0, &["at healthy"]);
 
     // The worker has no API from here until the VIP is up.
     lab.butler("up --until talos-configured").ok();
-    lose_state(&lab);
+    lab.lose_state();
     lab.fault("power-off lab-cp-1");
     (lab.butler("import --secrets secrets.yaml")).exits(1, &["Talos does not answer on lab-cp-1"]);
     lab.fault("power-on lab-cp-1");
@@ -39,7 +33,7 @@ fn a_cluster_whose_journal_is_lost_is_recorded_anew_and_unchanged() {
         .exits(0, &["at gitops, with 2 machine(s)"]);
     lab.butler("plan --detailed-exitcode").ok();
 
-    lose_state(&lab);
+    lab.lose_state();
     lab.butler("import")
         .exits(2, &["needs the cluster's secrets"]);
     lab.run("talosctl gen secrets -o other.yaml").ok();

@@ -111,6 +111,7 @@ fn through_kills_machines_that_are_off_reach_gitops_and_are_handed_back() {
     assert_eq!(lab.butler("up -o json").json_lines().len(), 2);
     assert_eq!(front.calls().len(), calls);
 
+    lab.lose_state_and_import();
     (lab.spawn("destroy --yes")
         .until_step("undo-intended", "config"))
     .kill();
