@@ -170,3 +170,32 @@ impl Source {
         )
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn an_archive_of_format_1_is_opened_and_unpacked() {
+        let root = tempfile::tempdir().unwrap();
+        let path = root.path().join("lab.age");
+        let (recipients, keyring) = Recipients::default().with_a_witness();
+        let mut sealed = recipients.encrypt(File::create(&path).unwrap()).unwrap();
+        sealed
+            .write_all(include_bytes!("../../fixtures/state-v1/archive.tar.gz"))
+            .unwrap();
+        sealed.finish().unwrap();
+
+        let archive = Archive::open(&path, keyring.clone()).unwrap();
+        assert_eq!((&*archive.cluster.name, archive.history.len()), ("lab", 4));
+        let shelf = Shelf::new(root.path().join("lab"), keyring);
+        archive.unpack(&shelf).unwrap();
+        let spec = archive.state.spec().unwrap();
+        assert_eq!(
+            shelf.read(&Item::spec(spec)).unwrap().map(Digest::of),
+            Some(spec)
+        );
+    }
+}

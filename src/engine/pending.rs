@@ -57,7 +57,7 @@ impl<'a> Pending<'a> {
     }
 
     /// The nodes for which no machine has been requested.
-    pub fn new_nodes(&self) -> Vec<Node<'a>> {
+    fn new_nodes(&self) -> Vec<Node<'a>> {
         let strays: BTreeSet<_> = self.survey.strays.iter().map(|it| &it.node).collect();
         let mut nodes = self.cx.spec.nodes(&self.state());
         nodes.retain(|node| {

@@ -10,7 +10,7 @@ use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509Certificat
 
 use crate::model::Node;
 
-pub const SIGNER: &str = "kubernetes.io/kubelet-serving";
+const SIGNER: &str = "kubernetes.io/kubelet-serving";
 
 const USAGES: [&str; 3] = ["digital signature", "key encipherment", "server auth"];
 

@@ -146,29 +146,40 @@ fn name(number: u64) -> String {
 }
 
 async fn fetch(bucket: &Bucket, number: u64) -> Result<(Header, Vec<String>)> {
+    let object = bucket.get(&name(number)).await?;
+    let object = object.ok_or_else(|| damaged(bucket, number, "is missing"))?;
+    parse(&String::from_utf8_lossy(&object.content)).map_err(|unusable| match unusable {
+        Unusable::TooNew => PortError::refused(
+            format!("{} was written by a newer butler", bucket.location),
+            "nothing was changed; upgrade butler",
+        ),
+        Unusable::Foreign => damaged(bucket, number, "is not one of butler's"),
+    })
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Unusable {
+    TooNew,
+    Foreign,
+}
+
+fn parse(text: &str) -> Result<(Header, Vec<String>), Unusable> {
     #[derive(Deserialize)]
     struct Versioned {
         format: u32,
     }
 
-    let object = bucket.get(&name(number)).await?;
-    let object = object.ok_or_else(|| damaged(bucket, number, "is missing"))?;
-    let text = String::from_utf8_lossy(&object.content);
     let mut lines = text.lines();
     let first = lines.next().unwrap_or_default();
     if serde_json::from_str(first).is_ok_and(|Versioned { format }| format > FORMAT) {
-        let cause = format!("{} was written by a newer butler", bucket.location);
-        return Err(PortError::refused(
-            cause,
-            "nothing was changed; upgrade butler",
-        ));
+        return Err(Unusable::TooNew);
     }
     let is_sound = |it: &Header| {
         !it.inventory.recipients.is_empty()
             && it.inventory.files.keys().all(|name| Item::is_name(name))
     };
     let header = serde_json::from_str(first).ok().filter(is_sound);
-    let header = header.ok_or_else(|| damaged(bucket, number, "is not one of butler's"))?;
+    let header = header.ok_or(Unusable::Foreign)?;
     Ok((header, lines.map(str::to_owned).collect()))
 }
 
@@ -178,4 +189,29 @@ fn damaged(bucket: &Bucket, number: u64, why: &str) -> PortError {
         "restore the prefix from a backup. Or move it aside, as its files may be the only copies of \
          some snapshots, and run `butler up` on the computer with the newest state folder",
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const FROZEN: &str = include_str!("../../fixtures/state-v1/segment.jsonl");
+
+    #[test]
+    fn a_segment_of_format_1_is_read() {
+        let (header, lines) = parse(FROZEN).unwrap();
+        assert_eq!((header.after, header.inventory.files.len()), (0, 1));
+        let history = include_str!("../../fixtures/state-v1/lab/events.jsonl");
+        assert_eq!(lines, Vec::from_iter(history.lines().take(3)));
+    }
+
+    #[test]
+    fn a_later_format_and_a_name_that_leads_out_of_the_folder_are_refused() {
+        let edited = |from, to| parse(&FROZEN.replacen(from, to, 1)).err();
+        assert_eq!(
+            edited(r#""format":1"#, r#""format":2"#),
+            Some(Unusable::TooNew)
+        );
+        assert_eq!(edited("specs/", "../"), Some(Unusable::Foreign));
+    }
 }

@@ -124,7 +124,7 @@ impl Host {
         Ipv4Net::with_netmask(self.ip_address, self.link?.netmask).ok()
     }
 
-    pub fn has_labels(&self, selector: &Labels) -> bool {
+    fn has_labels(&self, selector: &Labels) -> bool {
         (selector.iter()).all(|(key, value)| self.labels.get(key) == Some(value))
     }
 

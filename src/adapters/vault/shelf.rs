@@ -16,7 +16,7 @@ use crate::ports::{Result, VaultFile};
 
 pub const SNAPSHOTS: &str = "snapshots";
 pub const ADDONS: &str = "addons";
-pub const SPECS: &str = "specs";
+const SPECS: &str = "specs";
 
 const SEALED: &str = ".age";
 

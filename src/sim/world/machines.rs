@@ -12,7 +12,7 @@ use crate::ports::Wipe;
 use crate::spec::Version;
 
 pub const BOOT: Duration = Duration::from_millis(800);
-pub const INSTALL: Duration = Duration::from_millis(1500);
+const INSTALL: Duration = Duration::from_millis(1500);
 
 /// Talos answers a call first, and acts a moment later.
 const MOMENT: Duration = Duration::from_millis(120);
