@@ -169,9 +169,18 @@ impl Keyring {
     }
 
     fn load(&self) -> Result<Vec<Key>> {
-        let missing =
-            || PortError::refused("the state is encrypted, and there is no key", NAME_A_KEY);
-        let text = credentials::read(self.source.as_ref().ok_or_else(missing)?)?;
+        let missing = || PortError::refused("this needs an age key, and there is none", NAME_A_KEY);
+        let source = self.source.as_ref().ok_or_else(missing)?;
+        // The error for a missing file would repeat it.
+        if matches!(source, Credential::File { file } if file.to_string_lossy().contains("AGE-SECRET-KEY"))
+        {
+            let cause = "the path of the age key's file is the key itself";
+            return Err(PortError::refused(
+                cause,
+                "a key's text goes in BUTLER_AGE_KEY",
+            ));
+        }
+        let text = credentials::read(source)?;
         let words = text
             .expose_secret()
             .lines()

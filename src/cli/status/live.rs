@@ -1,5 +1,6 @@
 //! What `status` adds to the journal's account: the cluster's own, and its certificates.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,19 +34,26 @@ pub struct Live {
 impl Live {
     /// The journal's account stands, whatever else cannot be read.
     pub async fn gather(cluster: &Selected, state: &State, journal: Report, offline: bool) -> Self {
-        fn or_warn<T: Default>(result: Result<T, Failure>) -> T {
-            (result.inspect_err(|it| output::warning(&it.cause))).unwrap_or_default()
-        }
         let heard = match offline || state.nodes().is_empty() {
-            true => None,
-            false => or_warn(examine(cluster, state).await),
+            true => Ok(None),
+            false => examine(cluster, state).await,
         };
+        let certificates = certs::held_by(cluster);
+        let failures = heard
+            .as_ref()
+            .err()
+            .into_iter()
+            .chain(certificates.as_ref().err());
+        for cause in BTreeSet::from_iter(failures.map(|it| &it.cause)) {
+            output::warning(cause);
+        }
+        let heard = heard.unwrap_or_default();
         let has_answered = |it: &Health| it.api || it.nodes.iter().any(|node| node.answers);
         Self {
             journal,
             unanswered: heard.as_ref().is_some_and(|it| !has_answered(it)),
             health: heard.filter(has_answered),
-            certificates: or_warn(certs::held_by(cluster)),
+            certificates: certificates.unwrap_or_default(),
         }
     }
 

@@ -42,6 +42,12 @@ fn a_running_cluster_is_encrypted_and_then_needs_a_key_for_all_but_its_history()
     encrypt_to(&first);
     lab.butler(up).exits(1, &["BUTLER_AGE_KEY"]);
     (lab.butler_as("second", up)).exits(1, &["not among the recipients"]);
+    let mut misplaced = lab.butler_command(up);
+    misplaced.env("BUTLER_AGE_KEY_FILE", lab.read("first.key"));
+    lab.start(misplaced)
+        .finish()
+        .exits(1, &["is the key itself"]);
+    assert!(!lab.transcript().contains("AGE-SECRET-KEY-1"));
     assert!(originals.iter().all(|(_, path)| path.exists()));
 
     let changes = lab.sandbox().changes;
@@ -59,7 +65,7 @@ fn a_running_cluster_is_encrypted_and_then_needs_a_key_for_all_but_its_history()
 
     assert_eq!(lab.phase(), "bootstrapped");
     lab.butler("history --verify").ok();
-    lab.butler("kubeconfig").exits(1, &["there is no key"]);
+    lab.butler("kubeconfig").exits(1, &["needs an age key"]);
     (lab.butler_as("second", "kubeconfig")).exits(1, &["not encrypted to your age key"]);
     (lab.butler_as("first", "kubeconfig --path")).exits(1, &["stored encrypted"]);
 
