@@ -26,6 +26,7 @@ mod revert;
 mod rollback;
 mod sandbox;
 mod schema;
+mod scratch;
 mod session;
 mod state;
 mod status;

@@ -1,8 +1,4 @@
-//! What `up` and `rollback` share: the locked journal, and a run on it that Ctrl-C can stop.
-
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+//! What every command that writes shares: the open journal, and a run on it that Ctrl-C can stop.
 
 use jiff::Timestamp;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -98,40 +94,6 @@ pub fn this_butler(command: &str) -> Holder {
             version: env!("CARGO_PKG_VERSION").to_owned(),
         },
         since: Timestamp::now(),
-    }
-}
-
-/// Holds the files of child programs inside the private state folder. What a
-/// killed run left there is wiped by the next.
-pub struct Scratch(pub PathBuf);
-
-impl Scratch {
-    pub fn claim(_lock: &Session, cluster: &Selected) -> Self {
-        let path = cluster.folder.path().join("scratch");
-        let _ = std::fs::remove_dir_all(&path);
-        Self(path)
-    }
-
-    /// For a command that must leave the state folder alone.
-    pub fn temporary() -> Result<Self, Failure> {
-        let private = Permissions::from_mode(0o700);
-        match (tempfile::Builder::new()
-            .prefix("butler-")
-            .permissions(private))
-        .tempdir()
-        {
-            Ok(dir) => Ok(Self(dir.keep())),
-            Err(error) => Err(
-                Failure::new(format!("cannot create a temporary folder: {error}"))
-                    .hint("set TMPDIR to a folder that you can write to"),
-            ),
-        }
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = std::fs::remove_dir_all(&self.0);
     }
 }
 
