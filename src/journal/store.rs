@@ -75,7 +75,8 @@ pub fn inspect(folder: &Folder, scratch: &Path) -> Result<Contents> {
     for file in files.iter().filter(|file| !is_half_written(file)) {
         let target = copy.path().join(file.file_name().unwrap_or_default());
         // Not `fs::copy`, which would hand sled the read-only mode of a backup.
-        fs::write(&target, fs::read(file).at(file)?).at(&target)?;
+        let mut source = File::open(file).at(file)?;
+        (File::create(&target).and_then(|mut it| io::copy(&mut source, &mut it))).at(&target)?;
     }
     let mut lines = Vec::new();
     let read = panic::catch_unwind(AssertUnwindSafe(|| -> sled::Result<()> {
