@@ -73,6 +73,10 @@ impl Provider for Adopting {
         self.owner_of(claim)?.power_on(claim).await
     }
 
+    async fn power_off(&self, claim: &Claim) -> Result<()> {
+        self.owner_of(claim)?.power_off(claim).await
+    }
+
     async fn delete(&self, claim: &Claim) -> Result<()> {
         self.owner_of(claim)?.delete(claim).await
     }

@@ -59,6 +59,10 @@ impl Provider for NoProvider {
         refuse()
     }
 
+    async fn power_off(&self, _: &Claim) -> Result<()> {
+        refuse()
+    }
+
     async fn delete(&self, _: &Claim) -> Result<()> {
         refuse()
     }

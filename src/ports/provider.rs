@@ -14,9 +14,8 @@ use crate::spec::Size;
 /// Repeating one is harmless. Each checks the live mark first, and leaves alone any machine that
 /// does not carry the claim's cluster id and UUID.
 ///
-/// A [borrowed](crate::model::Shape::borrowed) machine is never absent, and is never switched off
-/// or erased from outside. For it, `create` only sets the mark, and `delete` only takes back the
-/// mark and the image.
+/// A [borrowed](crate::model::Shape::borrowed) machine is never absent, and is never erased from
+/// outside. For it, `create` only sets the mark, and `delete` only takes back the mark and the image.
 #[async_trait]
 pub trait Provider: Send + Sync {
     /// How many changes it copes with at once.
@@ -53,6 +52,10 @@ pub trait Provider: Send + Sync {
     async fn create(&self, claim: &Claim, order: &MachineOrder) -> Result<()>;
 
     async fn power_on(&self, claim: &Claim) -> Result<()>;
+
+    /// Cuts the power, with no shutdown. Only `butler acceptance` does that, to its own cluster.
+    /// `Refused` where butler has no switch, or could not turn the machine on again.
+    async fn power_off(&self, claim: &Claim) -> Result<()>;
 
     /// Cuts the power if need be, then deletes the machine and its disks.
     async fn delete(&self, claim: &Claim) -> Result<()>;

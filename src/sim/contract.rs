@@ -218,6 +218,13 @@ async fn machines_are_known_by_their_mark(ports: &Ports, spec: &Spec) -> Vec<Cla
         assert_eq!(provider.observe(&claim).await, Ok(MachineStatus::Off));
 
         provider.power_on(&claim).await.unwrap();
+        let _ = provider.power_off(&impostor).await;
+        assert_eq!(provider.observe(&claim).await, Ok(MachineStatus::On));
+        provider.power_off(&claim).await.unwrap();
+        provider.power_off(&claim).await.unwrap();
+        assert_eq!(provider.observe(&claim).await, Ok(MachineStatus::Off));
+
+        provider.power_on(&claim).await.unwrap();
         provider.power_on(&claim).await.unwrap();
         assert_eq!(provider.observe(&claim).await, Ok(MachineStatus::On));
         claims.push(claim);

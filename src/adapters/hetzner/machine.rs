@@ -1,4 +1,4 @@
-//! Creating, starting and deleting one server.
+//! Creating, starting, stopping and deleting one server.
 
 use std::net::Ipv4Addr;
 
@@ -81,6 +81,14 @@ impl Hetzner {
             self.perform(&server.action("attach_iso"), &body).await?;
         }
         self.perform(&server.action("poweron"), &json!({})).await
+    }
+
+    pub(super) async fn stop(&self, claim: &Claim) -> Result<()> {
+        let server = self.existing(claim).await?;
+        if server.status == "off" {
+            return Ok(());
+        }
+        self.perform(&server.action("poweroff"), &json!({})).await
     }
 
     /// An attached ISO always boots first, and halts on a server where Talos is installed.

@@ -137,6 +137,10 @@ impl Provider for Hetzner {
         self.start(claim).await
     }
 
+    async fn power_off(&self, claim: &Claim) -> Result<()> {
+        self.stop(claim).await
+    }
+
     async fn delete(&self, claim: &Claim) -> Result<()> {
         self.discard(claim).await
     }

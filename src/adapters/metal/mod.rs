@@ -1,7 +1,7 @@
 //! Machines that exist already, borrowed from an inventory.
 //!
-//! Nothing here ever cuts a machine's power or writes to its disks. A machine is handed over by
-//! leaving it off or in maintenance mode, and only Talos, under the cluster's authority, wipes it.
+//! Nothing here ever writes to a machine's disks. A machine is handed over by leaving it off or in
+//! maintenance mode, and only Talos, under the cluster's authority, wipes it.
 
 mod checks;
 mod finder;
@@ -21,7 +21,7 @@ pub use tinkerbell::Tinkerbell;
 
 use crate::model::{Asset, Claim, HostId, Identity, Placement};
 use crate::ports::{
-    BootOrder, MachineOrder, MachineStatus, PortError, Presence, Provider, Result, Talos,
+    Access, BootOrder, MachineOrder, MachineStatus, PortError, Presence, Provider, Result, Talos,
 };
 use crate::spec::{self, Boot, Host, Pool, Spec};
 
@@ -195,6 +195,26 @@ impl Provider for Metal {
             Control::Manual => Ok(()),
             Control::Redfish(_, bmc) => bmc.power_on().await,
             Control::Tinkerbell(tinkerbell) => tinkerbell.power_on(claim).await,
+        }
+    }
+
+    /// A BMC holds no mark, so the proof is a node that answers under the cluster's authority.
+    async fn power_off(&self, claim: &Claim) -> Result<()> {
+        let cannot = |why: &str| {
+            let cause = format!("butler cannot cut the power of {}: {why}", claim.node);
+            Err(PortError::refused(cause, "switch it off yourself"))
+        };
+        match self.control(self.host(claim)) {
+            Control::Manual => cannot("it has no BMC that butler uses"),
+            Control::Tinkerbell(_) => cannot("Rufio may not report that for half an hour"),
+            Control::Redfish(host, bmc) => match self.finder.meet(host).await? {
+                Meeting::Itself(_, Access::Configured) => bmc.power_off().await,
+                _ if bmc.power().await? == MachineStatus::Off => Ok(()),
+                _ => Err(PortError::Unavailable(format!(
+                    "{} does not answer as a node of this cluster",
+                    host.hostname
+                ))),
+            },
         }
     }
 

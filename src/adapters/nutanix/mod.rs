@@ -189,6 +189,11 @@ impl Provider for Nutanix {
         (self.change(claim, (Method::POST, &["$actions", "power-on"]), is_on)).await
     }
 
+    async fn power_off(&self, claim: &Claim) -> Result<()> {
+        let is_off = |vm: Option<&Vm>| vm.is_some_and(|vm| vm.power_state == "OFF");
+        (self.change(claim, (Method::POST, &["$actions", "power-off"]), is_off)).await
+    }
+
     async fn delete(&self, claim: &Claim) -> Result<()> {
         (self.change(claim, (Method::DELETE, &[]), |vm| vm.is_none())).await
     }

@@ -88,6 +88,19 @@ impl Proxmox {
         }
     }
 
+    async fn existing(&self, claim: &Claim) -> Result<Vm> {
+        self.unlocked(claim).await?.ok_or_else(|| {
+            PortError::Unavailable(format!("VM {} does not exist", claim.placement.id))
+        })
+    }
+
+    async fn stop(&self, vm: &Vm) -> Result<()> {
+        if !machine::is_running(&self.api, vm).await? {
+            return Ok(());
+        }
+        task::perform(&self.api, Request::post(&vm.path(&["status", "stop"]))).await
+    }
+
     /// The claim on a guest that may belong to a cluster of this name.
     async fn claim_on(&self, guest: Guest, cluster: &str) -> Result<Option<Claim>> {
         let tags = guest.tags.as_deref().unwrap_or_default();
@@ -197,9 +210,7 @@ impl Provider for Proxmox {
     }
 
     async fn power_on(&self, claim: &Claim) -> Result<()> {
-        let vm = self.unlocked(claim).await?.ok_or_else(|| {
-            PortError::Unavailable(format!("VM {} does not exist", claim.placement.id))
-        })?;
+        let vm = self.existing(claim).await?;
         if machine::is_running(&self.api, &vm).await? {
             return Ok(());
         }
@@ -209,6 +220,10 @@ impl Provider for Proxmox {
             return Ok(());
         }
         started
+    }
+
+    async fn power_off(&self, claim: &Claim) -> Result<()> {
+        self.stop(&self.existing(claim).await?).await
     }
 
     async fn delete(&self, claim: &Claim) -> Result<()> {
@@ -221,9 +236,7 @@ impl Provider for Proxmox {
                 "to have butler delete it, turn off Protection in the VM's options",
             ));
         }
-        if machine::is_running(&self.api, &vm).await? {
-            task::perform(&self.api, Request::post(&vm.path(&["status", "stop"]))).await?;
-        }
+        self.stop(&vm).await?;
         // Stopping takes long enough for the VMID to change hands.
         match self.unlocked(claim).await? {
             Some(vm) => {

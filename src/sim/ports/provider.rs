@@ -168,7 +168,7 @@ impl Provider for Memory {
         self.gate.change("start a machine", start).await
     }
 
-    async fn delete(&self, claim: &Claim) -> Result<()> {
+    async fn power_off(&self, claim: &Claim) -> Result<()> {
         let find = self.finder(claim);
         let stop = move |world: &mut World| {
             if let Some(id) = find(world) {
@@ -177,7 +177,11 @@ impl Provider for Memory {
             }
             Ok(())
         };
-        self.gate.change("stop a machine", stop).await?;
+        self.gate.change("stop a machine", stop).await
+    }
+
+    async fn delete(&self, claim: &Claim) -> Result<()> {
+        self.power_off(claim).await?;
         let find = self.finder(claim);
         let delete = move |world: &mut World| match find(world) {
             Some(id) if world.vms[&id].boot != Boot::Off => unavailable("it is running"),

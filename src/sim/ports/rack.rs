@@ -118,6 +118,10 @@ impl Provider for Rack {
         self.change("start a machine", claim, start).await
     }
 
+    async fn power_off(&self, claim: &Claim) -> Result<()> {
+        self.change("stop a machine", claim, World::power_off).await
+    }
+
     async fn is_held(&self, claim: &Claim) -> Result<bool> {
         let look = |world: &mut World| Ok(world.ours().any(|vm| vm.mark.as_ref() == Some(claim)));
         self.0.look(look).await

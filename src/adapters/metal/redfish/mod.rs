@@ -83,6 +83,11 @@ impl Redfish {
         self.api.act(&system, "ComputerSystem.Reset", request).await
     }
 
+    pub async fn power_off(&self) -> Result<()> {
+        let (system, request) = (self.system().await?, json!({"ResetType": "ForceOff"}));
+        self.api.act(&system, "ComputerSystem.Reset", request).await
+    }
+
     pub async fn insert(&self, order: BootOrder) -> Result<()> {
         if let (Some(drive), Medium::Iso(iso)) = (self.drive().await?, &self.medium)
             && !self.holds_ours(&drive)

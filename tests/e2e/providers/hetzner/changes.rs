@@ -94,6 +94,7 @@ impl Project {
                 self.operate(object, "eject", "");
             }
             "poweron" => self.object(id)["status"] = "starting".into(),
+            "poweroff" => self.object(id)["status"] = "stopping".into(),
             _ => return Err((404, "not_found")),
         }
         Ok(json!({"action": self.begin(command, id)}))
@@ -203,6 +204,11 @@ impl Project {
                 self.object(subject)["status"] = "running".into();
                 let server = self.object(subject).clone();
                 self.operate(&server, "power", "on");
+            }
+            "poweroff" => {
+                self.object(subject)["status"] = "off".into();
+                let server = self.object(subject).clone();
+                self.operate(&server, "power", "off");
             }
             // Until now it has kept its firewall from being deleted.
             "delete_server" => {

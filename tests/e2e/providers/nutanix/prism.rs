@@ -42,6 +42,7 @@ enum Job {
     Create(String, Json),
     /// With the ETag that it was asked under.
     PowerOn(String, String),
+    PowerOff(String, String),
     Delete(String, Option<String>),
 }
 
@@ -119,6 +120,9 @@ impl Prism {
             ("POST", ["vms", id, "$actions", "power-on"]) => {
                 Job::PowerOn((*id).into(), self.precondition(id, call)?)
             }
+            ("POST", ["vms", id, "$actions", "power-off"]) => {
+                Job::PowerOff((*id).into(), self.precondition(id, call)?)
+            }
             ("DELETE", ["vms", id]) => {
                 Job::Delete((*id).into(), Some(self.precondition(id, call)?))
             }
@@ -191,6 +195,14 @@ impl Prism {
                 let learned = json!({"learnedIpAddresses": [{"value": machine.address}]});
                 record.body["nics"][0]["networkInfo"]["ipv4Info"] = learned;
                 record.body["powerState"] = "ON".into();
+                record.version += 1;
+                Ok(json!([vm(&id)]))
+            }
+            Job::PowerOff(id, etag) => {
+                let record = self.store.record(&id)?;
+                record.require(Some(etag))?;
+                (self.lab).machine(&format!("power {} off", record.machine()));
+                record.body["powerState"] = "OFF".into();
                 record.version += 1;
                 Ok(json!([vm(&id)]))
             }
