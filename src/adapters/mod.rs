@@ -27,7 +27,7 @@ mod ssh;
 pub mod system;
 mod talos;
 #[cfg(test)]
-mod testing;
+pub mod testing;
 pub mod tools;
 pub mod vault;
 

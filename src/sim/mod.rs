@@ -11,6 +11,7 @@ mod harness;
 mod health_tests;
 mod platform;
 mod ports;
+mod released;
 mod scenario;
 mod tests;
 mod upkeep;
