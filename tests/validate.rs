@@ -15,6 +15,7 @@ const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const SANDBOX: &str = include_str!("../fixtures/sandbox.yaml");
 const PROXMOX: &str = include_str!("../fixtures/proxmox.yaml");
 const NUTANIX: &str = include_str!("../fixtures/nutanix.yaml");
+const LIBVIRT: &str = include_str!("../fixtures/libvirt.yaml");
 const HETZNER: &str = include_str!("../fixtures/hetzner.yaml");
 const BOOTSTRAP: &str = include_str!("../fixtures/spec/bootstrap.yaml");
 
@@ -119,6 +120,8 @@ fn the_resolved_spec_is_itself_a_valid_file() {
         PROXMOX,
         NUTANIX,
         HETZNER,
+        LIBVIRT,
+        include_str!("../src/cli/init/libvirt.yaml"),
         include_str!("../fixtures/platform.yaml"),
     ] {
         let mut first = validate(text).json();
@@ -289,6 +292,7 @@ fn init_writes_a_valid_file_and_overwrites_nothing() {
     for (args, provider) in [
         ("init", "sandbox"),
         ("init --provider proxmox", "proxmox"),
+        ("init --provider libvirt", "libvirt"),
         ("init --provider metal", "metal"),
         ("init --provider nutanix", "nutanix"),
         ("init --provider hetzner", "hetzner"),
@@ -373,6 +377,8 @@ fn the_schema_agrees_with_the_reader() {
         (true, PROXMOX.into()),
         (true, NUTANIX.into()),
         (true, HETZNER.into()),
+        (true, LIBVIRT.into()),
+        (true, include_str!("../src/cli/init/libvirt.yaml").into()),
         (true, include_str!("../fixtures/spec/every-key.yaml").into()),
         (true, include_str!("../src/cli/init/proxmox.yaml").into()),
         (true, include_str!("../src/cli/init/metal.yaml").into()),

@@ -54,6 +54,10 @@ impl Provider for Adopting {
         self.0.delete_asset(asset).await
     }
 
+    async fn other_user(&self, asset: &Asset) -> Result<Option<String>> {
+        self.0.other_user(asset).await
+    }
+
     async fn place(&self, ordinal: usize, avoid: &BTreeSet<String>) -> Result<Placement> {
         self.0.place(ordinal, avoid).await
     }

@@ -5,12 +5,13 @@ use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use secrecy::SecretString;
+use url::Url;
 
 use super::args::Global;
 use super::failure::Failure;
 use super::output;
 use crate::spec::{
-    Draft, Findings, Preview, Sandbox, Spec, Storage, Supplied, Surroundings, limits,
+    Draft, Findings, LibvirtHost, Preview, Sandbox, Spec, Storage, Supplied, Surroundings, limits,
 };
 
 const DEFAULT_NAME: &str = "butler.yaml";
@@ -61,6 +62,10 @@ impl ClusterFile {
         self.draft.sandbox()
     }
 
+    pub fn libvirt_uri(&self) -> Option<Url> {
+        self.draft.libvirt_uri()
+    }
+
     /// The spec to run. `recorded` is the one that the cluster last ran with.
     pub fn resolve(
         &self,
@@ -68,6 +73,12 @@ impl ClusterFile {
         supplied: Option<Supplied>,
     ) -> Result<Spec, Failure> {
         let spec = self.draft.resolve(recorded, supplied.as_ref());
+        spec.map_err(|errors| refusal(&self.path, &errors))
+    }
+
+    /// The spec to run on this libvirt host.
+    pub fn resolve_on(&self, host: &LibvirtHost, recorded: Option<&Spec>) -> Result<Spec, Failure> {
+        let spec = self.draft.resolve_on(host, recorded);
         spec.map_err(|errors| refusal(&self.path, &errors))
     }
 

@@ -29,6 +29,7 @@ pub struct Args {
 enum Template {
     #[default]
     Sandbox,
+    Libvirt,
     Proxmox,
     Nutanix,
     Hetzner,
@@ -40,6 +41,10 @@ pub fn run(global: &Global, args: Args) -> Result<(), Failure> {
     let (text, next) = match args.provider {
         Template::Sandbox => (
             include_str!("init/sandbox.yaml"),
+            "run `butler plan`, then `butler up`",
+        ),
+        Template::Libvirt => (
+            include_str!("init/libvirt.yaml"),
             "run `butler plan`, then `butler up`",
         ),
         Template::Metal => (

@@ -72,7 +72,13 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     let scratch = Scratch::temporary()?;
     let render = async {
         let recorded = cluster.recorded_spec(&state)?;
-        let spec = Site::of(global, &file, recorded.as_ref()).await?.spec;
+        let spec = match file.libvirt_uri() {
+            Some(_) => file.resolve(recorded.as_ref(), None)?,
+            None => Site::of(global, &file, recorded.as_ref()).await?.spec,
+        };
+        if spec.has_own_network() && recorded.is_none() {
+            output::note("libvirt was not asked, so `up` may choose another subnet, or emulate.");
+        }
         let toolbox = Arc::new(Toolbox::new(global.offline, output::note));
         let renderer = Generators::new(toolbox, &scratch.0);
         if endpoint::host(&spec, &state).is_none() {

@@ -12,8 +12,8 @@ use super::{output, sandbox};
 use crate::adapters::system::{SystemClock, SystemEntropy};
 use crate::adapters::tools::Toolbox;
 use crate::adapters::{
-    Adopting, Downloads, ForgeApi, Generators, GitCli, GrpcTalos, HelmCli, Hetzner, KubeApi, Metal,
-    NoProvider, Nutanix, Proxmox, TcpProbe, Tinkerbell,
+    Adopting, Downloads, ForgeApi, Generators, GitCli, GrpcTalos, HelmCli, Hetzner, KubeApi,
+    Libvirt, Metal, NoProvider, Nutanix, Proxmox, TcpProbe, Tinkerbell,
 };
 use crate::model::Phase;
 use crate::ports::{self, Checker, Forge, Git, Inspectors, Ports, Vault};
@@ -31,6 +31,7 @@ enum Machines {
     Proxmox(Box<spec::Proxmox>),
     Nutanix(Box<spec::Nutanix>),
     Hetzner(Box<spec::Hetzner>),
+    Libvirt(Box<spec::Libvirt>),
     Metal(Box<spec::Metal>, Option<Arc<Tinkerbell>>),
 }
 
@@ -59,11 +60,15 @@ impl Site {
             let machines = Machines::Proxmox(Box::new(enrolment.proxmox));
             return Ok(Self::new(spec, machines));
         }
-        let mut spec = file.resolve(recorded, None)?;
+        let mut spec = match file.libvirt_uri() {
+            Some(uri) => file.resolve_on(&Libvirt::survey(&uri, file.name()).await?, recorded)?,
+            None => file.resolve(recorded, None)?,
+        };
         let machines = match &mut spec.provider {
             Provider::Proxmox(proxmox) => Machines::Proxmox(proxmox.clone()),
             Provider::Nutanix(nutanix) => Machines::Nutanix(nutanix.clone()),
             Provider::Hetzner(hetzner) => Machines::Hetzner(hetzner.clone()),
+            Provider::Libvirt(libvirt) => Machines::Libvirt(libvirt.clone()),
             Provider::Metal(metal) => {
                 let tinkerbell = Tinkerbell::join(metal, &spec.name).await?;
                 Machines::Metal(metal.clone(), tinkerbell.map(Arc::new))
@@ -133,6 +138,7 @@ impl Site {
             Machines::Proxmox(proxmox) => both(Proxmox::new(proxmox, self.spec.iso_url())?),
             Machines::Nutanix(nutanix) => both(Nutanix::new(nutanix, self.spec.iso_url())?),
             Machines::Hetzner(hetzner) => both(Hetzner::new(hetzner, &self.spec)?),
+            Machines::Libvirt(libvirt) => both(Libvirt::new(libvirt, &self.spec, output::note)?),
             Machines::Metal(metal, tinkerbell) => both(Metal::new(
                 metal,
                 &self.spec,

@@ -80,6 +80,8 @@ impl Preflight<'_> {
         let work = &self.work;
         match check {
             Check::Tools => work.talos.is_some() || work.release.is_some() || work.flux,
+            // Until that network exists, a probe would leave by the default route.
+            Check::Vip | Check::Addresses if self.cx.spec.has_own_network() => false,
             Check::Vip => self.pending.claimed_vip().is_some(),
             Check::Addresses => !self.new_addresses().is_empty(),
             Check::Patches => !self.pending.sample_of_configs().is_empty(),

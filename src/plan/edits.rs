@@ -108,6 +108,25 @@ const FIXED_IF_BUILT: Fixed = (
     StepKind::Asset,
 );
 
+/// A libvirt domain is defined once.
+const FIXED_ON_LIBVIRT: [Fixed; 3] = [
+    (
+        "provider.libvirt.bridge",
+        |it| or_unset(it.libvirt().and_then(|it| it.bridge.as_ref())),
+        StepKind::Machine,
+    ),
+    (
+        "provider.libvirt.pool",
+        |it| or_unset(it.libvirt().and_then(|it| it.pool.as_ref())),
+        StepKind::Machine,
+    ),
+    (
+        "provider.libvirt.emulate",
+        |it| or_unset(it.libvirt().map(|it| it.emulate)),
+        StepKind::Machine,
+    ),
+];
+
 /// The edits that the cluster cannot take. `recorded` is the spec that `up` last worked towards.
 pub fn refusals(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
     let mut refusals = fixed_fields(recorded, spec, state);
@@ -133,10 +152,12 @@ fn fixed_fields(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
         })
     };
     let if_built = (recorded.provider.private_interface()).map(|_| FIXED_IF_BUILT);
+    let if_libvirt = (recorded.libvirt().and(spec.libvirt())).map(|_| FIXED_ON_LIBVIRT);
     let conditional = (if_static.into_iter().chain(if_new).flatten()).chain(if_built);
     FIXED
         .into_iter()
         .chain(conditional)
+        .chain(if_libvirt.into_iter().flatten())
         .filter_map(refuse)
         .collect()
 }

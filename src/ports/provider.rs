@@ -41,6 +41,12 @@ pub trait Provider: Send + Sync {
 
     async fn delete_asset(&self, asset: &Asset) -> Result<()>;
 
+    /// What else has come to depend on an asset that no machine of ours needs any more. While
+    /// anything does, the asset is left where it is.
+    async fn other_user(&self, _asset: &Asset) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// Proposes a free place for the cluster's `ordinal`th node, reserving nothing. It proposes no
     /// id twice and none in `avoid`, and spreads consecutive ordinals over different hosts.
     async fn place(&self, ordinal: usize, avoid: &BTreeSet<String>) -> Result<Placement>;

@@ -2,6 +2,7 @@
 
 use secrecy::SecretString;
 use serde_json::Value as Json;
+use url::Url;
 
 use super::excerpt::{Exposure, Source};
 use super::form::{Form, Place, Reader, Surroundings};
@@ -9,7 +10,7 @@ use super::keys::{self, FileKeys, Supplied, legacy};
 use super::problem::{Problem, Problems, Report};
 use super::schema::{KEY_PATHS, is_harmless};
 use super::yaml::{self, Node};
-use super::{Sandbox, Spec, Storage};
+use super::{LibvirtHost, Sandbox, Spec, Storage};
 
 /// Errors or warnings for people, in the order of the file. Each has its line, excerpt and fix.
 #[derive(Debug, Default)]
@@ -61,7 +62,13 @@ impl Draft {
         source.exposure = reader.exposure;
         let mut report = reader.report;
         let named = keys.and_then(|keys| {
-            keys.resolve(None, Some(&Supplied::placeholder()), false, &mut report);
+            keys.resolve(
+                None,
+                Some(&Supplied::placeholder()),
+                None,
+                false,
+                &mut report,
+            );
             Some((keys.name.value()?, keys))
         });
         match named {
@@ -95,6 +102,10 @@ impl Draft {
         self.keys.provider.get()?.sandbox()
     }
 
+    pub fn libvirt_uri(&self) -> Option<Url> {
+        Some(self.keys.provider.get()?.libvirt.get()?.uri())
+    }
+
     pub fn storage(&self) -> Storage {
         self.keys.state.keys().resolve()
     }
@@ -115,10 +126,28 @@ impl Draft {
         recorded: Option<&Spec>,
         supplied: Option<&Supplied>,
     ) -> Result<Spec, Findings> {
+        self.resolve_with(recorded, supplied, None)
+    }
+
+    /// The same on libvirt, where defaults also follow from what the host has free.
+    pub fn resolve_on(
+        &self,
+        host: &LibvirtHost,
+        recorded: Option<&Spec>,
+    ) -> Result<Spec, Findings> {
+        self.resolve_with(recorded, None, Some(host))
+    }
+
+    fn resolve_with(
+        &self,
+        recorded: Option<&Spec>,
+        supplied: Option<&Supplied>,
+        host: Option<&LibvirtHost>,
+    ) -> Result<Spec, Findings> {
         let mut report = Report::default();
         let spec = self
             .keys
-            .resolve(recorded, supplied, self.upgrading, &mut report);
+            .resolve(recorded, supplied, host, self.upgrading, &mut report);
         spec.filter(|_| report.errors.is_empty())
             .ok_or_else(|| Findings::of(report.errors, &self.source))
     }

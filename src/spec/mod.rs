@@ -14,6 +14,9 @@ mod git_tests;
 mod gitops;
 mod inventory;
 mod keys;
+mod libvirt;
+#[cfg(test)]
+mod libvirt_tests;
 pub mod limits;
 mod network;
 mod options;
@@ -39,6 +42,7 @@ pub use form::Surroundings;
 pub use gitops::*;
 pub use inventory::{Bmc, Boot, Host, Labels, Link, Loan, Metal, Tinkerbell};
 pub use keys::Supplied;
+pub use libvirt::{Libvirt, LibvirtHost, overlaps};
 pub use network::*;
 pub use options::*;
 pub use recipient::Recipient;

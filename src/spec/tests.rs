@@ -16,6 +16,7 @@ const SANDBOX: &str = include_str!("../../fixtures/sandbox.yaml");
 const PROXMOX: &str = include_str!("../../fixtures/proxmox.yaml");
 const NUTANIX: &str = include_str!("../../fixtures/nutanix.yaml");
 const HETZNER: &str = include_str!("../../fixtures/hetzner.yaml");
+const LIBVIRT: &str = include_str!("../../fixtures/libvirt.yaml");
 const EVERY_KEY: &str = include_str!("../../fixtures/spec/every-key.yaml");
 const PLATFORM: &str = include_str!("../../fixtures/platform.yaml");
 const BOOTSTRAP: &str = include_str!("../../fixtures/spec/bootstrap.yaml");
@@ -77,7 +78,7 @@ fn password(spec: &Spec) -> &str {
 #[test]
 fn a_spec_survives_json() {
     for text in [
-        SANDBOX, PROXMOX, NUTANIX, HETZNER, PLATFORM, EVERY_KEY, BOOTSTRAP,
+        SANDBOX, PROXMOX, NUTANIX, HETZNER, LIBVIRT, PLATFORM, EVERY_KEY, BOOTSTRAP,
     ] {
         let spec = resolve(text, None);
         let stored = serde_json::to_string(&spec).unwrap();
@@ -381,7 +382,9 @@ fn the_reference_has_a_row_for_every_key_and_no_other() {
 #[test]
 fn the_reference_gives_todays_defaults() {
     let hetzner = HETZNER.replace("loadBalancer: {type: lb21}", "");
-    let mut specs = [LEAST, SANDBOX, NUTANIX, &hetzner].map(|text| json(&resolve(text, None)));
+    let libvirt = include_str!("../cli/init/libvirt.yaml");
+    let mut specs =
+        [LEAST, SANDBOX, NUTANIX, &hetzner, libvirt].map(|text| json(&resolve(text, None)));
     specs[0]["state"] = serde_json::to_value(state_tests::least_remote()).unwrap();
     for (key, default) in documented_keys() {
         let Some(default) = default else { continue };

@@ -8,8 +8,8 @@ use url::Url;
 
 use super::credential::HIDDEN;
 use super::{
-    Addon, Credential, GitOps, Hetzner, KubernetesOptions, Labels, Metal, Network, Nutanix, Size,
-    Span, SuppliedSecrets, Taint, TalosOptions, Version,
+    Addon, Credential, GitOps, Hetzner, KubernetesOptions, Labels, Libvirt, Metal, Network,
+    Nutanix, Size, Span, SuppliedSecrets, Taint, TalosOptions, Version,
 };
 use crate::model::{Digest, Phase, Role};
 
@@ -35,6 +35,7 @@ pub enum Provider {
     Proxmox(Box<Proxmox>),
     Nutanix(Box<Nutanix>),
     Hetzner(Box<Hetzner>),
+    Libvirt(Box<Libvirt>),
     Metal(Box<Metal>),
     Sandbox(Sandbox),
 }
@@ -272,6 +273,7 @@ impl Provider {
             Self::Proxmox(_) => "proxmox",
             Self::Nutanix(_) => "nutanix",
             Self::Hetzner(_) => "hetzner",
+            Self::Libvirt(_) => "libvirt",
             Self::Metal(_) => "metal",
             Self::Sandbox(_) => "sandbox",
         }
@@ -294,6 +296,7 @@ impl Provider {
                 _ => None,
             },
             Self::Nutanix(nutanix) => nutanix.image_url.as_mut(),
+            Self::Libvirt(libvirt) => libvirt.image_url.as_mut(),
             Self::Metal(metal) => metal.image.as_mut(),
             Self::Hetzner(_) | Self::Sandbox(_) => None,
         };
@@ -308,6 +311,7 @@ impl Provider {
             Self::Proxmox(proxmox) => Some(&proxmox.endpoint),
             Self::Nutanix(nutanix) => Some(&nutanix.endpoint),
             Self::Hetzner(hetzner) => Some(&hetzner.endpoint),
+            Self::Libvirt(libvirt) => Some(&libvirt.uri),
             Self::Metal(_) | Self::Sandbox(_) => None,
         }
     }
@@ -316,6 +320,8 @@ impl Provider {
 impl Talos {
     /// Where Talos goes unless the file says otherwise.
     pub const USUAL_DISK: &str = "/dev/sda";
+    /// And the same on libvirt, whose disks are virtio's.
+    pub const VIRTIO_DISK: &str = "/dev/vda";
 }
 
 impl Spec {
@@ -351,6 +357,7 @@ impl Spec {
             Provider::Hetzner(_) => return "hcloud",
             // Its own DHCP hands out static addresses.
             Provider::Nutanix(_) => return "metal",
+            Provider::Libvirt(_) if self.has_own_network() => return "metal",
             _ => {}
         }
         if self.pools.iter().any(|pool| !pool.addresses.is_empty()) {

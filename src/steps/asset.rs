@@ -56,7 +56,10 @@ impl Step for Asset {
             Presence::Absent => Remains::Gone,
             Presence::Arriving => Remains::Going("it is still being created".into()),
             Presence::Present | Presence::Balancing(_) | Presence::Outdated(_) => {
-                Remains::Present("deleting".into())
+                match cx.ports.provider.other_user(asset).await? {
+                    Some(user) => Remains::Foreign(user),
+                    None => Remains::Present("deleting".into()),
+                }
             }
         })
     }

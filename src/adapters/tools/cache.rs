@@ -1,22 +1,16 @@
 //! The folder of installed programs. A program is in it whole or not at all.
 
 use std::ffi::OsString;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
-
-use tokio::time::{Instant, sleep};
 
 use super::Tool;
 use crate::adapters::child::Workspace;
-use crate::adapters::file_error;
+use crate::adapters::{cache, file_error};
 use crate::os;
-use crate::ports::{PortError, Result};
+use crate::ports::Result;
 use crate::spec::Version;
-
-const LOCK_PATIENCE: Duration = Duration::from_secs(3600);
-const LOCK_POLL: Duration = Duration::from_millis(100);
 
 pub struct Cache {
     root: PathBuf,
@@ -33,15 +27,7 @@ pub struct Installer<'a> {
 impl Cache {
     /// `None` when the environment names no place for it.
     pub fn locate(variable: impl Fn(&str) -> Option<OsString>) -> Option<Self> {
-        let path = |name| variable(name).filter(|v| !v.is_empty()).map(PathBuf::from);
-        let root = path("BUTLER_CACHE_DIR").or_else(|| {
-            let xdg = path("XDG_CACHE_HOME").filter(|path| path.is_absolute());
-            Some(
-                xdg.or_else(|| Some(path("HOME")?.join(".cache")))?
-                    .join("butler"),
-            )
-        })?;
-        let root = std::path::absolute(root.join("tools")).ok()?;
+        let root = cache::locate("tools", variable)?;
         Some(Self { root })
     }
 
@@ -53,16 +39,7 @@ impl Cache {
 
     /// Takes the lock, calling `waiting` once if somebody else has it.
     pub async fn installer(&self, waiting: impl FnOnce()) -> Result<Installer<'_>> {
-        let path = self.root.join("lock");
-        let lock = os::fs::create_private_dir(&self.root)
-            .and_then(|()| File::create(&path))
-            .map_err(|error| {
-                PortError::refused(
-                    format!("cannot write to {}: {error}", self.root.display()),
-                    "set BUTLER_CACHE_DIR to a folder that you can write to",
-                )
-            })?;
-        acquire(&lock, &path, waiting).await?;
+        let lock = cache::lock(&self.root, waiting).await?;
 
         let scratch = self.root.join("staging");
         // Whatever is there was left by an installer that was killed.
@@ -73,21 +50,6 @@ impl Cache {
             _lock: lock,
         })
     }
-}
-
-async fn acquire(lock: &File, path: &Path, waiting: impl FnOnce()) -> Result<()> {
-    let deadline = Instant::now() + LOCK_PATIENCE;
-    let mut waiting = Some(waiting);
-    while Instant::now() < deadline {
-        match lock.try_lock() {
-            Ok(()) => return Ok(()),
-            Err(TryLockError::Error(error)) => return Err(file_error("lock", path)(error)),
-            Err(TryLockError::WouldBlock) => waiting.take().map_or((), |waiting| waiting()),
-        }
-        sleep(LOCK_POLL).await;
-    }
-    let text = format!("another butler still holds {}", path.display());
-    Err(PortError::Unavailable(text))
 }
 
 impl Installer<'_> {

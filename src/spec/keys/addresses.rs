@@ -23,7 +23,7 @@ pub fn check(
     let singles = [&network.gateway, &network.vip].map(|key| Some((&key.place, key.get()?)));
     let on_link: Vec<Address<'_>> = singles.into_iter().flatten().chain(of_nodes()).collect();
 
-    if of_nodes().next().is_some() {
+    if of_nodes().next().is_some() && context.nat.is_none() {
         let fix = "static addresses need it: add `subnet` under `network`, as in `192.0.2.0/24`";
         network.subnet.or_missing(None, fix, report);
         let fix = "static addresses need it: add `gateway` under `network`";

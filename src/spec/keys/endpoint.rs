@@ -110,6 +110,7 @@ impl NetworkKeys {
         let fix =
             "add `vip` under `network`: a free address in the nodes' subnet, outside any DHCP pool";
         let supplied = context.supplied.map(|supplied| supplied.vip);
+        let supplied = supplied.or(context.nat.map(|nat| nat.vip));
         let (vip, kube_vip) = (
             self.vip.or_missing(supplied, fix, report)?,
             self.kube_vip.keys(),

@@ -13,7 +13,9 @@ mod git_host;
 mod gitops;
 mod hetzner;
 pub mod legacy;
+mod libvirt;
 mod metal;
+mod nat;
 mod network;
 mod nutanix;
 mod options;
@@ -34,9 +36,10 @@ use url::Url;
 
 use super::form::{Key, List, Nested, Required, block, label};
 use super::problem::Report;
-use super::{CniName, Credential, Spec};
+use super::{CniName, Credential, LibvirtHost, Spec};
 use addons::AddonKeys;
 use gitops::GitOpsKeys;
+use nat::Nat;
 use network::NetworkKeys;
 use pools::PoolKeys;
 use provider::{ProviderForm, ProviderKeys};
@@ -101,12 +104,17 @@ pub struct Context<'a> {
     cluster: &'a str,
     recorded: Option<&'a Spec>,
     supplied: Option<&'a Supplied>,
+    /// Unset while the file is only being checked.
+    libvirt_host: Option<&'a LibvirtHost>,
+    /// Where butler makes the nodes' network.
+    nat: Option<Nat>,
     in_sandbox: bool,
     /// Channels move on from what is recorded.
     upgrading: bool,
     on_metal: bool,
     on_nutanix: bool,
     on_hetzner: bool,
+    on_libvirt: bool,
     /// The provider is not one that butler knows, so nothing can be said of what suits it.
     in_doubt: bool,
 }
@@ -117,23 +125,33 @@ impl FileKeys {
         &self,
         recorded: Option<&Spec>,
         supplied: Option<&Supplied>,
+        libvirt_host: Option<&LibvirtHost>,
         upgrading: bool,
         report: &mut Report,
     ) -> Option<Spec> {
         let sandbox = self.provider.get().and_then(ProviderKeys::sandbox);
-        let context = Context {
+        let libvirt = self.provider.get().and_then(|keys| keys.libvirt.get());
+        let mut context = Context {
             cluster: self.name.get().map_or("", String::as_str),
             recorded,
             // While the provider is in doubt, so is whether anything that it could supply is missing.
             supplied: supplied.filter(|_| sandbox.is_some() || self.provider.is_faulty()),
+            libvirt_host,
+            nat: None,
             in_sandbox: sandbox.is_some(),
             upgrading,
             on_metal: self.provider.keys().metal.get().is_some(),
             on_nutanix: self.provider.keys().nutanix.get().is_some(),
             on_hetzner: self.provider.keys().hetzner.get().is_some(),
+            on_libvirt: libvirt.is_some(),
             in_doubt: self.provider.is_faulty(),
         };
-        let pools = pools::resolve(&self.pools, context, report);
+        let mut pools = pools::resolve(&self.pools, context, report);
+        if libvirt.is_some_and(|keys| keys.bridge.is_unset()) {
+            let nat = Nat::allocate(&self.network.keys(), &self.pools, context, report);
+            nat.assign(&mut pools, &self.network.keys(), context, report);
+            context.nat = Some(nat);
+        }
         let nodes = pools.iter().map(|pool| pool.count).sum();
         let provider = self
             .provider
@@ -163,13 +181,10 @@ impl FileKeys {
             .gitops
             .get()
             .and_then(|keys| keys.resolve(context, report));
-        let timeouts = self
-            .timeouts
-            .keys()
-            .resolve(sandbox.as_ref(), context, report);
+        let timeouts = self.timeouts.keys().resolve(provider.as_ref(), report);
 
         let uses_dhcp = pools.iter().any(|pool| pool.addresses.is_empty());
-        if uses_dhcp && self.provider.keys().proxmox.get().is_some() {
+        if uses_dhcp && (context.on_libvirt || self.provider.keys().proxmox.get().is_some()) {
             self.talos.keys().check_guest_agent(report);
         }
         if context.on_hetzner {

@@ -115,7 +115,7 @@ impl NetworkKeys {
         Some(Network {
             endpoint: self.resolve_endpoint(context, report)?,
             subnet: self.subnet(context),
-            gateway: self.gateway.value(),
+            gateway: (self.gateway.value()).or(context.nat.map(|nat| nat.gateway)),
             nameservers: self.nameservers.values(),
             pod_cidr: pods.net,
             service_cidr: services.net,
@@ -126,6 +126,9 @@ impl NetworkKeys {
 
     /// It has a default only where butler builds it.
     pub fn subnet(&self, context: Context<'_>) -> Option<Ipv4Net> {
+        if let Some(nat) = context.nat {
+            return Some(nat.subnet);
+        }
         if !context.on_hetzner || !self.subnet.is_unset() {
             return self.subnet.value();
         }

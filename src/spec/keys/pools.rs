@@ -169,6 +169,9 @@ impl PoolKeys {
         let server_type = self.server_type(context, report);
         let role = self.role.value()?;
         let (cpu, gib, disk) = match (context.on_hetzner, role) {
+            // One of each leaves a laptop with 8 GiB room for its own work.
+            (false, Role::ControlPlane) if context.on_libvirt => (2, 3, 20),
+            (false, Role::Worker) if context.on_libvirt => (2, 2, 20),
             (false, _) => (4u32, 8, 50),
             (true, Role::ControlPlane) => (2, 2, 10),
             (true, Role::Worker) => (1, 1, 10),

@@ -6,6 +6,7 @@ use serde_json::{Value as Json, json};
 
 use super::Context;
 use super::hetzner::HetznerKeys;
+use super::libvirt::LibvirtKeys;
 use super::metal::MetalKeys;
 use super::nutanix::NutanixKeys;
 use super::proxmox::ProxmoxKeys;
@@ -24,6 +25,8 @@ block! {
         nutanix: NutanixKeys = Nested::like("{endpoint: prism1, apiKey: {env: NUTANIX_API_KEY}, cluster: ahv1, subnet: vlan20}"),
         /// Servers in Hetzner Cloud.
         hetzner: HetznerKeys = Nested::like("{token: {env: HCLOUD_TOKEN}, locations: fsn1, snapshot: os=talos, allowFrom: 203.0.113.7}"),
+        /// Virtual machines under libvirt and QEMU, by default on this computer.
+        libvirt: LibvirtKeys = Nested::like("{emulate: true}"),
         /// Machines that exist already.
         metal: MetalKeys = Nested::like("{hardware: hardware.csv}"),
         /// Stand-in machines on this computer.
@@ -85,6 +88,9 @@ impl ProviderKeys {
             let hetzner = keys.resolve(&self.hetzner.place, report)?;
             return Some(Provider::Hetzner(Box::new(hetzner)));
         }
+        if let Some(keys) = self.libvirt.get() {
+            return Some(Provider::Libvirt(Box::new(keys.resolve(context, report))));
+        }
         if let Some(keys) = self.metal.get() {
             return Some(Provider::Metal(Box::new(keys.resolve(report)?)));
         }
@@ -141,7 +147,7 @@ impl Form for ProviderForm {
     }
 
     fn schema(&self) -> Json {
-        json!({"anyOf": [{"const": "sandbox"}, ProviderKeys::schema()]})
+        json!({"anyOf": [{"enum": ["sandbox", "libvirt"]}, ProviderKeys::schema()]})
     }
 
     fn example(&self) -> String {

@@ -90,6 +90,13 @@ impl TalosKeys {
                     .problem(what, "remove them, or name a factory on loopback"),
             );
         }
+        let disk = match context.on_libvirt {
+            true => Talos::VIRTIO_DISK,
+            false => Talos::USUAL_DISK,
+        };
+        let same_disks = context
+            .recorded
+            .filter(|was| was.libvirt().is_some() == context.on_libvirt);
         let urls = |list: Vec<Key<Url>>| list.iter().filter_map(Key::value).collect();
         let mirrors = self.registry_mirrors.value().into_iter().flatten();
         Talos {
@@ -107,7 +114,7 @@ impl TalosKeys {
             },
             install_disk: self
                 .install_disk
-                .or_recorded(was.map(|was| &was.install_disk), Talos::USUAL_DISK),
+                .or_recorded(same_disks.map(|was| &was.talos.install_disk), disk),
             patches: patches::resolve(&self.patches, "talos"),
             secrets: self.secrets.value(),
         }
@@ -137,7 +144,7 @@ impl TalosKeys {
         (id, all)
     }
 
-    /// On Proxmox, only the guest agent can tell which address DHCP gave a machine.
+    /// On Proxmox and libvirt, only the guest agent can tell which address DHCP gave a machine.
     pub fn check_guest_agent(&self, report: &mut Report) {
         if self.schematic.get() == Some(&Digest::of(schematic(&[]))) {
             let what = "has no QEMU guest agent, so butler cannot find nodes that use DHCP";

@@ -2,10 +2,9 @@
 
 use std::time::Duration;
 
-use super::Context;
 use crate::spec::form::{block, span};
 use crate::spec::problem::Report;
-use crate::spec::{Delays, Sandbox, Span, Timeouts};
+use crate::spec::{Delays, Provider, Span, Timeouts};
 
 const DEFAULTS: Timeouts = Timeouts {
     machine: Span(Duration::from_mins(10)),
@@ -20,6 +19,15 @@ const ON_METAL: Timeouts = Timeouts {
     machine: Span(Duration::from_mins(20)),
     talos: Span(Duration::from_mins(30)),
     silence: Span(Duration::from_mins(12)),
+    ..DEFAULTS
+};
+
+/// An emulated CPU takes minutes to install Talos, or to unpack a container image.
+const EMULATED: Timeouts = Timeouts {
+    machine: Span(Duration::from_mins(20)),
+    talos: Span(Duration::from_mins(45)),
+    kubernetes: Span(Duration::from_mins(45)),
+    silence: Span(Duration::from_mins(10)),
     ..DEFAULTS
 };
 
@@ -39,12 +47,7 @@ block! {
 }
 
 impl TimeoutKeys {
-    pub fn resolve(
-        &self,
-        sandbox: Option<&Sandbox>,
-        context: Context<'_>,
-        report: &mut Report,
-    ) -> Timeouts {
+    pub fn resolve(&self, provider: Option<&Provider>, report: &mut Report) -> Timeouts {
         for key in [&self.machine, &self.talos, &self.kubernetes] {
             if key.get().is_some_and(|span| span.0.is_zero()) {
                 report.error(key.problem(
@@ -53,8 +56,12 @@ impl TimeoutKeys {
                 ));
             }
         }
-        let real = if context.on_metal { ON_METAL } else { DEFAULTS };
-        let defaults = sandbox.map_or(real, |sandbox| for_sandbox(sandbox.delays));
+        let defaults = match provider {
+            Some(Provider::Sandbox(sandbox)) => for_sandbox(sandbox.delays),
+            Some(Provider::Libvirt(libvirt)) if libvirt.emulate => EMULATED,
+            Some(Provider::Metal(_)) => ON_METAL,
+            _ => DEFAULTS,
+        };
         Timeouts {
             machine: self.machine.or(defaults.machine),
             talos: self.talos.or(defaults.talos),
