@@ -51,6 +51,7 @@ pub use no_provider::NoProvider;
 pub use nutanix::Nutanix;
 pub use proxmox::Proxmox;
 pub use render::Generators;
+pub use scrub::Scrubber;
 pub use sources::Downloads;
 pub use talos::GrpcTalos;
 

@@ -111,6 +111,8 @@ pub enum Command {
     /// Run a stand-in datacenter on this machine
     #[command(subcommand)]
     Sandbox(super::sandbox::Command),
+    /// Test butler at the file's provider with a throwaway cluster, and write a report
+    Acceptance(super::acceptance::Args),
     /// Find or install the programs that butler runs, and print where they are
     Tools(super::tools::Args),
     /// Write an archive without secrets, for a bug report

@@ -34,6 +34,13 @@ impl ClusterFile {
         Ok(Self { path, draft })
     }
 
+    /// A file of butler's own making, which need not be at `path` yet.
+    pub fn from_text(path: PathBuf, text: &str) -> Result<Self, Failure> {
+        let draft = parse_bytes(&path, text.as_bytes())?;
+        let draft = draft.map_err(|errors| refusal(&path, &errors))?;
+        Ok(Self { path, draft })
+    }
+
     /// See [`Draft::upgrading`].
     pub fn upgrading(self) -> Self {
         let draft = self.draft.upgrading();
@@ -102,16 +109,19 @@ pub fn peek(global: &Global) -> Option<ClusterFile> {
 
 /// The outer error is a file that cannot be read at all.
 fn parse(path: &Path) -> Result<Result<Draft, Findings>, Failure> {
-    let unreadable = |error| unreadable(path, &error);
-    let bytes = read_bounded(path).map_err(unreadable)?;
-    let absolute = std::path::absolute(path).map_err(unreadable)?;
+    let bytes = read_bounded(path).map_err(|error| unreadable(path, &error))?;
+    parse_bytes(path, &bytes)
+}
+
+fn parse_bytes(path: &Path, bytes: &[u8]) -> Result<Result<Draft, Findings>, Failure> {
+    let absolute = std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
     let home = std::env::home_dir();
     let around = Surroundings {
         folder: absolute.parent().unwrap_or(&absolute),
         home: home.as_deref(),
         read: &read_regular,
     };
-    Ok(Draft::read(&path.to_string_lossy(), &bytes, around))
+    Ok(Draft::read(&path.to_string_lossy(), bytes, around))
 }
 
 fn warn(warnings: &Findings) {

@@ -1,5 +1,6 @@
 //! The commands. This is the only layer that prints or picks adapters.
 
+mod acceptance;
 mod access;
 mod args;
 mod certs;
@@ -103,6 +104,7 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Failure> {
         Command::Validate => validate::run(&global),
         Command::Schema => schema::run(),
         Command::Sandbox(command) => sandbox::run(&global, command).await,
+        Command::Acceptance(args) => acceptance::run(&global, args).await,
         Command::Tools(args) => tools::run(&global, args).await,
         Command::Support(args) => support::run(&global, args).await,
         Command::Completions(args) => manual::completions(args),

@@ -17,7 +17,9 @@ use crate::adapters::{
 };
 use crate::model::Phase;
 use crate::ports::{self, Checker, Forge, Git, Inspectors, Ports, Vault};
-use crate::spec::{self, Endpoint, GitOps, Provider, Spec, Supplied};
+use crate::spec::{
+    self, Credential, Endpoint, GitOps, NutanixLogin, Provider, ProxmoxLogin, Spec, Supplied,
+};
 
 /// Today's file, resolved, and the API that its machines are at.
 pub struct Site {
@@ -115,6 +117,35 @@ impl Site {
             ..recorded
         };
         Self { spec, ..self }
+    }
+
+    /// The same site with another login, of the same kind. `None` if butler does not log in to it.
+    pub fn with_login(mut self, user: &str, secret: &str) -> Option<Self> {
+        let literal = |text: &str| Credential::Literal(text.into());
+        match &mut self.machines {
+            Machines::Proxmox(proxmox) => match &mut proxmox.login {
+                ProxmoxLogin::Token { token } => {
+                    *token = literal(&format!("{user}@pve!a={secret}"))
+                }
+                ProxmoxLogin::Password { username, password } => {
+                    (*username, *password) = (format!("{user}@pve"), literal(secret));
+                }
+            },
+            Machines::Nutanix(nutanix) => match &mut nutanix.login {
+                NutanixLogin::Key { api_key } => *api_key = literal(secret),
+                NutanixLogin::Password { username, password } => {
+                    (*username, *password) = (user.into(), literal(secret));
+                }
+            },
+            Machines::Hetzner(hetzner) => hetzner.token = literal(secret),
+            Machines::Metal(metal, None) => {
+                for bmc in metal.hardware.iter_mut().filter_map(|it| it.bmc.as_mut()) {
+                    (bmc.username, bmc.password) = (user.into(), literal(secret));
+                }
+            }
+            Machines::Libvirt(_) | Machines::Metal(_, Some(_)) => return None,
+        }
+        Some(self)
     }
 
     pub fn adapters(

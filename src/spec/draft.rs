@@ -10,7 +10,7 @@ use super::keys::{self, FileKeys, Supplied, legacy};
 use super::problem::{Problem, Problems, Report};
 use super::schema::{KEY_PATHS, is_harmless};
 use super::yaml::{self, Node};
-use super::{LibvirtHost, Sandbox, Spec, Storage};
+use super::{Credential, LibvirtHost, Sandbox, Spec, Storage};
 
 /// Errors or warnings for people, in the order of the file. Each has its line, excerpt and fix.
 #[derive(Debug, Default)]
@@ -154,7 +154,9 @@ impl Draft {
 
     /// Resolves without a running sandbox.
     pub fn preview(&self, recorded: Option<&Spec>) -> Result<Preview, Findings> {
+        let metal = self.keys.provider.keys().metal.keys().into_owned();
         Ok(Preview {
+            bmc_login: (metal.bmc_username.value(), metal.bmc_password.value()),
             spec: self.resolve(recorded, Some(&Supplied::placeholder()))?,
             storage: self.keys.state.get().map(|_| self.storage()),
             pending: self.keys.left_to_sandbox(),
@@ -165,6 +167,8 @@ impl Draft {
 /// A spec to look at, not to run: it has placeholders for what the sandbox would supply.
 pub struct Preview {
     pub spec: Spec,
+    /// The user and the password that metal's BMCs share. The spec has them only in each machine.
+    pub bmc_login: (Option<String>, Option<Credential>),
     storage: Option<Storage>,
     /// The paths of the placeholders.
     pending: Vec<String>,

@@ -53,7 +53,7 @@ pub use cni::Cni;
 pub use context::{Context, identify};
 pub use flux_sync::{GIT_REPOSITORY, KUSTOMIZATION};
 pub use info::published_head;
-pub use kubernetes::{CONFIG_MAP, NODE, Object, SECRET, Server};
+pub use kubernetes::{CONFIG_MAP, NAMESPACE, NODE, Object, POD, SECRET, Server};
 pub use membership::Membership;
 pub use release::CLUSTER_LABEL;
 pub use upgrade::{Talos, talos_on};

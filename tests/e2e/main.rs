@@ -12,6 +12,7 @@ mod lab;
 mod transcript;
 mod web;
 
+mod acceptance;
 mod addons;
 mod certs;
 mod commands;

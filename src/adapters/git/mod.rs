@@ -87,6 +87,15 @@ impl GitCli {
         })
     }
 
+    /// Only for the branch of `butler acceptance`, which is butler's own.
+    pub async fn delete_branch(&self) -> Result<()> {
+        let repository = self.repository().await?;
+        match self.fetch(&repository, &self.branch_ref()).await? {
+            Some(_) => self.send(&repository, "", &[]).await,
+            None => Ok(()),
+        }
+    }
+
     async fn repository(&self) -> Result<MappedMutexGuard<'_, Repository>> {
         let mut slot = self.repository.lock().await;
         let repository = match slot.take() {

@@ -2,6 +2,7 @@
 
 use super::front::{Call, Fault};
 use super::{Scene, Site};
+use crate::acceptance::not_run;
 use crate::lab::eventually;
 
 /// Makes the contract's tests for one [`Site`].
@@ -121,6 +122,20 @@ pub fn wrong_credentials_are_reported_at_once<S: Site>() {
     let rejected = front.count(|call| call.status == 401);
     assert!((1..=4).contains(&rejected), "{:#?}", front.calls());
     scene.assert_holds(0);
+}
+
+/// `butler acceptance` on one node, which is also what cuts a machine's power. Returns the steps
+/// that were not run.
+pub fn acceptance<S: Site>(scene: &Scene<S>, flags: &str) -> Vec<String> {
+    let lab = &scene.lab;
+    let command =
+        format!("acceptance --yes --workers 0 --no-git --report report.md -o json {flags}");
+    let report = lab.butler(&command).json();
+    assert_eq!(scene.site.front().count(|call| call.status == 401), 1);
+    assert!(!(lab.transcript() + &lab.read("report.md")).contains(&scene.site.secret()));
+    scene.assert_holds(0);
+    assert_eq!(scene.site.assets(lab), [""; 0]);
+    not_run(&report).into_iter().map(String::from).collect()
 }
 
 /// From the file to `gitops` and back to nothing, with a kill in each direction and an import between.

@@ -86,6 +86,12 @@ impl<S: Site> Scene<S> {
         self.lab.write("butler.yaml", &format!("{:#}", self.file));
     }
 
+    /// A flag for a VIP that is not the file's.
+    pub fn other_vip(&self) -> String {
+        let other = self.lab.butler("sandbox enroll other -o json").json();
+        format!("--vip {}", other["network"]["vip"].as_str().unwrap())
+    }
+
     #[track_caller]
     pub fn assert_holds(&self, machines: usize) {
         let held = self.site.held(&self.lab);

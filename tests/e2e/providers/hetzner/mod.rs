@@ -9,7 +9,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 
-use super::contract::{contract, whole_life};
+use super::contract::{acceptance, contract, whole_life};
 use super::front::{Call, Front};
 use super::{Scene, Site};
 use crate::lab::Lab;
@@ -89,6 +89,14 @@ impl Site for Hetzner {
 }
 
 contract!(Hetzner);
+
+#[test]
+fn acceptance_passes() {
+    assert_eq!(
+        acceptance(&Scene::<Hetzner>::new(), ""),
+        ["flux", "failover"]
+    );
+}
 
 #[test]
 fn a_file_goes_to_gitops_behind_a_load_balancer_and_back() {

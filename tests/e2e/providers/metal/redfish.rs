@@ -8,7 +8,7 @@ use serde_json::{Value as Json, json};
 use super::bmc::{Bmc, PASSWORD};
 use super::{HEADER, mac};
 use crate::lab::{Lab, eventually};
-use crate::providers::contract::contract;
+use crate::providers::contract::{acceptance, contract};
 use crate::providers::front::{Call, Fault, Front};
 use crate::providers::{Scene, Site};
 
@@ -81,6 +81,23 @@ impl Site for Rack {
 }
 
 contract!(Rack);
+
+#[test]
+fn acceptance_passes_on_machines_that_the_file_does_not_list() {
+    let mut scene = Scene::<Rack>::new();
+    let flags = format!("{} --hardware rack.csv", scene.other_vip());
+    let listed = scene.lab.butler(&format!("acceptance --yes {flags}"));
+    listed.exits(2, &["the machine m1 belongs to lab"]);
+
+    let others = [8, 9].map(|n| scene.lab.spare_address(n));
+    scene.edit(|file| {
+        file["provider"]["metal"]["hardware"] = json!(others);
+        file["pools"][0]["selector"] = Json::Null;
+    });
+    let not_run = acceptance(&scene, &flags);
+    assert_eq!(not_run, ["bystander", "flux", "failover", "survival"]);
+    scene.lab.assert_handed_back("m1", "/dev/sda");
+}
 
 fn changes(scene: &Scene<Rack>) -> usize {
     scene.site.front().count(|call| call.method != "GET")

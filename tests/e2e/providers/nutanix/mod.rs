@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 use uuid::Uuid;
 
-use super::contract::{contract, whole_life};
+use super::contract::{acceptance, contract, whole_life};
 use super::front::{Call, Front};
 use super::{Scene, Site};
 use crate::lab::Lab;
@@ -90,6 +90,12 @@ impl Site for Nutanix {
 }
 
 contract!(Nutanix);
+
+#[test]
+fn acceptance_passes() {
+    let scene = Scene::<Nutanix>::new();
+    assert_eq!(acceptance(&scene, &scene.other_vip()), ["flux", "failover"]);
+}
 
 #[test]
 fn a_file_goes_to_gitops_and_back_and_the_sdks_agree() {
