@@ -115,11 +115,16 @@ fn json_for_yaml_reader(value: &serde_json::Value) -> String {
     text
 }
 
+/// A machine config's `v1alpha1` document, or null.
+fn main_document(config: &[u8]) -> serde_json::Value {
+    let documents: Vec<serde_json::Value> =
+        serde_saphyr::from_multiple(&String::from_utf8_lossy(config)).unwrap_or_default();
+    (documents.into_iter().find(|it| it["kind"].is_null())).unwrap_or_default()
+}
+
 /// The name of the cluster that a machine config is for.
 fn cluster_name(config: &[u8]) -> Option<String> {
-    let documents: Vec<serde_json::Value> =
-        serde_saphyr::from_multiple(str::from_utf8(config).ok()?).ok()?;
-    (documents.iter()).find_map(|it| Some(it["cluster"]["clusterName"].as_str()?.to_owned()))
+    (main_document(config)["cluster"]["clusterName"].as_str()).map(str::to_owned)
 }
 
 /// Reports a failure to `verb` a local file.

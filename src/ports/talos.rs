@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use secrecy::SecretString;
 use uuid::Uuid;
 
-use super::{ByteStream, Disk, Result};
+use super::{ByteStream, ConfigChanges, Disk, Result, RuntimeStatus};
 use crate::model::{Digest, Mac};
 use crate::spec::Version;
 
@@ -24,10 +25,11 @@ pub trait Talos: Send + Sync {
     /// Its network cards, starting with the one that has the address.
     async fn macs(&self, node: NodeRef, access: Access) -> Result<Vec<Mac>>;
 
-    /// Whether a configured node would reboot to take this config.
+    /// Whether a configured node has to reboot for this config to come into force.
     async fn needs_reboot(&self, node: NodeRef, config: &SecretString) -> Result<bool>;
 
-    /// Returns once the node has accepted the config, which is before it installs.
+    /// Returns once the node has accepted the config, which is before it installs, or reboots if
+    /// it [needs to](Self::needs_reboot).
     async fn apply_config(
         &self,
         node: NodeRef,
@@ -36,7 +38,8 @@ pub trait Talos: Send + Sync {
     ) -> Result<()>;
 
     /// Asks the node to found an etcd cluster. Success, which includes "it has etcd data
-    /// already", promises nothing: a reboot loses the request.
+    /// already", promises nothing: a reboot loses the request. Asking again cancels what the
+    /// last request has begun.
     async fn bootstrap(&self, node: NodeRef) -> Result<()>;
 
     /// Like [`bootstrap`](Self::bootstrap), but the new etcd starts with a snapshot's contents.
@@ -67,13 +70,21 @@ pub trait Talos: Send + Sync {
     /// A kubelet registers its Node once each time that it starts.
     async fn restart_kubelet(&self, node: NodeRef) -> Result<()>;
 
+    /// Returns at once. It drains nothing.
+    async fn reboot(&self, node: NodeRef) -> Result<()>;
+
+    async fn runtime_status(&self, node: NodeRef) -> Result<RuntimeStatus>;
+
+    async fn config_changes(&self, node: NodeRef) -> Result<ConfigChanges>;
+
     /// What a configured node has booted.
     async fn system(&self, node: NodeRef) -> Result<System>;
 
     /// Returns once the node has pulled the image, which is before it installs and reboots. It does
     /// both even if it runs that version already. An image that does not exist is `Refused`. On a
     /// control plane, an etcd with an unhealthy member, or with exactly two, is `Unavailable`.
-    async fn upgrade(&self, node: NodeRef, installer_image: &str) -> Result<()>;
+    /// Hanging up after `timeout` cancels the pull.
+    async fn upgrade(&self, node: NodeRef, installer_image: &str, timeout: Duration) -> Result<()>;
 
     /// For each enabled component of a control plane, such as `kube-apiserver`: what the
     /// `talos.dev/config-version` annotation of the Pod `kube-system/<component>-<node>` says once
@@ -156,6 +167,8 @@ pub struct System {
 pub struct StoredData {
     /// `/var/lib/etcd` is not empty: the node is, or was, an etcd member.
     pub etcd: bool,
+    /// It has been asked to found etcd and has not given up, so it may have that data any moment.
+    pub is_bootstrapping: bool,
     /// The kubelet has a client certificate: the node has joined a cluster.
     pub kubelet: bool,
 }

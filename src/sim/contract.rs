@@ -3,6 +3,7 @@
 
 mod day_two;
 mod kubernetes;
+mod services;
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -117,6 +118,14 @@ async fn contract(ports: &Ports, spec: &Spec) {
     kubernetes::the_vip_lets_a_worker_join(ports, spec, control_plane, worker).await;
     kubernetes::helm_keeps_its_releases_in_secrets(ports, spec, control_plane.address).await;
     kubernetes::a_budget_holds_back_an_eviction(ports, control_plane.address).await;
+    services::a_kubelet_that_crashes_leaves_its_node_as_it_was(
+        ports,
+        spec,
+        control_plane.address,
+        worker,
+    )
+    .await;
+    services::etcds_settings_take_a_reboot(ports, spec, control_plane).await;
     day_two::kubernetes_follows_the_config(ports, spec, control_plane).await;
     day_two::some_changes_reboot_the_node(ports, spec, worker).await;
     day_two::a_deleted_node_comes_back_with_a_restart(ports, control_plane.address, worker).await;

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::gate::{Gate, LATEST_LANDING, Trouble};
 use super::ports::{CANARY, MemoryLog, ports};
 use super::world::{VIP, World};
-use crate::engine::{Engine, Error, SnapshotPolicy};
+use crate::engine::{Activity, Engine, Error, Progress, SnapshotPolicy};
 use crate::model::{Command, Digest, Invocation, NodeName, Note, Phase, State};
 use crate::plan::repair::Policy;
 use crate::ports::SavedSnapshot;
@@ -99,6 +99,8 @@ pub struct Lab {
     pub passed: Vec<(&'static str, &'static str)>,
     /// What has been done, for the report of a failure.
     pub story: Vec<String>,
+    /// If set, it collects what steps say that they do or wait for.
+    pub screen: Option<Arc<Mutex<Vec<String>>>>,
 }
 
 impl Clone for Lab {
@@ -108,6 +110,7 @@ impl Clone for Lab {
             file: self.file.clone(),
             passed: Vec::new(),
             story: self.story.clone(),
+            screen: None,
         }
     }
 }
@@ -125,6 +128,7 @@ impl Lab {
             file,
             passed: Vec::new(),
             story: Vec::new(),
+            screen: None,
         }
     }
 
@@ -193,7 +197,16 @@ impl Lab {
         };
         let equip = |spec: &Spec| {
             let log = Box::new(MemoryLog::new(gate, spec.clone()));
-            (Engine::new(ports(gate), spec.clone(), state, |_| {}), log)
+            let screen = self.screen.clone();
+            let show = move |progress: Progress<'_>| {
+                if let Progress::Step(id, Activity::Acting(text) | Activity::Waiting(text)) =
+                    progress
+                    && let Some(screen) = &screen
+                {
+                    screen.lock().push(format!("{id}: {text}"));
+                }
+            };
+            (Engine::new(ports(gate), spec.clone(), state, show), log)
         };
         match (order, recorded) {
             (Order::Up(phase), recorded) => {

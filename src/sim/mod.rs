@@ -13,6 +13,7 @@ mod platform;
 mod ports;
 mod released;
 mod scenario;
+mod service_tests;
 mod tests;
 mod upkeep;
 mod world;

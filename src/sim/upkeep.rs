@@ -10,7 +10,7 @@ use crate::ports::Kind;
 use crate::spec::{Patch, Size, Spec};
 
 /// Networked and without Flux, which has no part in any of this. Then the file is edited.
-fn at_work(control_planes: u32, workers: u32, edit: fn(&mut Spec)) -> Lab {
+pub(super) fn at_work(control_planes: u32, workers: u32, edit: fn(&mut Spec)) -> Lab {
     let mut file = FULL_SPEC.clone();
     (file.pools[0].count, file.pools[1].count, file.gitops) = (control_planes, workers, None);
     let mut lab = branch(&Lab::new(1, file), |lab| lab.converge(UP));

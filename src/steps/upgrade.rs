@@ -134,7 +134,7 @@ impl Step for Upgrade {
         if let Talos::Upgradable { installer, .. } = talos_on(cx, &self.node, version).await? {
             cx.ports
                 .talos
-                .upgrade((&self.node).into(), &installer)
+                .upgrade((&self.node).into(), &installer, Duration::from_mins(10))
                 .await?;
             self.accepted_in.replace(Some(boot_id));
         }

@@ -2,6 +2,8 @@
 
 use prost::{Enumeration, Message};
 
+use super::machine::Timestamp;
+
 /// [`GetRequest`] to [`Found`].
 pub const GET: &str = "/cosi.resource.State/Get";
 /// [`ListRequest`] to a stream of [`Found`].
@@ -81,6 +83,8 @@ pub struct Metadata {
     pub version: String,
     #[prost(string, tag = "6")]
     pub phase: String,
+    #[prost(message, optional, tag = "8")]
+    pub updated: Option<Timestamp>,
 }
 
 #[derive(Clone, PartialEq, Message)]

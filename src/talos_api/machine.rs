@@ -36,6 +36,8 @@ pub const READ: &str = "/machine.MachineService/Read";
 pub const LIST: &str = "/machine.MachineService/List";
 /// [`ResetRequest`] to a [`Reply`] of [`Reset`].
 pub const RESET: &str = "/machine.MachineService/Reset";
+/// `()`, for the default mode, to a [`Reply`] of [`Done`].
+pub const REBOOT: &str = "/machine.MachineService/Reboot";
 /// `()` to a [`Reply`] of [`Disks`].
 pub const DISKS: &str = "/storage.StorageService/Disks";
 
@@ -253,12 +255,32 @@ pub struct ServiceHealth {
     pub unknown: bool,
     #[prost(bool, tag = "2")]
     pub healthy: bool,
+    #[prost(message, optional, tag = "4")]
+    pub last_change: Option<Timestamp>,
 }
 
-#[derive(Clone, PartialEq, Message)]
+#[derive(Clone, Copy, PartialEq, Message)]
 pub struct Timestamp {
     #[prost(int64, tag = "1")]
     pub seconds: i64,
+    #[prost(int32, tag = "2")]
+    pub nanos: i32,
+}
+
+/// One that is out of range becomes the epoch.
+impl From<Timestamp> for jiff::Timestamp {
+    fn from(time: Timestamp) -> Self {
+        Self::new(time.seconds, time.nanos).unwrap_or_default()
+    }
+}
+
+impl From<jiff::Timestamp> for Timestamp {
+    fn from(time: jiff::Timestamp) -> Self {
+        Self {
+            seconds: time.as_second(),
+            nanos: time.subsec_nanosecond(),
+        }
+    }
 }
 
 #[derive(Clone, PartialEq, Message)]

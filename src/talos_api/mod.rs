@@ -17,6 +17,7 @@ pub mod certificates;
 pub mod control_plane;
 pub mod cosi;
 pub mod keys;
+pub mod kubelet;
 pub mod machine;
 
 /// Where every node serves the API.

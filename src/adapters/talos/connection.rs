@@ -26,7 +26,6 @@ use crate::talos_api::{PORT, cosi, machine};
 
 /// For an answer, or for the next piece of one. Bootstrap alone waits five seconds for the clock.
 const DEADLINE: Duration = Duration::from_secs(20);
-const TRANSFER_DEADLINE: Duration = Duration::from_secs(600);
 
 type Transport = BoxCloneSyncService<
     http::Request<tonic::body::Body>,
@@ -40,6 +39,14 @@ pub struct Connection {
     pub address: Ipv4Addr,
     grpc: Grpc<Transport>,
     deadline: Duration,
+}
+
+/// A resource as the node keeps it.
+pub struct Stored<K> {
+    pub spec: K,
+    /// The spec again, with the fields that `K` does not declare.
+    pub yaml: String,
+    pub metadata: cosi::Metadata,
 }
 
 /// A call that did not succeed.
@@ -72,11 +79,8 @@ impl Connection {
     }
 
     /// For calls that have a large file to move before they answer.
-    pub fn patient(self) -> Self {
-        Self {
-            deadline: TRANSFER_DEADLINE,
-            ..self
-        }
+    pub fn with_deadline(self, deadline: Duration) -> Self {
+        Self { deadline, ..self }
     }
 
     /// Calls a method with any number of replies, which all unary methods are on the wire too.
@@ -144,16 +148,19 @@ impl Connection {
     }
 
     pub async fn resource<K: cosi::Singleton>(&self) -> Result<K, Failure> {
-        Ok(self.versioned().await?.0)
+        Ok(self.stored().await?.spec)
     }
 
-    /// A resource, and its version.
-    pub async fn versioned<K: cosi::Singleton>(&self) -> Result<(K, String), Failure> {
+    pub async fn stored<K: cosi::Singleton>(&self) -> Result<Stored<K>, Failure> {
         let found: Vec<cosi::Found> = self.collect(cosi::GET, cosi::GetRequest::of::<K>()).await?;
         let decode = |found: cosi::Found| {
-            let resource = found.resource?;
-            let spec = K::decode(&*resource.spec?.proto_spec).ok()?;
-            Some((spec, resource.metadata?.version))
+            let cosi::Resource { metadata, spec } = found.resource?;
+            let spec = spec?;
+            Some(Stored {
+                spec: K::decode(&*spec.proto_spec).ok()?,
+                yaml: spec.yaml_spec,
+                metadata: metadata?,
+            })
         };
         (found.into_iter().find_map(decode)).ok_or_else(|| self.malformed(cosi::GET))
     }

@@ -10,6 +10,7 @@ use tonic::Code;
 use uuid::Uuid;
 
 use super::connection::{Connection, Failure};
+use super::services;
 use crate::adapters::cluster_name;
 use crate::model::{Digest, Mac};
 use crate::ports::{Disk, NodeRef, NodeStatus, PortError, Result, Stage, StoredData, System};
@@ -157,26 +158,35 @@ pub async fn control_plane_revisions(
     node: &Connection,
 ) -> Result<BTreeMap<String, String>, Failure> {
     let (api_server, manager, scheduler) = tokio::try_join!(
-        node.versioned::<ApiServerConfig>(),
-        node.versioned::<ControllerManagerConfig>(),
-        node.versioned::<SchedulerConfig>(),
+        node.stored::<ApiServerConfig>(),
+        node.stored::<ControllerManagerConfig>(),
+        node.stored::<SchedulerConfig>(),
     )?;
     let components = [
-        (ApiServerConfig::ID, true, api_server.1),
-        (ControllerManagerConfig::ID, manager.0.enabled, manager.1),
-        (SchedulerConfig::ID, scheduler.0.enabled, scheduler.1),
+        (ApiServerConfig::ID, true, api_server.metadata),
+        (
+            ControllerManagerConfig::ID,
+            manager.spec.enabled,
+            manager.metadata,
+        ),
+        (
+            SchedulerConfig::ID,
+            scheduler.spec.enabled,
+            scheduler.metadata,
+        ),
     ];
     let enabled = components.into_iter().filter(|&(_, enabled, _)| enabled);
     Ok(enabled
-        .map(|(id, _, version)| (id.to_owned(), version))
+        .map(|(id, _, metadata)| (id.to_owned(), metadata.version))
         .collect())
 }
 
-pub async fn require_service(node: &Connection, id: &str) -> Result<()> {
-    let list: machine::ServiceList = node.call(machine::SERVICE_LIST, ()).await?;
+/// Returns all the services, if this one runs.
+pub async fn require_service(node: &Connection, id: &str) -> Result<machine::ServiceList> {
+    let list = services::list(node).await?;
     let service = list.services.iter().find(|service| service.id == id);
     match service.map_or("not started", |service| &service.state) {
-        "Running" => Ok(()),
+        "Running" => Ok(list),
         state => Err(PortError::Unavailable(format!(
             "the {id} service on {} is not running ({})",
             node.address,
@@ -191,9 +201,10 @@ pub async fn stored_data(node: &Connection) -> Result<StoredData> {
     require_service(node, "cri").await?;
     let etcd = entries(node, &["lib", "etcd"]).await?;
     let pki = entries(node, &["lib", "kubelet", "pki"]).await?;
-    require_service(node, "cri").await?;
+    let services = require_service(node, "cri").await?;
     Ok(StoredData {
         etcd: !etcd.is_empty(),
+        is_bootstrapping: services::is_bootstrapping(&services),
         kubelet: pki.iter().any(|name| name.starts_with("kubelet-client-")),
     })
 }

@@ -1,10 +1,12 @@
 //! The Talos API, in native gRPC.
 
 mod authority;
+mod changes;
 mod connection;
 mod dial;
 mod inspect;
 mod refusal;
+mod services;
 mod tls;
 
 use std::collections::BTreeMap;
@@ -26,14 +28,16 @@ use dial::Listener;
 use super::scrub::Scrubber;
 use crate::model::Mac;
 use crate::ports::{
-    Access, ByteStream, Disk, EtcdMember, LiveConfigs, NodeRef, NodeStatus, PortError, Result,
-    StoredData, System, Talos, Vault, Wipe,
+    Access, ByteStream, ConfigChanges, Disk, EtcdMember, LiveConfigs, NodeRef, NodeStatus,
+    PortError, Result, RuntimeStatus, StoredData, System, Talos, Vault, Wipe,
 };
 use crate::talos_api::PORT;
 use crate::talos_api::machine::{self, ApplyMode, WipeMode};
 
 /// A connection to a node that has lost power fails only by saying nothing.
 const REUSE_PATIENCE: Duration = Duration::from_secs(2);
+
+const UPLOAD_DEADLINE: Duration = Duration::from_secs(600);
 
 pub struct GrpcTalos {
     vault: Arc<dyn Vault>,
@@ -139,13 +143,20 @@ impl GrpcTalos {
         config: &SecretString,
         dry_run: bool,
     ) -> Result<ApplyMode> {
+        let connection = self.reach(node, access).await?;
+        let data = config.expose_secret().as_bytes();
+        let mut mode = ApplyMode::Auto;
+        if access == Access::Configured {
+            let live = inspect::config(&connection).await?;
+            if changes::waits_for_reboot(live.expose_secret().as_bytes(), data) {
+                mode = ApplyMode::Reboot;
+            }
+        }
         let request = machine::ApplyConfigurationRequest {
-            data: config.expose_secret().into(),
-            // The default is to reboot, needed or not.
-            mode: ApplyMode::Auto.into(),
+            data: data.into(),
+            mode: mode.into(),
             dry_run,
         };
-        let connection = self.reach(node, access).await?;
         let reply = connection.call(machine::APPLY_CONFIGURATION, request).await;
         reply
             .map(|applied: machine::ApplyConfiguration| applied.mode())
@@ -195,7 +206,7 @@ impl Talos for GrpcTalos {
 
     async fn recover(&self, node: NodeRef, snapshot: ByteStream) -> Result<()> {
         let connection = self.configured(node).await?;
-        upload_snapshot(connection.clone().patient(), snapshot).await?;
+        upload_snapshot(connection.clone().with_deadline(UPLOAD_DEADLINE), snapshot).await?;
         bootstrap(&connection, true).await
     }
 
@@ -267,16 +278,31 @@ impl Talos for GrpcTalos {
         }
     }
 
+    async fn reboot(&self, node: NodeRef) -> Result<()> {
+        match self.configured(node).await?.call(machine::REBOOT, ()).await {
+            Ok(machine::Done { .. }) => Ok(()),
+            Err(failure) => Err(failure.of_change(&Scrubber::default())),
+        }
+    }
+
+    async fn runtime_status(&self, node: NodeRef) -> Result<RuntimeStatus> {
+        Ok(services::runtime_status(&self.configured(node).await?).await?)
+    }
+
+    async fn config_changes(&self, node: NodeRef) -> Result<ConfigChanges> {
+        Ok(changes::observe(&self.configured(node).await?).await?)
+    }
+
     async fn system(&self, node: NodeRef) -> Result<System> {
         Ok(inspect::system(&self.configured(node).await?).await?)
     }
 
-    async fn upgrade(&self, node: NodeRef, installer_image: &str) -> Result<()> {
+    async fn upgrade(&self, node: NodeRef, installer_image: &str, timeout: Duration) -> Result<()> {
         let request = machine::UpgradeRequest {
             image: installer_image.into(),
             force: false,
         };
-        let connection = self.configured(node).await?.patient();
+        let connection = self.configured(node).await?.with_deadline(timeout);
         match connection.call(machine::UPGRADE, request).await {
             Ok(machine::Upgrade { .. }) => Ok(()),
             Err(failure) => Err(refusal::of_upgrade(&failure)),

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use jiff::Timestamp;
 use tokio::time::Instant;
 use uuid::Uuid;
 
@@ -20,19 +21,42 @@ pub struct Boot {
     pub image: Image,
     /// Unset in maintenance mode.
     pub config: Option<Arc<Config>>,
+    pub config_revision: Revision,
     /// The config that holds the key behind the API's certificate: a worker borrows it.
     pub issuer: Option<Arc<Config>>,
     /// The cluster that the kubelet reports to.
     pub(super) kubernetes: Option<EtcdId>,
     pub kubelet: Kubelet,
     pub(super) etcd: EtcdService,
+    pub(super) bootstrap_requested: Option<Instant>,
     /// What EtcdRecover has uploaded.
     pub(super) snapshot: Option<Bytes>,
     /// When a config applied in try mode is taken back.
     pub(super) trial: Option<Instant>,
     pub(super) since: Instant,
+    /// What the node's clock said then.
+    began: Timestamp,
     pub(super) was_warm: bool,
     pub(super) departure: Option<(Instant, Departure)>,
+}
+
+/// The version of a resource, and when it got that.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Revision {
+    pub number: u64,
+    pub at: Instant,
+}
+
+impl Revision {
+    pub(super) fn first() -> Self {
+        let (number, at) = (1, Instant::now());
+        Self { number, at }
+    }
+
+    pub(super) fn next(self) -> Self {
+        let (number, at) = (self.number + 1, Instant::now());
+        Self { number, at }
+    }
 }
 
 /// What the etcd service does while the node has no etcd data.
@@ -71,18 +95,30 @@ impl Boot {
                 .clone()
                 .filter(|config| config.role == Role::ControlPlane),
             kubernetes: None,
-            kubelet: config.as_deref().map(Kubelet::start).unwrap_or_default(),
+            kubelet: Kubelet::new(config.as_deref()),
             config,
+            config_revision: Revision::first(),
+            bootstrap_requested: None,
             etcd: EtcdService::Joins,
             snapshot: None,
             trial: None,
             since: Instant::now(),
+            began: Timestamp::now(),
             was_warm: false,
             departure: None,
         }
     }
 
+    /// What the node's clock says at that moment.
+    pub fn time(&self, at: Instant) -> Timestamp {
+        (self
+            .began
+            .checked_add(at.saturating_duration_since(self.since)))
+        .unwrap_or(self.began)
+    }
+
     pub(super) fn put_in_force(&mut self, config: Arc<Config>) {
+        self.config_revision = self.config_revision.next();
         self.kubelet.reconfigure(&config);
         self.config = Some(config);
     }

@@ -62,7 +62,7 @@ impl Fleet {
         Ok(())
     }
 
-    /// Only sets a flag in memory, which a reboot loses and the next request replaces.
+    /// Starts the service anew with a flag in memory, which a reboot loses.
     fn request_founding(&mut self, id: MachineId, recovers: bool) -> Result<(), Status> {
         let machine = self.machine(id)?;
         let refuse = |reason| Err(Status::failed_precondition(reason));
@@ -81,12 +81,9 @@ impl Fleet {
         if machine.data().etcd.is_some() {
             return Err(Status::already_exists("etcd data directory is not empty"));
         }
-        let service = &mut machine.running()?.etcd;
-        let due = match *service {
-            EtcdService::Founds { due, .. } => due,
-            _ => Instant::now() + FOUNDING,
-        };
-        *service = EtcdService::Founds { due, recovers };
+        let (boot, now) = (machine.running()?, Instant::now());
+        let due = now + FOUNDING;
+        (boot.etcd, boot.bootstrap_requested) = (EtcdService::Founds { due, recovers }, Some(now));
         moment::note("bootstrap-accepted", &machine.hardware.name);
         self.count_change(Some(id));
         Ok(())
@@ -113,6 +110,12 @@ impl Fleet {
             },
             Err(_) => Departure::Reboot,
         });
+        self.count_change(Some(id));
+        Ok(())
+    }
+
+    pub fn request_reboot(&mut self, id: MachineId) -> Result<(), Status> {
+        self.machine(id)?.running()?.depart(Departure::Reboot);
         self.count_change(Some(id));
         Ok(())
     }

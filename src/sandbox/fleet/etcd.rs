@@ -16,6 +16,8 @@ use crate::sandbox::moment;
 
 /// How long a learner takes to catch up.
 const CATCH_UP: Duration = Duration::from_millis(300);
+/// How long after its boot a control plane tries to join. Nothing makes it try again.
+pub(super) const JOIN_TIMEOUT: Duration = Duration::from_mins(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct EtcdId(u64);
@@ -130,7 +132,9 @@ impl Fleet {
                     self.found(id, boot.snapshot.clone().filter(|_| recovers));
                 }
             }
-            (None, EtcdService::Joins, Some(cluster)) => self.join(id, cluster),
+            (None, EtcdService::Joins, Some(cluster)) if boot.since.elapsed() < JOIN_TIMEOUT => {
+                self.join(id, cluster);
+            }
             (None, ..) => {}
         }
     }

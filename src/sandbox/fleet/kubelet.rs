@@ -5,16 +5,19 @@ use std::time::Duration;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::Config;
+use super::boot::Revision;
+use super::{Config, kubelet_settings};
 use crate::model::Role;
-use crate::sandbox::kubernetes::{Registered, StaticPod};
+use crate::sandbox::kubernetes::{Heartbeat, Registered, StaticPod};
 use crate::talos_api::control_plane::{ApiServerConfig, ControllerManagerConfig, SchedulerConfig};
 use crate::talos_api::cosi::Singleton;
 
 /// How long the old programs keep running under a new config.
 const NOTICE: Duration = Duration::from_millis(300);
 /// How long it then takes to start the new ones.
-const RESTART: Duration = Duration::from_millis(300);
+pub(super) const RESTART: Duration = Duration::from_millis(300);
+/// How long a Node stays Ready without its kubelet.
+const GRACE: Duration = Duration::from_secs(3);
 
 /// Each component's name, and its key in the config.
 const COMPONENTS: [(&str, &str); 3] = [
@@ -33,39 +36,94 @@ pub struct Component {
 /// What one config asks for.
 #[derive(Clone, Default, PartialEq)]
 pub struct Lineup {
+    /// `machine.kubelet`, as last Talos could make sense of it.
+    pub settings: Option<Value>,
     pub kubelet_version: String,
     /// Empty on a worker.
     pub components: Vec<Component>,
 }
 
-#[derive(Default)]
 pub struct Kubelet {
     pub wanted: Lineup,
     pub registered: Registered,
+    pub spec_revision: Revision,
+    pub static_pods_changed: Instant,
+    /// Oldest first. The last may still be to come.
+    starts: Vec<Start>,
     /// What ran when the config last changed, and when that was.
     outgoing: Option<(Instant, Lineup)>,
 }
 
+/// One start of the service.
+pub struct Start {
+    pub at: Instant,
+    /// The flag on which it exits, each time that it is run.
+    pub unknown_flag: Option<String>,
+}
+
 impl Kubelet {
-    pub fn start(config: &Config) -> Self {
-        Self {
-            wanted: Lineup::default().after(config),
-            ..Self::default()
-        }
+    pub fn new(config: Option<&Config>) -> Self {
+        let mut kubelet = Self {
+            wanted: config.map_or_else(Lineup::default, |it| Lineup::default().after(it)),
+            registered: Registered::default(),
+            spec_revision: Revision::first(),
+            static_pods_changed: Instant::now(),
+            starts: Vec::new(),
+            outgoing: None,
+        };
+        kubelet.restart();
+        kubelet
     }
 
     pub fn restart(&mut self) {
+        self.restart_at(Instant::now());
+    }
+
+    fn restart_at(&mut self, at: Instant) {
+        let Some(settings) = &self.wanted.settings else {
+            return;
+        };
+        let unknown_flag = kubelet_settings::unknown_flag(settings).map(str::to_owned);
+        self.starts.push(Start { at, unknown_flag });
         self.registered = Registered::default();
     }
 
     pub fn reconfigure(&mut self, config: &Config) {
-        let wanted = self.wanted.after(config);
-        if wanted.kubelet_version != self.wanted.kubelet_version {
-            self.restart();
+        let (wanted, now) = (self.wanted.after(config), Instant::now());
+        if wanted == self.wanted {
+            return;
         }
-        if wanted != self.wanted {
-            self.outgoing = Some((Instant::now(), self.running().clone()));
-            self.wanted = wanted;
+        self.outgoing = Some((now, self.running().clone()));
+        let before = std::mem::replace(&mut self.wanted, wanted);
+        if self.wanted.components != before.components {
+            self.static_pods_changed = now;
+        }
+        if self.wanted.settings != before.settings {
+            self.spec_revision = self.spec_revision.next();
+            self.restart_at(now + NOTICE);
+        }
+    }
+
+    /// The latest start, unless there are no settings to start it with.
+    pub fn start(&self) -> Option<&Start> {
+        self.starts.iter().rfind(|it| it.at <= Instant::now())
+    }
+
+    pub fn has_run(&self) -> bool {
+        (self.starts.iter()).any(|it| it.unknown_flag.is_none() && it.at.elapsed() >= RESTART)
+    }
+
+    /// `configured` is when the node last took a config.
+    pub fn heartbeat(&self, configured: Instant) -> Heartbeat {
+        match self.start() {
+            Some(start) if start.unknown_flag.is_some() && start.at.elapsed() >= GRACE => {
+                Heartbeat::Missed
+            }
+            Some(start) if start.unknown_flag.is_none() && start.at.elapsed() >= RESTART => {
+                let since = start.at.max(configured);
+                Heartbeat::Beating { since }
+            }
+            _ => Heartbeat::Stopped,
         }
     }
 
@@ -123,16 +181,25 @@ impl Lineup {
             .split('@')
             .next()
             .and_then(|it| it.rsplit(':').next());
+        let settings = &config.main["machine"]["kubelet"];
+        let components = match config.role {
+            Role::ControlPlane => COMPONENTS.iter().map(component).collect(),
+            Role::Worker => Vec::new(),
+        };
+        if !kubelet_settings::is_decodable(settings) {
+            return Self {
+                components,
+                ..self.clone()
+            };
+        }
         Self {
+            settings: Some(settings.clone()),
             // A suffix such as `-fat` names a build of the image, not of the kubelet.
             kubelet_version: tag
                 .and_then(|it| it.split('-').next())
                 .unwrap_or_default()
                 .to_owned(),
-            components: match config.role {
-                Role::ControlPlane => COMPONENTS.iter().map(component).collect(),
-                Role::Worker => Vec::new(),
-            },
+            components,
         }
     }
 }

@@ -15,7 +15,9 @@ use crate::sandbox::moment;
 use crate::talos_api::cosi::MachineStage;
 
 /// How long the API answers before EPHEMERAL is mounted and the container runtime is up.
-const WARM_UP: Duration = Duration::from_millis(300);
+pub(super) const WARM_UP: Duration = Duration::from_millis(300);
+/// How long Talos waits for all its services, before it reboots.
+const BOOT_TIMEOUT: Duration = Duration::from_mins(70);
 
 pub struct Machine {
     pub hardware: Hardware,
@@ -195,6 +197,15 @@ impl Machine {
         self.hardware.agent_port && self.boot().is_some_and(|boot| boot.image.guest_agent)
     }
 
+    pub(super) fn agent_waits(&self) -> bool {
+        !self.hardware.agent_port && self.boot().is_some_and(|boot| boot.image.guest_agent)
+    }
+
+    /// Whether a kubelet has run in this boot. The Pods that it started outlive it.
+    pub(super) fn has_kubelet(&self) -> bool {
+        self.boot().is_some_and(|boot| boot.kubelet.has_run())
+    }
+
     /// Whether EPHEMERAL is mounted and services can start.
     pub fn is_warm(&self) -> bool {
         self.boot()
@@ -215,12 +226,12 @@ impl Machine {
             Role::ControlPlane => self.data().etcd.is_some(),
             Role::Worker => boot.issuer.is_some(),
         };
-        let agent_waits = boot.image.guest_agent && !self.hardware.agent_port;
+        let has_booted = started && self.is_warm() && self.has_kubelet() && !self.agent_waits();
         Some(match boot.departure {
             Some((_, Departure::Reset { .. })) => MachineStage::Resetting,
             Some((_, Departure::Upgrade(_))) => MachineStage::Upgrading,
             Some(_) => MachineStage::Rebooting,
-            None if started && self.is_warm() && !agent_waits => MachineStage::Running,
+            None if has_booted => MachineStage::Running,
             None => MachineStage::Booting,
         })
     }
@@ -243,6 +254,7 @@ impl Machine {
     pub(super) fn advance(&mut self, pace: Pace) {
         let now = Instant::now();
         let (stored, is_warm) = (self.stored_config().cloned(), self.is_warm());
+        let is_booting = self.stage() == Some(MachineStage::Booting);
         match &mut self.activity {
             Activity::Starting { until } if *until <= now => self.run_firmware(),
             Activity::Installing {
@@ -262,6 +274,9 @@ impl Machine {
             Activity::Up(boot) => {
                 if is_warm && !std::mem::replace(&mut boot.was_warm, true) {
                     moment::note("services-started", &self.hardware.name);
+                }
+                if is_booting && boot.since.elapsed() >= BOOT_TIMEOUT {
+                    boot.depart(Departure::Reboot);
                 }
                 if let Some(config) = boot.trial.take_if(|ends| *ends <= now).and(stored) {
                     boot.put_in_force(config);

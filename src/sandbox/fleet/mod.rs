@@ -9,8 +9,10 @@ mod config;
 mod etcd;
 mod hardware;
 mod kubelet;
+mod kubelet_settings;
 mod machine;
 mod pace;
+mod services;
 #[cfg(test)]
 mod tests;
 mod upgrade;
@@ -29,6 +31,7 @@ pub use hardware::{
 };
 pub use machine::Machine;
 pub use pace::Pace;
+pub use services::Service;
 
 use super::addresses::Pool;
 use super::kubernetes::{Member, System};
@@ -198,6 +201,7 @@ impl Fleet {
                     kubelet_version: lineup.kubelet_version.clone(),
                 },
                 registered: boot.kubelet.registered.clone(),
+                heartbeat: boot.kubelet.heartbeat(boot.config_revision.at),
                 static_pods: lineup.static_pods().filter(|_| votes).collect(),
             })
         };
@@ -294,7 +298,8 @@ impl Fleet {
     }
 
     fn register(&mut self, id: MachineId, cluster: EtcdId) {
-        let Some(machine) = self.machines.get_mut(&id).filter(|it| it.can_serve()) else {
+        let has_kubelet = |it: &&mut Machine| it.can_serve() && it.has_kubelet();
+        let Some(machine) = self.machines.get_mut(&id).filter(has_kubelet) else {
             return;
         };
         if let Some(boot) = machine.boot_mut() {

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use ipnet::Ipv4Net;
 use serde::Deserialize;
+use tokio::time::Instant;
 use url::Url;
 
 use crate::model::Role;
@@ -49,7 +50,7 @@ pub enum TalosCni {
     Flannel,
 }
 
-/// A node whose kubelet is running.
+/// A node whose kubelet has started its Pods.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Member {
     pub name: String,
@@ -68,7 +69,19 @@ pub struct Member {
     pub labels: BTreeMap<String, String>,
     pub system: System,
     pub registered: Registered,
+    pub heartbeat: Heartbeat,
     pub static_pods: Vec<StaticPod>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Heartbeat {
+    /// `since` is the kubelet's start or the node's last config. To save waiting, a beat follows
+    /// each at once.
+    Beating { since: Instant },
+    /// The kubelet is down, and what it last reported still stands.
+    Stopped,
+    /// Kubernetes has noticed.
+    Missed,
 }
 
 /// Whether a kubelet has found or made its Node since it started. It does so only once. Clones
@@ -128,6 +141,9 @@ impl Member {
             labels: BTreeMap::new(),
             system: System::default(),
             registered: Registered::default(),
+            heartbeat: Heartbeat::Beating {
+                since: Instant::now(),
+            },
             static_pods: Vec::new(),
         }
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::sync::watch;
 
 use super::api::Api;
-use super::config::Member;
+use super::config::{Heartbeat, Member};
 use super::mirror::Mirror;
 use super::objects::Pod;
 
@@ -22,6 +22,12 @@ pub struct Members(Arc<BTreeMap<String, Member>>);
 impl Members {
     pub fn get(&self, name: &str) -> Option<&Member> {
         self.0.get(name)
+    }
+
+    /// The member, unless Kubernetes has noticed that its kubelet is down.
+    pub fn reporting(&self, name: &str) -> Option<&Member> {
+        self.get(name)
+            .filter(|it| it.heartbeat != Heartbeat::Missed)
     }
 
     pub fn iter(&self) -> impl ExactSizeIterator<Item = &Member> {

@@ -70,7 +70,7 @@ impl Call {
         let allowed: &[&str] = match method {
             api::ETCD_MEMBER_LIST | api::ETCD_STATUS => &[ADMIN, OPERATOR, READER, BACKUP],
             api::ETCD_SNAPSHOT => &[ADMIN, OPERATOR, BACKUP],
-            api::SERVICE_RESTART => &[ADMIN, OPERATOR],
+            api::SERVICE_RESTART | api::REBOOT => &[ADMIN, OPERATOR],
             api::VERSION | api::SERVICE_LIST | api::LIST | api::DISKS | cosi::GET | cosi::LIST => {
                 &[ADMIN, OPERATOR, READER]
             }
@@ -146,6 +146,7 @@ impl Call {
                 self.change(|fleet| fleet.restart_service(id, &service))
                     .map(done)
             }
+            api::REBOOT => self.change(|fleet| fleet.request_reboot(id)).map(done),
             api::KUBECONFIG => {
                 let config = self.control_plane("kubeconfig")?;
                 kubeconfig::archive(&config)

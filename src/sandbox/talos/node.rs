@@ -1,10 +1,11 @@
 //! What a running node says about itself.
 
 use ipnet::Ipv4Net;
+use tokio::time::Instant;
 
 use crate::model::Role;
 use crate::sandbox::addresses::PREFIX_LENGTH;
-use crate::sandbox::fleet::{Fleet, Machine, Platform, Post};
+use crate::sandbox::fleet::{Fleet, Machine, Platform, Post, Service};
 use crate::talos_api::machine as api;
 
 pub const LINK: &str = "eth0";
@@ -91,50 +92,36 @@ impl Node<'_> {
         }
     }
 
+    /// What the node's clock said at that moment.
+    pub fn time(&self, at: Instant) -> Option<api::Timestamp> {
+        self.machine.boot().map(|boot| boot.time(at).into())
+    }
+
     pub fn services(&self) -> api::ServiceList {
-        let running = |up: bool| {
-            if up {
-                ("Running", Some(true))
-            } else {
-                ("Waiting", None)
-            }
-        };
-        let mut services = vec![
-            service("apid", running(true)),
-            service("cri", running(self.machine.is_warm())),
-            service("kubelet", running(self.machine.can_serve())),
-            service("machined", running(true)),
-        ];
-        if self.is_control_plane() {
-            services.push(service("trustd", running(self.machine.can_serve())));
-            services.push(service(
-                "etcd",
-                match self.fleet.etcd_member(self.post.machine) {
-                    Some((cluster, member)) => (
-                        "Running",
-                        Some(self.fleet.has_quorum(cluster) && !member.is_learner()),
-                    ),
-                    None if self.machine.can_serve() => ("Preparing", None),
-                    None => running(false),
-                },
-            ));
-        }
-        services.sort_by(|a, b| a.id.cmp(&b.id));
+        let services = self.fleet.services(self.post.machine);
         api::ServiceList {
             metadata: None,
-            services,
+            services: services.into_iter().map(|it| self.service(it)).collect(),
         }
     }
-}
 
-fn service(id: &str, (state, healthy): (&str, Option<bool>)) -> api::ServiceInfo {
-    api::ServiceInfo {
-        id: id.into(),
-        state: state.into(),
-        events: Some(api::ServiceEvents::default()),
-        health: Some(api::ServiceHealth {
-            unknown: healthy.is_none(),
-            healthy: healthy == Some(true),
-        }),
+    fn service(&self, service: Service) -> api::ServiceInfo {
+        let events = service.events.into_iter().map(|event| api::ServiceEvent {
+            msg: event.message,
+            state: event.state.into(),
+            ts: self.time(event.at),
+        });
+        let events: Vec<_> = events.collect();
+        let last = events.last().cloned().unwrap_or_default();
+        api::ServiceInfo {
+            id: service.id.into(),
+            state: last.state,
+            events: Some(api::ServiceEvents { events }),
+            health: Some(api::ServiceHealth {
+                unknown: service.healthy.is_none(),
+                healthy: service.healthy == Some(true),
+                last_change: last.ts,
+            }),
+        }
     }
 }

@@ -12,6 +12,8 @@ use crate::talos_api::cosi::{
     MachineStage, MachineStatus, Metadata, PrintColumn, Readiness, Resource, ResourceDefinition,
     Singleton, Spec, SystemInformation, UnmetCondition,
 };
+use crate::talos_api::kubelet::KubeletSpec;
+use crate::talos_api::machine::Timestamp;
 
 pub fn get(node: &Node, request: &GetRequest, admin: bool) -> Result<Found, Status> {
     let GetRequest {
@@ -46,6 +48,7 @@ pub fn list(node: &Node, request: &ListRequest, admin: bool) -> Result<Vec<Found
         SchedulerConfig::TYPE => {
             component(node, |enabled, image| SchedulerConfig { enabled, image })
         }
+        KubeletSpec::TYPE => Vec::from_iter(kubelet_spec(node)),
         MachineConfig::TYPE if admin => Vec::from_iter(machine_config(node)),
         MachineConfig::TYPE => return Err(Status::permission_denied("not authorized")),
         other => {
@@ -64,10 +67,15 @@ fn metadata(found: &Found) -> Option<&Metadata> {
 
 /// The spec travels twice: encoded for programs, and as YAML for `talosctl get`.
 fn resource<K: Kind>(id: &str, spec: &K, yaml: &Value) -> Found {
-    versioned(id, 1, spec, yaml)
+    versioned(id, (1, None), spec, yaml)
 }
 
-fn versioned<K: Kind>(id: &str, version: u64, spec: &K, yaml: &Value) -> Found {
+fn versioned<K: Kind>(
+    id: &str,
+    (version, updated): (u64, Option<Timestamp>),
+    spec: &K,
+    yaml: &Value,
+) -> Found {
     let yaml_spec = match yaml {
         Value::String(verbatim) => verbatim.clone(),
         tree => serde_saphyr::to_string(tree).unwrap_or_default(),
@@ -78,6 +86,7 @@ fn versioned<K: Kind>(id: &str, version: u64, spec: &K, yaml: &Value) -> Found {
         id: id.into(),
         version: version.to_string(),
         phase: "running".into(),
+        updated,
     };
     let spec = Spec {
         proto_spec: spec.encode_to_vec(),
@@ -94,17 +103,17 @@ fn versioned<K: Kind>(id: &str, version: u64, spec: &K, yaml: &Value) -> Found {
 fn machine_status(node: &Node) -> Found {
     let stage = node.machine.stage().unwrap_or(MachineStage::Unknown);
     let checked = matches!(stage, MachineStage::Booting | MachineStage::Running);
+    let services = node.fleet.services(node.post.machine);
+    let down = services.iter().filter(|it| !it.is_up());
+    let down = Vec::from_iter(down.map(|it| format!("{} not running", it.id))).join(", ");
+    // Only Kubernetes knows whether the Node is Ready.
     let conditions = [
-        ("time", !node.machine.clock_skewed, "time is not in sync"),
-        (
-            "services",
-            stage == MachineStage::Running,
-            "services are still starting",
-        ),
+        ("time", !node.machine.clock_skewed, "time is not synced"),
+        ("services", down.is_empty(), &down),
         (
             "nodeReady",
-            false,
-            "in the sandbox, ask Kubernetes whether a node is ready",
+            node.machine.data().kubelet,
+            "node status is not available yet",
         ),
     ];
     let unmet = conditions
@@ -203,24 +212,41 @@ fn system_information(node: &Node) -> Option<Found> {
 
 fn machine_config(node: &Node) -> Option<Found> {
     let bytes = &node.machine.config()?.bytes;
+    let revision = node.machine.boot()?.config_revision;
     let spec = MachineConfig {
         yaml_marshalled: bytes.clone(),
     };
-    Some(resource(
+    Some(versioned(
         MachineConfig::ID,
+        (revision.number, node.time(revision.at)),
         &spec,
         &String::from_utf8_lossy(bytes).into(),
     ))
 }
 
+fn kubelet_spec(node: &Node) -> Option<Found> {
+    let kubelet = &node.machine.boot()?.kubelet;
+    let (settings, revision) = (kubelet.wanted.settings.as_ref()?, kubelet.spec_revision);
+    let image = settings["image"].as_str().unwrap_or_default().to_owned();
+    let yaml = json!({"image": image, "config": settings["extraConfig"]});
+    Some(versioned(
+        KubeletSpec::ID,
+        (revision.number, node.time(revision.at)),
+        &KubeletSpec { image },
+        &yaml,
+    ))
+}
+
 /// A worker has none.
 fn component<K: Singleton>(node: &Node, spec: impl Fn(bool, String) -> K) -> Vec<Found> {
-    let component = (node.machine.boot()).and_then(|boot| boot.kubelet.wanted.component(K::ID));
+    let kubelet = node.machine.boot().map(|boot| &boot.kubelet);
+    let updated = kubelet.and_then(|it| node.time(it.static_pods_changed));
+    let component = kubelet.and_then(|it| it.wanted.component(K::ID));
     Vec::from_iter(component.map(|it| {
         let spec = spec(it.enabled, it.pod.image.clone());
         versioned(
             K::ID,
-            it.pod.revision,
+            (it.pod.revision, updated),
             &spec,
             &json!({"image": it.pod.image}),
         )
@@ -238,6 +264,7 @@ fn definitions() -> Vec<Found> {
         definition::<ControllerManagerConfig>("ControllerManagerConfig", &[], &[]),
         definition::<SchedulerConfig>("SchedulerConfig", &[], &[]),
         definition::<Disk>("Disk", &[], &[("Size", "size"), ("WWID", "wwid")]),
+        definition::<KubeletSpec>("KubeletSpec", &[], &[]),
         definition::<LinkStatus>(
             "LinkStatus",
             &["link", "links"],

@@ -1,6 +1,7 @@
 //! Changing a cluster that runs: versions, etcd's members, and recovery.
 
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
@@ -13,8 +14,9 @@ use crate::ports::{Access, NodeRef, NodeStatus, ObjectRef, PortError, Ports, Vau
 use crate::spec::{Patch, Spec};
 
 const WORKER: &str = "lab-worker-1";
+const PULL: Duration = Duration::from_secs(60);
 
-async fn render(ports: &Ports, spec: &Spec, role: Role) -> SecretString {
+pub(super) async fn render(ports: &Ports, spec: &Spec, role: Role) -> SecretString {
     let secrets = ports.vault.read(VaultFile::Secrets).unwrap().unwrap();
     let node = spec
         .nodes(&Default::default())
@@ -24,7 +26,7 @@ async fn render(ports: &Ports, spec: &Spec, role: Role) -> SecretString {
     (ports.renderer.machine_config(&secrets, &request).await).unwrap()
 }
 
-async fn until_object(
+pub(super) async fn until_object(
     ports: &Ports,
     server: Ipv4Addr,
     id: &ObjectRef,
@@ -115,7 +117,7 @@ pub async fn a_deleted_node_comes_back_with_a_restart(
     let node = until_object(ports, server, &id, has_reported).await;
     let uid = node["metadata"]["uid"].as_str().unwrap();
     ports.kube.delete(server, &id, uid).await.unwrap();
-    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    tokio::time::sleep(Duration::from_millis(500)).await;
     assert_eq!(ports.kube.get(server, &id).await, Ok(None));
     ports.talos.restart_kubelet(worker).await.unwrap();
     until_object(ports, server, &id, has_reported).await;
@@ -153,7 +155,7 @@ pub async fn an_upgraded_worker_rejoins_a_recovered_cluster(
 
     talos.reset(node, Wipe::Data).await.unwrap();
     until(async || talos.stored_data(node).await, |it| !it.etcd).await;
-    assert_unavailable(talos.upgrade(node, &spec.installer_image()).await);
+    assert_unavailable(talos.upgrade(node, &spec.installer_image(), PULL).await);
     let wrong = ports.vault.open_snapshot(&saved.file, Digest::ZERO).await;
     assert!(matches!(wrong, Err(PortError::Refused { .. })));
     for _ in 0..2 {
@@ -185,7 +187,7 @@ async fn upgrade(ports: &Ports, spec: &Spec, worker: NodeRef) -> String {
     let before = talos.system(worker).await.unwrap();
     assert_eq!(before.version, spec.talos.version);
     let refusal = talos
-        .upgrade(worker, "registry.test/installer:missing")
+        .upgrade(worker, "registry.test/installer:missing", PULL)
         .await;
     assert!(
         matches!(refusal, Err(PortError::Refused { .. })),
@@ -196,7 +198,7 @@ async fn upgrade(ports: &Ports, spec: &Spec, worker: NodeRef) -> String {
     let mut newer = spec.clone();
     newer.talos.version.patch += 1;
     talos
-        .upgrade(worker, &newer.installer_image())
+        .upgrade(worker, &newer.installer_image(), PULL)
         .await
         .unwrap();
     let after = until(

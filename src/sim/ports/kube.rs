@@ -67,6 +67,13 @@ impl Kube for Memory {
     }
 
     async fn get(&self, server: Ipv4Addr, object: &ObjectRef) -> Result<Option<Value>> {
+        if object.namespace.as_deref() == Some("kube-node-lease") {
+            let lease = |world: &mut World| {
+                store(world, server)?;
+                Ok(world.lease_of(&object.name))
+            };
+            return self.gate.look(lease).await;
+        }
         self.read(server, |store| store.objects.get(object).cloned())
             .await
     }

@@ -54,12 +54,21 @@ impl Renderer for Memory {
                 "install": {"disk": request.install_disk, "image": request.installer_image},
                 "kubelet": kubelet.unwrap_or_else(|| image("ghcr.io/siderolabs/kubelet")),
             },
-            "readAtBoot": Vec::from_iter(patches().filter(|it| it.contains("udev"))),
+            "readAtBoot": Vec::from_iter(patches().filter(|it| it.contains("udev") || it.contains("quota-backend-bytes"))),
             "hasOwnVip": mentions("\"vip\""),
             "hasFlannel": mentions("flannel"),
             "asksToServe": mentions("rotate-server-certificates"),
             "rest": machine_config::digest(request),
         });
+        for (word, effect) in [
+            ("bad-kubelet-flag", "breaksKubelet"),
+            ("bad-apiserver-flag", "breaksApiServer"),
+            ("ExtensionServiceConfig", "configuresExtension"),
+        ] {
+            if mentions(word) {
+                config[effect] = true.into();
+            }
+        }
         if request.role == Role::ControlPlane {
             config["cluster"] = json!({
                 "apiServer": image("registry.k8s.io/kube-apiserver"),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
@@ -11,8 +12,8 @@ use serde_json::json;
 use super::{CANARY, Memory, streamed, unavailable};
 use crate::model::{Mac, Role};
 use crate::ports::{
-    Access, ByteStream, Disk, EtcdMember, NodeRef, NodeStatus, PortError, Result, Stage,
-    StoredData, System, Talos, VaultFile, Wipe,
+    Access, ByteStream, ConfigChanges, Disk, EtcdMember, NodeRef, NodeStatus, PortError, Result,
+    RuntimeStatus, Stage, StoredData, System, Talos, VaultFile, Wipe,
 };
 use crate::sim::gate::Flaw;
 use crate::sim::world::{Boot, COMPONENTS, NodeConfig, VIP, World, version_of};
@@ -172,6 +173,7 @@ impl Talos for Memory {
             let vm = &world.vms[&running(world, node)?];
             Ok(StoredData {
                 etcd: vm.etcd.is_some(),
+                is_bootstrapping: vm.services.bootstrap.is_some(),
                 kubelet: vm.kubelet.is_some(),
             })
         };
@@ -256,10 +258,33 @@ impl Talos for Memory {
         let restart = move |world: &mut World| {
             let id = running(world, node)?;
             world.judge_touch(id);
-            world.vm(id).has_registered = false;
+            let now = world.now;
+            world.vm(id).start_kubelet(now);
             Ok(())
         };
         self.gate.change("restart the kubelet", restart).await
+    }
+
+    async fn reboot(&self, node: NodeRef) -> Result<()> {
+        let reboot = move |world: &mut World| {
+            let id = running(world, node)?;
+            world.judge_touch(id);
+            world.judge_outage(id);
+            world.reboot(id);
+            Ok(())
+        };
+        self.gate.change("reboot", reboot).await
+    }
+
+    async fn runtime_status(&self, node: NodeRef) -> Result<RuntimeStatus> {
+        let ask = |world: &mut World| Ok(world.runtime_status(running(world, node)?));
+        self.gate.look(ask).await
+    }
+
+    async fn config_changes(&self, node: NodeRef) -> Result<ConfigChanges> {
+        let ask =
+            |world: &mut World| Ok(world.vms[&running(world, node)?].services.changes.clone());
+        self.gate.look(ask).await
     }
 
     async fn system(&self, node: NodeRef) -> Result<System> {
@@ -273,7 +298,14 @@ impl Talos for Memory {
         self.gate.look(ask).await
     }
 
-    async fn upgrade(&self, node: NodeRef, installer_image: &str) -> Result<()> {
+    async fn upgrade(&self, node: NodeRef, installer_image: &str, timeout: Duration) -> Result<()> {
+        let pull = self.gate.world().pull;
+        if !pull.is_zero() {
+            tokio::time::sleep(pull.min(timeout)).await;
+        }
+        if pull > timeout {
+            return Err(PortError::Unanswered("timed out".into()));
+        }
         let version = version_of(installer_image);
         let upgrade = move |world: &mut World| {
             let id = running(world, node)?;

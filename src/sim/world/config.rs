@@ -27,6 +27,12 @@ pub struct NodeConfig {
     pub has_flannel: bool,
     /// Its kubelet asks for a serving certificate.
     pub asks_to_serve: bool,
+    /// The kubelet exits on one of its flags.
+    pub breaks_kubelet: bool,
+    /// So does the API server.
+    pub breaks_api_server: bool,
+    /// It has the document that an extension's service waits for.
+    pub configures_extension: bool,
 }
 
 impl NodeConfig {
@@ -46,6 +52,9 @@ impl NodeConfig {
             has_own_vip: document["hasOwnVip"] == true,
             has_flannel: document["hasFlannel"] == true,
             asks_to_serve: document["asksToServe"] == true,
+            breaks_kubelet: document["breaksKubelet"] == true,
+            breaks_api_server: document["breaksApiServer"] == true,
+            configures_extension: document["configuresExtension"] == true,
             read_at_boot: document["readAtBoot"].take(),
         }
     }
@@ -66,6 +75,9 @@ impl NodeConfig {
             has_own_vip: false,
             has_flannel: false,
             asks_to_serve: false,
+            breaks_kubelet: false,
+            breaks_api_server: false,
+            configures_extension: false,
         }
     }
 }

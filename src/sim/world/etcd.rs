@@ -109,7 +109,7 @@ impl World {
             }
             _ => self.at(address)?.1,
         };
-        vm.running_etcd().filter(|etcd| self.has_quorum(*etcd))
+        (vm.running_etcd()).filter(|etcd| vm.services.has_api_server && self.has_quorum(*etcd))
     }
 
     /// Nodes find the cluster only through the endpoint in their configs. Says whether anything changed.
@@ -126,7 +126,9 @@ impl World {
             let cluster = self.api_at(vm.address).or_else(behind_endpoint);
             let may_join = |etcd: &u64| {
                 let has_other_data = vm.is_expelled || vm.etcd.is_some_and(|own| own != *etcd);
-                vm.role() == Some(Role::ControlPlane) && !has_other_data
+                vm.role() == Some(Role::ControlPlane)
+                    && !has_other_data
+                    && !vm.has_given_up_joining(self.now)
             };
             if let Some(etcd) = cluster.filter(may_join) {
                 changed |= self.admit(id, etcd);

@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use super::kubernetes::{POD, is_terminating, node_of};
-use super::{Boot, Store, Vm, World};
+use super::{Store, Vm, World};
 use crate::manifests::serving;
 use crate::model::Role;
 use crate::ports::{Kind, ObjectRef, SIGNING_REQUEST};
@@ -28,7 +28,7 @@ impl World {
         let has_cni = ["kube-ovn-cni", "cilium", "kube-flannel"]
             .iter()
             .any(|it| store.has("Pod", it));
-        let is_reporting = |vm: &&Vm| vm.kubelet == Some(etcd) && vm.boot == Boot::Up;
+        let is_reporting = |vm: &&Vm| vm.kubelet == Some(etcd) && vm.has_kubelet();
         let mut reporting = Vec::new();
         for vm in self.ours().filter(is_reporting) {
             let Some(config) = &vm.config else { continue };

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use uuid::Uuid;
 
-use super::{NodeConfig, Store, World};
+use super::{NodeConfig, Services, Store, World};
 use crate::model::{Claim, Mac, Role};
 use crate::ports::Wipe;
 use crate::spec::Version;
@@ -36,6 +36,8 @@ pub struct Vm {
     epoch: u64,
     /// It never boots again. See [`World::break_down`].
     pub broken: bool,
+    /// The installer fails, after which it boots its image again.
+    pub cannot_install: bool,
 
     /// Of the Talos on its disk, which no wipe of STATE or EPHEMERAL removes.
     pub version: Version,
@@ -55,6 +57,7 @@ pub struct Vm {
     pub boot_id: String,
     /// Counts the configs that its control plane has had in this boot.
     pub revision: u64,
+    pub services: Services,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -103,6 +106,7 @@ impl World {
             boot: Boot::Off,
             epoch: 0,
             broken: false,
+            cannot_install: false,
             version: NOT_INSTALLED,
             config: None,
             staged: None,
@@ -114,6 +118,7 @@ impl World {
             has_registered: false,
             boot_id: String::new(),
             revision: 1,
+            services: Services::default(),
         };
         self.vms.insert(id, vm);
     }
@@ -160,9 +165,11 @@ impl World {
             vm.address = fixed.unwrap_or(lease);
         }
         self.unless_cut(id, BOOT, |world, id| {
+            let now = world.now;
             let vm = world.vm(id);
             if !vm.broken && (vm.has_image || vm.version != NOT_INSTALLED) {
                 vm.boot = Boot::Up;
+                vm.start_services(now);
             }
         });
     }
@@ -184,7 +191,7 @@ impl World {
             world.vm(id).boot = Boot::Down;
             world.unless_cut(id, INSTALL, |world, id| {
                 let vm = world.vm(id);
-                vm.config = vm.installing.take();
+                vm.config = vm.installing.take().filter(|_| !vm.cannot_install);
                 if let (NOT_INSTALLED, Some(config)) = (vm.version, &vm.config) {
                     vm.version = config.installer;
                 }
@@ -195,14 +202,19 @@ impl World {
 
     /// A config that needs a reboot is stored at once, and in force after it.
     pub fn reconfigure(&mut self, id: u32, config: NodeConfig) {
+        let now = self.now;
         let vm = self.vm(id);
-        if !vm.needs_reboot_for(&config) {
-            let before = vm.config.as_ref().and_then(|it| it.control_plane);
-            vm.revision += u64::from(before != config.control_plane);
-            (vm.config, vm.staged) = (Some(config), None);
-            return;
+        if vm.needs_reboot_for(&config) {
+            vm.staged = Some(config);
+            self.reboot(id);
+        } else {
+            vm.staged = None;
+            vm.put_in_force(config, now);
         }
-        vm.staged = Some(config);
+    }
+
+    pub fn reboot(&mut self, id: u32) {
+        let vm = self.vm(id);
         if vm.boot == Boot::Up {
             vm.boot = Boot::Resetting;
             self.unless_cut(id, MOMENT * 2, Self::restart);
@@ -221,10 +233,16 @@ impl World {
         });
     }
 
-    /// The request is held in memory until etcd has written its data.
+    /// The request is held in memory until etcd has written its data, and cancels any before it.
     pub fn request_bootstrap(&mut self, id: u32, snapshot: Option<Arc<Store>>) {
-        self.unless_cut(id, MOMENT * 3, move |world, id| {
-            if world.vm(id).etcd.is_none() {
+        if self.vm(id).etcd.is_some() {
+            return;
+        }
+        let request = Some(self.serial());
+        self.vm(id).services.bootstrap = request;
+        self.unless_cut(id, self.pull + MOMENT * 3, move |world, id| {
+            let vm = world.vm(id);
+            if vm.etcd.is_none() && vm.services.bootstrap == request {
                 world.found_etcd(id, snapshot.as_deref());
             }
         });
@@ -254,6 +272,7 @@ impl World {
         (vm.installing, vm.has_certificate, vm.has_registered) = (None, false, false);
         (vm.boot_id, vm.revision) = (format!("boot-{epoch}"), 1);
         vm.config = vm.staged.take().or(vm.config.take());
+        vm.services = Services::default();
         self.stir();
     }
 

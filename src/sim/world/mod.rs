@@ -7,6 +7,7 @@ mod kubelets;
 mod kubernetes;
 mod machines;
 mod referee;
+mod services;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -19,6 +20,7 @@ pub use git::Repository;
 pub use kubelets::COMPONENTS;
 pub use kubernetes::{SECRET, Store};
 pub use machines::{Boot, Vm};
+use services::Services;
 
 use crate::model::{Digest, Entry, State};
 use crate::ports::VaultFile;
@@ -53,6 +55,10 @@ pub struct World {
     /// Rises when what a URL serves changes.
     pub edition: u32,
     pub schematics: BTreeSet<Digest>,
+    /// How long a node takes to pull etcd's image, or an upgrade's installer.
+    pub pull: Duration,
+    /// Every node has an extension whose service waits for a config of its own.
+    pub has_extension: bool,
 
     pub files: BTreeMap<VaultFile, String>,
     pub snapshot_files: BTreeMap<String, Vec<u8>>,
@@ -93,6 +99,8 @@ impl World {
             repository: Repository::default(),
             edition: 0,
             schematics: BTreeSet::new(),
+            pull: Duration::ZERO,
+            has_extension: false,
             files: BTreeMap::new(),
             snapshot_files: BTreeMap::new(),
             blobs: BTreeMap::new(),

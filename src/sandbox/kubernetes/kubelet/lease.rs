@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 
+use crate::sandbox::kubernetes::Heartbeat;
 use crate::sandbox::kubernetes::api::{self, Api};
 use crate::sandbox::kubernetes::mirror::Mirror;
 use crate::sandbox::kubernetes::objects::{Metadata, Node, Object, now_micro};
@@ -18,21 +19,27 @@ const RENEW_EVERY: Duration = Duration::from_secs(10);
 const SPACING: Duration = Duration::from_millis(100);
 
 pub async fn run(mut world: World, mut nodes: Mirror<Node>) {
-    let mut renewed = HashMap::<String, Instant>::new();
+    // By the Node's UID: the last change that a renewal has followed, and when that was sent.
+    let mut renewed = HashMap::<String, (Instant, Instant)>::new();
     loop {
-        renewed.retain(|_, when| when.elapsed() < RENEW_EVERY);
-        for node in nodes.copy() {
-            let (node, members) = (&node.metadata, world.members());
-            let beats = members.serve_api() && members.get(&node.name).is_some();
-            if beats && !renewed.contains_key(&node.uid) {
-                match renew(&world.api, node).await {
-                    Ok(_) => drop(renewed.insert(node.uid.clone(), Instant::now())),
-                    Err(error) => tracing::debug!(node.name, %error, "cannot renew a Lease"),
-                }
-                sleep(SPACING).await;
+        let (nodes, members) = (nodes.copy(), world.members());
+        let due = nodes.iter().filter_map(|node| {
+            let node = &node.metadata;
+            let Heartbeat::Beating { since } = members.get(&node.name)?.heartbeat else {
+                return None;
+            };
+            let last = (renewed.get(&node.uid)).filter(|(change, _)| *change == since);
+            let last = last.map(|(_, sent)| *sent);
+            (last.is_none_or(|it| it.elapsed() >= RENEW_EVERY)).then_some((last, since, node))
+        });
+        let next = due.min_by_key(|(last, ..)| *last);
+        if let Some((_, since, node)) = next.filter(|_| members.serve_api()) {
+            match renew(&world.api, node).await {
+                Ok(_) => drop(renewed.insert(node.uid.clone(), (since, Instant::now()))),
+                Err(error) => tracing::debug!(node.name, %error, "cannot renew a Lease"),
             }
         }
-        sleep(5 * SPACING).await;
+        sleep(SPACING).await;
     }
 }
 

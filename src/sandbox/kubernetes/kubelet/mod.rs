@@ -16,7 +16,7 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 
 use super::api::{self, Api};
-use super::config::{ClusterConfig, Vip};
+use super::config::{ClusterConfig, Heartbeat, Vip};
 use super::mirror::Mirror;
 use super::objects::{Node, Object, Pod};
 use super::world::{Members, World, changed};
@@ -101,6 +101,7 @@ impl Kubelets<'_> {
         for member in members.iter() {
             let networked = network.has_cni(&member.name);
             match nodes.get(member.name.as_str()) {
+                _ if !matches!(member.heartbeat, Heartbeat::Beating { .. }) => {}
                 Some(node) => {
                     member.registered.set();
                     writes.extend(self.registration.update(node, member, networked));
@@ -110,7 +111,9 @@ impl Kubelets<'_> {
                 None => writes.push(self.registration.register(member)),
             }
         }
-        let lost = nodes.iter().filter(|(name, _)| members.get(name).is_none());
+        let lost = nodes
+            .iter()
+            .filter(|(name, _)| members.reporting(name).is_none());
         writes.extend(lost.filter_map(|(_, node)| node::mark_lost(node)));
 
         let mut addresses = pod::free_addresses(self.config.pod_cidr, pods());

@@ -29,7 +29,7 @@ pub fn sync(
     network: &Network,
     free_addresses: &mut impl Iterator<Item = IpAddr>,
 ) -> Option<Write> {
-    let Some(host) = members.get(&pod.spec.node_name) else {
+    let Some(host) = members.reporting(&pod.spec.node_name) else {
         return mark_lost(pod);
     };
     if let Some(grace) = pod.metadata.deletion_grace_period_seconds {
