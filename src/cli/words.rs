@@ -108,7 +108,8 @@ fn finding(evidence: &Evidence) -> String {
         Evidence::Asset(Some(address)) => format!("present at {address}"),
         Evidence::Machine(()) => "on".to_owned(),
         Evidence::Address(found) => found.address.to_string(),
-        Evidence::Config(()) => "applied".to_owned(),
+        // A worker is silent from then on, so no more is known until it joins.
+        Evidence::Config(()) => "accepted".to_owned(),
         Evidence::Talosconfig(()) | Evidence::Kubeconfig(()) => "written".to_owned(),
         Evidence::Etcd(()) => "running".to_owned(),
         Evidence::Api(()) => "ready".to_owned(),

@@ -1,6 +1,7 @@
 //! Takes one step to done, or to gone: look, journal the intent, act, and look again.
 
 use std::ops::ControlFlow;
+use std::time::Duration;
 
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
@@ -10,11 +11,14 @@ use super::retry::{self, Expired, Pacer};
 use super::survey::PATIENCE;
 use super::task::Goal;
 use super::{Activity, Error, Progress, Result, Run};
-use crate::model::{Direction, Event, Note, Status, StepId, StepKey, Typed};
+use crate::model::{Direction, Event, Note, Phase, Status, StepId, StepKey, Typed};
 use crate::ports::PortError;
 use crate::steps::{
     self, Context, EvidenceOf, Gap, IntentOf, Observation, Recovery, Remains, Step, StepError,
 };
+
+/// How often a call that has not been answered is mentioned.
+const REMINDER: Duration = Duration::from_secs(30);
 
 pub struct Driver<'a, S> {
     run: &'a Run,
@@ -22,6 +26,7 @@ pub struct Driver<'a, S> {
     id: &'a StepId,
     step: &'a S,
     pacer: Pacer,
+    began: Instant,
     /// Why the latest call failed, if it did.
     failure: Option<String>,
 }
@@ -35,6 +40,7 @@ impl<'a, S: Step> Driver<'a, S> {
             id,
             step,
             pacer: Pacer::new(S::deadline(&cx.spec.timeouts)),
+            began: Instant::now(),
             failure: None,
         }
     }
@@ -93,7 +99,7 @@ impl<'a, S: Step> Driver<'a, S> {
         let (step, cx) = (self.step, self.cx);
         let mut accepted = Accepted::default();
         let mut announced = false;
-        if self.id.kind.only_observes() && self.recorded().intent.is_none() {
+        if self.id.kind.is_gate() && self.recorded().intent.is_none() {
             self.announce(intent).await?;
         }
         loop {
@@ -126,8 +132,11 @@ impl<'a, S: Step> Driver<'a, S> {
                     return self.give_up(&recorded, "it has disappeared").await;
                 }
                 Observation::Missing(gap) if accepted.is_recent(cx, &gap) => {
-                    self.wait("the request was accepted, and has not taken effect yet")
-                        .await?;
+                    const ACCEPTED: &str = "the request was accepted, and has not taken effect yet";
+                    match gap {
+                        Gap::Absent => self.wait(ACCEPTED).await?,
+                        Gap::Drifted(how) => self.wait(&format!("{how}; {ACCEPTED}")).await?,
+                    }
                 }
                 Observation::Missing(gap) => {
                     let _slot = self.provider_slot().await;
@@ -303,7 +312,12 @@ impl<'a, S: Step> Driver<'a, S> {
         self.pacer.check().map_err(timeout)?;
         self.run.log.check().await?;
         self.show(Activity::Acting(action));
-        let Err(error) = self.run.fenced(call).await? else {
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.run.fenced(call) => outcome?,
+            never = self.remind(action) => match never {},
+        };
+        let Err(error) = outcome else {
             self.pacer.quicken();
             return Ok(true);
         };
@@ -321,6 +335,17 @@ impl<'a, S: Step> Driver<'a, S> {
         Ok(false)
     }
 
+    async fn remind(&self, action: &str) -> std::convert::Infallible {
+        let sent = Instant::now();
+        loop {
+            tokio::time::sleep(REMINDER).await;
+            let waited = sent.elapsed().as_secs();
+            self.show(Activity::Waiting(&format!(
+                "{action}; no answer yet after {waited}s"
+            )));
+        }
+    }
+
     /// Repeats a look until it has an answer. Not knowing is never taken for "absent".
     async fn until_known<T>(&mut self, look: impl AsyncFn() -> steps::Result<T>) -> Result<T> {
         loop {
@@ -332,10 +357,24 @@ impl<'a, S: Step> Driver<'a, S> {
     }
 
     async fn wait(&mut self, awaited: &str) -> Result<()> {
+        let awaited = &Box::pin(self.with_failing_services(awaited)).await;
         tracing::trace!(step = %self.id, awaited);
         self.show(Activity::Waiting(awaited));
         let timeout = self.timeout(awaited);
         self.pacer.poll(&self.run.crowd).await.map_err(timeout)
+    }
+
+    /// Once a wait drags on, its cause is often on a node, and out of the step's own sight.
+    async fn with_failing_services(&self, awaited: &str) -> String {
+        let mut text = awaited.to_owned();
+        if self.id.kind.phase() >= Phase::Bootstrapped
+            && self.began.elapsed() >= self.cx.spec.timeouts.settle.0
+            && let Some((node, service)) = steps::failing_service(self.cx, self.id).await
+            && !awaited.contains(&service)
+        {
+            text += &format!("; on {node}, {service}");
+        }
+        text
     }
 
     /// Says whether it had to wait.

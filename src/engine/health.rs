@@ -13,7 +13,7 @@ use super::Engine;
 use super::survey::PATIENCE;
 use crate::manifests::{endpoint, flux};
 use crate::model::{Claim, Node, NodeName, Phase, Role, State};
-use crate::ports::{self, EtcdMember, Kube, NodeStatus, Talos};
+use crate::ports::{self, EtcdMember, Kube, NodeStatus, RuntimeStatus, Talos};
 use crate::spec::{CniName, Spec, Version};
 use crate::steps::{Cni, GIT_REPOSITORY, KUSTOMIZATION, NODE, Object, Server, identify};
 
@@ -54,6 +54,11 @@ pub struct NodeHealth {
     /// When `ready` last changed.
     pub since: Option<Timestamp>,
     pub cordoned: bool,
+    /// Talos' services that are failing or, once it has a Node, that are not up.
+    pub services: Vec<String>,
+    /// Its kubelet or its etcd is among those that fail.
+    #[serde(skip)]
+    is_broken: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -103,6 +108,7 @@ struct Testimony {
     answers: bool,
     maintenance: bool,
     talos: Option<Version>,
+    runtime: Option<RuntimeStatus>,
     /// Its address, if the Kubernetes API is ready there.
     api: Option<Ipv4Addr>,
     members: Option<Vec<EtcdMember>>,
@@ -122,8 +128,8 @@ impl Engine {
         examiner.examine(&self.cx.spec, &state).await
     }
 
-    /// The nodes that answer and have not been Ready for longer than a reboot takes, though the
-    /// cluster has its network.
+    /// The nodes whose kubelet or etcd is failing, and those that answer and have not been Ready for
+    /// longer than a reboot takes, though the cluster has its network.
     pub(super) async fn broken_nodes(&self) -> BTreeSet<NodeName> {
         if self.cx.state().phase() < Phase::Networked {
             return BTreeSet::new();
@@ -133,11 +139,15 @@ impl Engine {
         let (now, silence) = (self.cx.ports.clock.now(), self.cx.spec.timeouts.silence.0);
         let is_old =
             |time| Duration::try_from(now.duration_since(time)).is_ok_and(|it| it > silence);
-        (nodes.into_iter())
-            .filter(|it| has_network && it.answers && !it.maintenance)
-            .filter(|it| it.ready == Some(false) && it.since.is_some_and(is_old))
-            .map(|it| it.name)
-            .collect()
+        let stays_unready = |it: &NodeHealth| {
+            has_network
+                && it.answers
+                && !it.maintenance
+                && it.ready == Some(false)
+                && it.since.is_some_and(is_old)
+        };
+        let broken = (nodes.into_iter()).filter(|it| it.is_broken || stays_unready(it));
+        broken.map(|it| it.name).collect()
     }
 }
 
@@ -200,13 +210,15 @@ impl Examiner<'_> {
                 (said.answers, said.maintenance) = (true, true);
             }
             Some(NodeStatus::Ours { .. }) => {
-                let (system, members, addresses) = tokio::join!(
+                let (system, runtime, members, addresses) = tokio::join!(
                     self.ask(self.talos.system(node.into())),
+                    self.ask(self.talos.runtime_status(node.into())),
                     self.ask_if(leads, self.talos.etcd_members(node.into())),
                     self.ask_if(leads, self.talos.addresses(node.into())),
                 );
                 said.answers = true;
                 said.talos = system.map(|it| it.version);
+                said.runtime = runtime;
                 said.members = members.filter(|members| !members.is_empty());
                 said.addresses = addresses.unwrap_or_default();
             }
@@ -282,7 +294,13 @@ impl NodeHealth {
     fn of(claim: &Claim, said: Option<&Testimony>, object: Option<&Object>) -> Self {
         let condition = object.and_then(|it| it.condition("Ready"));
         let kubelet = object.and_then(|it| it.text("/status/nodeInfo/kubeletVersion"));
+        let runtime = said.and_then(|it| it.runtime.as_ref());
+        let services = runtime.into_iter().flat_map(RuntimeStatus::not_up);
         Self {
+            services: (services.filter(|it| object.is_some() || it.is_failing()))
+                .map(ToString::to_string)
+                .collect(),
+            is_broken: runtime.is_some_and(RuntimeStatus::is_broken),
             name: claim.node.clone(),
             role: claim.role,
             answers: said.is_some_and(|it| it.answers),

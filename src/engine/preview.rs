@@ -141,7 +141,7 @@ impl Engine {
             self.add_roll(&mut changes).await;
         }
         // Waiting for something is no change of its own.
-        changes.retain(|it| !(it.action == Effect::Add && it.step.kind.only_observes()));
+        changes.retain(|it| !(it.action == Effect::Add && it.step.kind.is_gate()));
         let phase = look.phase;
         Ok(Preview { phase, changes })
     }
@@ -232,7 +232,7 @@ impl Look<'_> {
     fn may_predate_its_record(&self, id: &StepId) -> bool {
         match id.kind {
             StepKind::Secrets | StepKind::Repository | StepKind::FluxManifests => true,
-            kind if kind.is_per_node() || kind.only_observes() => false,
+            kind if kind.is_per_node() || kind.is_gate() => false,
             kind => kind.phase() >= Phase::Networked && self.phase >= Phase::Bootstrapped,
         }
     }

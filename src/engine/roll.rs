@@ -99,25 +99,55 @@ impl Run {
     /// No gate passes while a node is broken, so one for which the file may have the cure cannot
     /// wait for its turn.
     pub(super) async fn update_broken_nodes(&self) -> Result<()> {
-        let cx = self.cx();
-        let mut due = cx.spec.roster(&cx.state()).kept;
-        due.retain(|it| cx.state().has_joined(&it.name));
-        due.retain(|it| plan::lacks_config(&cx.spec, &cx.state(), it));
-        if due.is_empty() || !self.is_unrestricted() {
-            return Ok(());
-        }
-        let broken = self.engine.broken_nodes().await;
         let nodes = self.configured_nodes();
-        for node in due.iter().filter(|it| broken.contains(&it.name)) {
-            let updating = BTreeSet::from_iter(cx.state().updating());
-            let leads = |it: &Node| it.role == Role::ControlPlane && updating.contains(&it.name);
-            let waits = node.pool.role == Role::ControlPlane && nodes.iter().any(leads);
-            if !(waits || updating.contains(&node.name)) {
-                let update = Task::needed(&StepKind::Update.of(&node.name), &nodes)?;
+        for node in self.broken_and_due().await {
+            let updating = BTreeSet::from_iter(self.cx().state().updating());
+            let control_planes = || nodes.iter().filter(|it| it.role == Role::ControlPlane);
+            let waits = control_planes().any(|it| it.name == node)
+                && control_planes().any(|it| updating.contains(&it.name));
+            if !(waits || updating.contains(&node)) {
+                let update = Task::needed(&StepKind::Update.of(&node), &nodes)?;
                 update.open(self).await?;
             }
         }
         Ok(())
+    }
+
+    /// Runs `work`, unless such a node turns up first. During an update it is left alone, since the
+    /// new config may be what has broken it.
+    pub(super) async fn unless_a_node_breaks<T>(
+        &self,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        let first_broken = async {
+            loop {
+                tokio::time::sleep(self.watch_interval()).await;
+                let is_idle = || self.cx().state().updating().next().is_none();
+                if is_idle()
+                    && let Some(node) = self.broken_and_due().await.first().filter(|_| is_idle())
+                {
+                    return format!("{node} is broken, and the file has another config for it");
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            outcome = work => outcome,
+            detail = first_broken => Err(Error::Drift(detail)),
+        }
+    }
+
+    async fn broken_and_due(&self) -> Vec<NodeName> {
+        let cx = self.cx();
+        let mut due = cx.spec.roster(&cx.state()).kept;
+        due.retain(|it| self.is_unrestricted() && cx.state().has_joined(&it.name));
+        due.retain(|it| plan::lacks_config(&cx.spec, &cx.state(), it));
+        if due.is_empty() {
+            return Vec::new();
+        }
+        let broken = self.engine.broken_nodes().await;
+        let names = due.into_iter().map(|it| it.name);
+        names.filter(|name| broken.contains(name)).collect()
     }
 
     async fn begin_update(

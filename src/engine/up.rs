@@ -151,7 +151,10 @@ impl Run {
             Phase::Healthy | Phase::TalosConfigured => {
                 self.preparing(self.watching(from.nodes(), work)).await?
             }
-            _ => self.watching(from.nodes(), work).await?,
+            _ => {
+                self.watching(from.nodes(), self.unless_a_node_breaks(Box::pin(work)))
+                    .await?
+            }
         };
         if has_moved {
             return Err(Halt(Reason::Moved));

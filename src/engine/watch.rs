@@ -37,11 +37,15 @@ impl Run {
         }
     }
 
+    /// Well within `silence`, so that a node that has moved is not taken for dead.
+    pub(super) fn watch_interval(&self) -> Duration {
+        (self.cx().spec.timeouts.silence.0 / 4)
+            .clamp(Duration::from_millis(250), Duration::from_secs(15))
+    }
+
     async fn first_change(&self, machines: &[NodeName], nodes: &[Node]) -> String {
-        // Well within `silence`, so that a node that has moved is not taken for dead.
-        let interval = (self.cx().spec.timeouts.silence.0 / 4).min(Duration::from_secs(15));
         loop {
-            tokio::time::sleep(interval.max(Duration::from_millis(250))).await;
+            tokio::time::sleep(self.watch_interval()).await;
             let machines = machines.iter().map(|node| StepKind::Machine.of(node));
             let addresses = nodes.iter().map(|node| StepKind::Address.of(&node.name));
             let looks = machines.chain(addresses).map(|id| self.change(id));

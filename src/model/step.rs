@@ -165,11 +165,16 @@ step_kinds! {
 }
 
 impl StepKind {
+    /// Whether the step waits for something that comes about by itself.
+    pub const fn is_gate(self) -> bool {
+        self.only_observes() || matches!(self, Self::Api | Self::Quorum)
+    }
+
     /// Whether the step only looks, so that no request of its can land late.
     pub const fn only_observes(self) -> bool {
         matches!(
             self,
-            Self::Address | Self::Api | Self::Endpoint | Self::Quorum | Self::Ready | Self::Update
+            Self::Address | Self::Endpoint | Self::Ready | Self::Update
         )
     }
 

@@ -74,18 +74,18 @@ const FIXED: [Fixed; 11] = [
 ];
 
 /// Only a cluster that has been networked can be upgraded.
-const FIXED_UNTIL_IN_SERVICE: [Fixed; 2] = [
-    (
-        "talos.version",
-        |it| it.talos.version.to_string(),
-        StepKind::Machine,
-    ),
-    (
-        "kubernetes.version",
-        |it| it.kubernetes.version.to_string(),
-        StepKind::Etcd,
-    ),
-];
+const TALOS_VERSION: Fixed = (
+    "talos.version",
+    |it| it.talos.version.to_string(),
+    StepKind::Machine,
+);
+
+/// Likewise, but a version whose API never came up has left nothing in etcd.
+const KUBERNETES_VERSION: Fixed = (
+    "kubernetes.version",
+    |it| it.kubernetes.version.to_string(),
+    StepKind::Etcd,
+);
 
 /// A machine with a static address is told these once, when it is created.
 const FIXED_IF_STATIC: [Fixed; 2] = [
@@ -142,7 +142,15 @@ pub fn refusals(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
 
 fn fixed_fields(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
     let if_static = (is_static(recorded) && is_static(spec)).then_some(FIXED_IF_STATIC);
-    let if_new = (!state.in_service()).then_some(FIXED_UNTIL_IN_SERVICE);
+    let has_objects = state.evidence::<kind::Api>(None).is_some() || state.restore().is_some();
+    let versions = [
+        Some(TALOS_VERSION),
+        has_objects.then_some(KUBERNETES_VERSION),
+    ];
+    let if_new = versions
+        .into_iter()
+        .flatten()
+        .filter(|_| !state.in_service());
     let refuse = |(field, read, fixed_by): Fixed| {
         let (was, now) = (read(recorded), read(spec));
         (was != now && state.live_of(fixed_by).next().is_some()).then(|| Refusal {
@@ -153,7 +161,7 @@ fn fixed_fields(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
     };
     let if_built = (recorded.provider.private_interface()).map(|_| FIXED_IF_BUILT);
     let if_libvirt = (recorded.libvirt().and(spec.libvirt())).map(|_| FIXED_ON_LIBVIRT);
-    let conditional = (if_static.into_iter().chain(if_new).flatten()).chain(if_built);
+    let conditional = (if_static.into_iter().flatten().chain(if_new)).chain(if_built);
     FIXED
         .into_iter()
         .chain(conditional)

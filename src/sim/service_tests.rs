@@ -179,7 +179,9 @@ fn an_install_that_fails_is_reported_as_that() {
             lab.converge(Order::Up(Phase::Healthy))
         });
         let id = id_of(&lab, node);
-        lab.world().vm(id).cannot_install = true;
+        let mut world = lab.world();
+        (world.vm(id).cannot_install, world.last_mishap) = (true, Some(world.now));
+        drop(world);
         assert_says(&failure(&mut lab, UP), &[node, "the install fails"]);
         lab.world().vm(id).cannot_install = false;
         branch(&lab, |lab| lab.converge(UP));

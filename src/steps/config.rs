@@ -109,7 +109,7 @@ impl Config {
         let is_held = is_held(cx, &self.node);
         let waits = if is_as_given && !is_edited || is_held && is_edited {
             true
-        } else if is_held || self.is_member(cx) {
+        } else if is_held || self.is_member(cx).await {
             let (config, _) = self.render(cx).await?;
             (cx.ports.talos.needs_reboot((&self.node).into(), &config)).await?
         } else {
@@ -118,14 +118,18 @@ impl Config {
         Ok(waits.then(|| as_found(recorded, live)))
     }
 
-    /// Whether a reboot would disturb a cluster that is still on its way to `networked`.
-    fn is_member(&self, cx: &Context) -> bool {
-        let state = cx.state();
+    /// Whether a reboot would disturb a cluster that is still on its way to `networked`. There is
+    /// none to disturb until its API has been up, nor on a node whose kubelet or etcd is failing.
+    async fn is_member(&self, cx: &Context) -> bool {
         let has_joined = match self.node.role {
-            Role::ControlPlane => state.has_etcd(),
-            Role::Worker => state.has_joined(&self.node.name),
+            Role::ControlPlane => cx.state().evidence::<kind::Api>(None).is_some(),
+            Role::Worker => cx.state().has_joined(&self.node.name),
         };
-        has_joined && !state.in_service() && !is_updating(cx, &self.node)
+        if !has_joined || cx.state().in_service() || is_updating(cx, &self.node) {
+            return false;
+        }
+        let status = cx.ports.talos.runtime_status((&self.node).into()).await;
+        !status.is_ok_and(|it| it.is_broken())
     }
 
     /// Why a control plane has to wait for its update, if it has to. One whose own etcd is down
@@ -223,6 +227,7 @@ impl Step for Config {
     ) -> Result<Observation<()>> {
         let status = cx.status(&self.node).await?;
         let lasting_silence = self.silence.is_lasting(cx, status == NodeStatus::Silent);
+        let is_retry = cx.installs.follow(&self.node.name, &status)?;
         Ok(match status {
             NodeStatus::Maintenance { .. } if self.would_be_stranded(cx) => {
                 Observation::pending("it waits until a control plane has its config")
@@ -252,6 +257,10 @@ impl Step for Config {
                     let name = &self.node.name;
                     let detail = format!("{name} fell silent before it got its new config");
                     return Err(StepError::Drift(detail));
+                } else if is_retry {
+                    Observation::pending(
+                        "its install failed once, and it is silent during the next",
+                    )
                 } else {
                     Observation::Pending(format!(
                         "{} is silent while it installs or reboots",
@@ -282,7 +291,11 @@ impl Step for Config {
             }
             Gap::Drifted(_) => Access::Configured,
         };
-        Ok(cx.ports.talos.apply_config(node, access, &config).await?)
+        cx.ports.talos.apply_config(node, access, &config).await?;
+        if access == Access::Maintenance {
+            cx.installs.begin(&self.node.name);
+        }
+        Ok(())
     }
 
     async fn remains(&self, cx: &Context, _: &ConfigIntent) -> Result<Remains> {
@@ -342,6 +355,12 @@ pub fn is_held(cx: &Context, node: &Node) -> bool {
         || is_at_work
             && state.evidence::<kind::Config>(Some(&node.name)).is_some()
             && !(is_cut_off || is_updating(cx, node))
+}
+
+/// Whether a roll has yet to come to the node, with another config or to remove it.
+pub fn awaits_roll(cx: &Context, node: &Node) -> bool {
+    let given = (cx.state().intent::<kind::Config>(Some(&node.name))).map(|it| it.inputs);
+    is_outgoing(cx, node) || (is_held(cx, node) && inputs(cx, node).ok() != given)
 }
 
 /// A node that is to go keeps whatever config it has.

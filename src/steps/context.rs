@@ -11,6 +11,7 @@ use secrecy::{ExposeSecret, SecretString};
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
+use super::install::Installs;
 use super::memo::Memo;
 use super::{Result, Sighting, StepError, find_node};
 use crate::manifests::{endpoint, first_document, flux, machine_config};
@@ -50,6 +51,9 @@ pub struct Context {
     pub(super) checkout: Memo<(), Checkout>,
     /// What Kubernetes just said about each workload that is not ready.
     pub(super) reasons: Memo<ObjectRef, Vec<String>>,
+    /// What each node just said of a service that is failing.
+    pub(super) failing_services: Memo<NodeName, Option<String>>,
+    pub(super) installs: Installs,
     secrets: OnceCell<SecretString>,
     configs: RefCell<BTreeMap<Digest, SecretString>>,
     addons: RefCell<BTreeMap<String, Bytes>>,
@@ -69,6 +73,8 @@ impl Context {
             undisputed: Memo::default(),
             checkout: Memo::default(),
             reasons: Memo::default(),
+            failing_services: Memo::default(),
+            installs: Installs::default(),
             secrets: OnceCell::new(),
             configs: RefCell::default(),
             addons: RefCell::default(),

@@ -10,7 +10,7 @@ use super::config::displaced;
 use super::context::Silence;
 use super::{
     Context, Gap, Observation, Past, Recovery, Remains, Result, Step, StepError, all_at_once,
-    some_of,
+    services, some_of,
 };
 use crate::model::{Node, NodeName, Restore, Role, kind};
 use crate::ports::{EtcdMember, NodeStatus, Stage, StoredData, Wipe};
@@ -33,10 +33,11 @@ impl Etcd {
         }
     }
 
-    /// The control planes that hold etcd data. Unless every one of them answers, this is unknown.
+    /// The control planes that hold etcd data, or are about to. Unless every one of them answers,
+    /// this is unknown.
     async fn holders(&self, cx: &Context) -> Result<Vec<&Node>> {
         let holds = async |node| match stored_data(cx, node).await? {
-            Some(data) => Ok(data.etcd.then_some(node)),
+            Some(data) => Ok((data.etcd || data.is_bootstrapping).then_some(node)),
             None => Err(StepError::unavailable(format!(
                 "{} does not answer, and may hold etcd data",
                 node.name
@@ -62,6 +63,14 @@ impl Etcd {
         Ok(joined.into_iter().flatten().collect())
     }
 
+    /// How the founder's etcd has answered a request by giving up, if it has.
+    async fn failure(&self, cx: &Context, founder: &NodeName) -> Option<String> {
+        let node = self.control_plane(founder)?;
+        let status = cx.ports.talos.runtime_status(node.into()).await.ok()?;
+        let etcd = status.service("etcd").filter(|it| it.is_failing())?;
+        Some(format!("on {founder}, {etcd}"))
+    }
+
     fn control_plane(&self, name: &NodeName) -> Option<&Node> {
         self.control_planes.iter().find(|node| node.name == *name)
     }
@@ -70,6 +79,7 @@ impl Etcd {
 impl Step for Etcd {
     type Kind = kind::Etcd;
     const ACTION: &str = "bootstrapping";
+    const MENDING: &str = "asking again";
     const ADVICE: &str = "see `talosctl logs etcd` and the consoles of the control planes. If one \
                           is dead for good, `butler rollback --to healthy` replaces it";
     const IMPLIES_HISTORY: bool = true;
@@ -92,7 +102,7 @@ impl Step for Etcd {
         &self,
         cx: &Context,
         founder: &NodeName,
-        _: Past<'_, ()>,
+        past: Past<'_, ()>,
     ) -> Result<Observation<()>> {
         // Once etcd has been seen on the founder, any member can vouch for it. The founder may be gone.
         let was_seen = cx.state().evidence::<kind::Etcd>(None).is_some();
@@ -102,14 +112,17 @@ impl Step for Etcd {
             return Ok(Observation::Done(()));
         }
         let holders = self.holders(cx).await?;
-        Ok(if holders.is_empty() {
-            Observation::ABSENT
-        } else {
-            let holders = some_of(holders.iter().map(|node| &node.name));
-            Observation::Pending(format!(
-                "etcd has data on {holders}, and is not serving yet"
-            ))
-        })
+        let Some(first) = holders.first() else {
+            let failure = self.failure(cx, founder).await.filter(|_| past.accepted);
+            return Ok(failure.map_or(Observation::ABSENT, Observation::drifted));
+        };
+        let names = some_of(holders.iter().map(|node| &node.name));
+        Ok(Observation::Pending(
+            match services::describe(cx, first, "etcd").await {
+                Some(service) => format!("it is not serving yet on {names}: {service}"),
+                None => format!("it is not serving yet on {names}"),
+            },
+        ))
     }
 
     async fn apply(&self, cx: &Context, founder: &NodeName, _: &Gap) -> Result<()> {

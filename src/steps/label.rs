@@ -81,8 +81,8 @@ impl Step for Label {
     type Kind = kind::Label;
     const ACTION: &str = "labelling";
     const MENDING: &str = "restarting its kubelet";
-    const ADVICE: &str = "look at the machine's console: it joins through the endpoint, on ports \
-                          50001 and 6443";
+    const ADVICE: &str = "look at the machine's console: it has to pull the installer image, and joins \
+                          through the endpoint, on ports 50001 and 6443";
 
     fn deadline(timeouts: &Timeouts) -> Duration {
         timeouts.talos.0
@@ -103,9 +103,19 @@ impl Step for Label {
         match cx.status(node).await? {
             NodeStatus::Ours { config, .. }
                 if given.is_some_and(|it| it.config == config) && !is_outdated => {}
+            NodeStatus::Silent if !cx.state().has_joined(&node.name) => {
+                let awaited = "it is silent while it installs, or until it reaches the endpoint";
+                return Ok(Observation::pending(awaited));
+            }
             NodeStatus::Silent => return Ok(Observation::pending("its Talos API is not up yet")),
             NodeStatus::Foreign => return Err(displaced(node)),
-            NodeStatus::Ours { .. } | NodeStatus::Maintenance { .. } => {
+            NodeStatus::Maintenance { .. } => {
+                return Err(StepError::Drift(format!(
+                    "{} is in maintenance mode: its install failed, or it was wiped",
+                    node.name
+                )));
+            }
+            NodeStatus::Ours { .. } => {
                 let name = &node.name;
                 return Err(StepError::Drift(format!("{name} does not have its config")));
             }

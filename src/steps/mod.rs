@@ -21,6 +21,7 @@ mod flux_layout;
 mod flux_manifests;
 mod flux_sync;
 mod info;
+mod install;
 mod kube_proxy;
 mod kube_vip;
 mod kubeconfig;
@@ -38,6 +39,7 @@ mod repository;
 mod rollout;
 mod schematic;
 mod secrets;
+mod services;
 mod talosconfig;
 mod teardown;
 mod update;
@@ -56,6 +58,7 @@ pub use info::published_head;
 pub use kubernetes::{CONFIG_MAP, NAMESPACE, NODE, Object, POD, SECRET, Server};
 pub use membership::Membership;
 pub use release::CLUSTER_LABEL;
+pub use services::failing_service;
 pub use upgrade::{Talos, talos_on};
 
 use crate::model::{Node, Role, StepId, StepKind, Typed};
@@ -269,15 +272,15 @@ pub fn build<V: Visitor>(id: &StepId, nodes: &[Node], visitor: V) -> Option<V::O
         StepKind::Talosconfig => visitor.visit(talosconfig::Talosconfig(control_planes())),
         StepKind::Etcd => visitor.visit(etcd::Etcd::new(nodes)),
         StepKind::Kubeconfig => visitor.visit(kubeconfig::Kubeconfig(control_planes())),
-        StepKind::Api => visitor.visit(api::Api(control_planes())),
+        StepKind::Api => visitor.visit(api::Api::new(control_planes())),
         StepKind::KubeVip => visitor.visit(kube_vip::KubeVip(control_planes())),
         StepKind::Endpoint => visitor.visit(endpoint::Endpoint),
-        StepKind::Quorum => visitor.visit(quorum::Quorum(control_planes())),
+        StepKind::Quorum => visitor.visit(quorum::Quorum::new(control_planes())),
         StepKind::Label => visitor.visit(label::Label::new(node()?, control_planes())),
         StepKind::Cni => visitor.visit(cni::Cni(control_planes())),
         StepKind::Approvals => visitor.visit(approvals::Approvals(nodes.to_vec())),
         StepKind::Addon => visitor.visit(addon::Addon::new(id.subject.clone()?, control_planes())),
-        StepKind::Ready => visitor.visit(ready::Ready(nodes.to_vec())),
+        StepKind::Ready => visitor.visit(ready::Ready::new(nodes.to_vec())),
         StepKind::Drain => visitor.visit(drain::Drain::new(node()?, control_planes())),
         StepKind::Update => visitor.visit(update::Update(node()?, control_planes())),
         StepKind::Upgrade => visitor.visit(upgrade::Upgrade::new(node()?)),

@@ -1,18 +1,55 @@
 //! Every control plane votes in one and the same etcd.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::{Context, Observation, Past, Result, Step, some_of};
-use crate::model::{Node, kind};
+use super::{Context, Gap, Observation, Past, Result, Step, services, some_of};
+use crate::model::{Node, NodeName, kind};
+use crate::ports::ServiceState;
 use crate::spec::Timeouts;
 
-pub struct Quorum(pub Vec<Node>);
+pub struct Quorum {
+    control_planes: Vec<Node>,
+    /// A second reboot would not help where the first did not.
+    rebooted: RefCell<BTreeSet<NodeName>>,
+}
+
+impl Quorum {
+    pub fn new(control_planes: Vec<Node>) -> Self {
+        Self {
+            control_planes,
+            rebooted: RefCell::default(),
+        }
+    }
+
+    /// Talos tries to join for 30 minutes after a boot. Then only a reboot has it try again.
+    async fn needs_reboot(&self, cx: &Context, node: &Node) -> bool {
+        let talos = &cx.ports.talos;
+        let status = talos.runtime_status(node.into()).await;
+        let etcd = status.ok().and_then(|it| Some(it.service("etcd")?.state));
+        etcd == Some(ServiceState::Failed)
+            && !self.rebooted.borrow().contains(&node.name)
+            && (talos.stored_data(node.into()).await).is_ok_and(|it| !it.etcd)
+    }
+
+    async fn outsider(&self, cx: &Context, node: &Node) -> Observation<usize> {
+        let name = &node.name;
+        if self.needs_reboot(cx, node).await {
+            return Observation::drifted(format!("{name} has given up joining etcd"));
+        }
+        Observation::Pending(match services::describe(cx, node, "etcd").await {
+            Some(service) => format!("{name} has not joined etcd: {service}"),
+            None => format!("{name} has not joined etcd"),
+        })
+    }
+}
 
 impl Step for Quorum {
     type Kind = kind::Quorum;
+    const MENDING: &str = "rebooting it";
     const ADVICE: &str = "see `talosctl etcd members` and `talosctl logs etcd` on that node: it \
                           joins through the endpoint";
 
@@ -30,14 +67,22 @@ impl Step for Quorum {
         _: &(),
         _: Past<'_, usize>,
     ) -> Result<Observation<usize>> {
-        let wanted: BTreeSet<_> = self.0.iter().map(|node| node.name.as_str()).collect();
-        let views = (self.0.iter()).map(|node| cx.ports.talos.etcd_members(node.into()));
+        let wanted: BTreeSet<_> = self
+            .control_planes
+            .iter()
+            .map(|node| node.name.as_str())
+            .collect();
+        let views =
+            (self.control_planes.iter()).map(|node| cx.ports.talos.etcd_members(node.into()));
+        let mut insiders = Vec::new();
+        for (node, view) in self.control_planes.iter().zip(join_all(views).await) {
+            match view {
+                Ok(members) => insiders.push((&node.name, members)),
+                Err(_) => return Ok(self.outsider(cx, node).await),
+            }
+        }
         // Each node is asked: two clusters would each look healthy from inside.
-        for (node, view) in self.0.iter().zip(join_all(views).await) {
-            let name = &node.name;
-            let Ok(members) = view else {
-                return Ok(Observation::Pending(format!("{name} has not joined etcd")));
-            };
+        for (name, members) in insiders {
             let voters: BTreeSet<_> = (members.iter())
                 .filter(|member| !member.learner)
                 .map(|member| member.hostname.as_str())
@@ -52,5 +97,15 @@ impl Step for Quorum {
             }
         }
         Ok(Observation::Done(wanted.len()))
+    }
+
+    async fn apply(&self, cx: &Context, _: &(), _: &Gap) -> Result<()> {
+        for node in &self.control_planes {
+            if self.needs_reboot(cx, node).await {
+                cx.ports.talos.reboot(node.into()).await?;
+                self.rebooted.borrow_mut().insert(node.name.clone());
+            }
+        }
+        Ok(())
     }
 }

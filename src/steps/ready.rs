@@ -1,18 +1,63 @@
-//! Every node is Ready.
+//! Every node is Ready, in its present boot, and Talos has brought up all its services.
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::kubernetes::{NODE, Server};
-use super::{Cni, Context, Observation, Past, Result, Step, rollout, some_of};
-use crate::model::{Node, kind};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::config::awaits_roll;
+use super::kubernetes::{NODE, Object, Server};
+use super::{Cni, Context, Observation, Past, Result, Step, rollout, services, some_of};
+use crate::model::{Node, NodeName, kind};
 use crate::spec::{CniName, Timeouts};
 
-pub struct Ready(pub Vec<Node>);
+const LOOKS_AT_ONCE: usize = 32;
+
+pub struct Ready {
+    nodes: Vec<Node>,
+    /// Those that Talos has vouched for during this wait.
+    vouched: RefCell<BTreeSet<NodeName>>,
+}
+
+impl Ready {
+    pub fn new(nodes: Vec<Node>) -> Self {
+        let vouched = RefCell::default();
+        Self { nodes, vouched }
+    }
+
+    async fn lack(
+        &self,
+        cx: &Context,
+        node: &Node,
+        object: Option<&Object>,
+    ) -> Result<Option<String>> {
+        let Some(object) = object else {
+            return Ok(Some("it is not registered".to_owned()));
+        };
+        if let Some(reason) = object.unmet("Ready") {
+            return Ok(Some(reason.to_owned()));
+        } else if self.vouched.borrow().contains(&node.name) {
+            return Ok(None);
+        }
+        let lack = match services::behind(cx, node, object).await? {
+            Err(lack) => Some(lack),
+            // Its new config may be what a service waits for. Its own gate will tell.
+            Ok(status) if status.has_booted || awaits_roll(cx, node) => None,
+            Ok(status) => services::obstacle(&status),
+        };
+        if lack.is_none() {
+            self.vouched.borrow_mut().insert(node.name.clone());
+        }
+        Ok(lack)
+    }
+}
 
 impl Step for Ready {
     type Kind = kind::Ready;
-    const ADVICE: &str = "see `kubectl describe node`, and the CNI's Pod on that node";
+    const ADVICE: &str = "see `kubectl describe node`, `talosctl services` and the CNI's Pod on that \
+                          node. Talos reboots one whose services are not all up after 70 minutes, \
+                          and an extension's may wait for an ExtensionServiceConfig";
 
     fn deadline(timeouts: &Timeouts) -> Duration {
         timeouts.kubernetes.0
@@ -28,7 +73,7 @@ impl Step for Ready {
         _: &(),
         _: Past<'_, usize>,
     ) -> Result<Observation<usize>> {
-        let server = Server::among(cx, &self.0).await?;
+        let server = Server::among(cx, &self.nodes).await?;
         if cx.spec.network.cni.name == CniName::Flannel {
             let workloads = Cni::workloads(server, CniName::Flannel).await?;
             if workloads.is_empty() {
@@ -40,21 +85,23 @@ impl Step for Ready {
             }
         }
         let objects = server.list(&[NODE], None, "").await?;
-        let unmet: BTreeMap<_, _> = (objects.iter())
-            .map(|object| (object.id.name.as_str(), object.unmet("Ready")))
-            .collect();
-        let waiting: Vec<_> = (self.0.iter())
-            .filter_map(|node| match unmet.get(node.name.as_str()) {
-                Some(reason) => Some((&node.name, (*reason)?)),
-                None => Some((&node.name, "it is not registered")),
-            })
-            .collect();
-        Ok(match waiting.first() {
-            None => Observation::Done(self.0.len()),
-            Some((_, reason)) => Observation::Pending(format!(
-                "not Ready: {} ({reason})",
-                some_of(waiting.iter().map(|(name, _)| name))
-            )),
-        })
+        let objects: BTreeMap<_, _> = objects.iter().map(|it| (it.id.name.as_str(), it)).collect();
+        let look = async |node: &Node| {
+            let object = objects.get(node.name.as_str()).copied();
+            self.lack(cx, node, object).await
+        };
+        let looks = stream::iter(&self.nodes).map(look).buffered(LOOKS_AT_ONCE);
+        let lacks: Vec<_> = looks.try_collect().await?;
+        let waiting = (self.nodes.iter().zip(lacks)).filter_map(|(node, lack)| Some((node, lack?)));
+        let waiting: Vec<_> = waiting.collect();
+        let Some((first, lack)) = waiting.first() else {
+            return Ok(Observation::Done(self.nodes.len()));
+        };
+        let failing = services::failing_on(cx, first).await;
+        Ok(Observation::Pending(format!(
+            "not Ready: {} ({})",
+            some_of(waiting.iter().map(|(node, _)| &node.name)),
+            failing.as_ref().unwrap_or(lack)
+        )))
     }
 }

@@ -1,14 +1,16 @@
-//! The gate after a node's update. Kubernetes calls a node Ready for most of a minute after it has
-//! gone down, so this asks for proof from the node's present boot and config.
+//! The gate after a node's update. What Kubernetes says of a node may be from before the change, so
+//! this takes only evidence that is newer, by the node's own clock.
 
 use std::time::Duration;
 
+use jiff::Timestamp;
 use serde_json::Value;
 
-use super::kubernetes::{NODE, Object, Server};
-use super::{Context, Observation, Past, Result, Step};
+use super::kubernetes::{LEASE, NODE, Object, Server};
+use super::{Context, Observation, Past, Result, Step, services};
 use crate::manifests::{machine_config, release_of};
 use crate::model::{Node, Role, Version, kind};
+use crate::ports::{ConfigChanges, RuntimeStatus};
 use crate::spec::Timeouts;
 
 /// The node, and the control planes.
@@ -18,15 +20,18 @@ impl Update {
     /// What the node has yet to show, if anything.
     async fn lack(&self, cx: &Context) -> Result<Option<String>> {
         let node = &self.0;
-        let boot = cx.ports.talos.system(node.into()).await?.boot_id;
         let server = Server::among(cx, &self.1).await?;
         let Some(object) = server.get(NODE.named(node.name.as_str())).await? else {
             return Ok(Some("it is not registered".to_owned()));
         };
-        if object.text("/status/nodeInfo/bootID") != Some(&boot) {
-            return Ok(Some(
-                "its kubelet has not reported since the reboot".to_owned(),
-            ));
+        let status = match services::behind(cx, node, &object).await? {
+            Ok(status) => status,
+            Err(lack) => return Ok(Some(lack)),
+        };
+        let changes = cx.ports.talos.config_changes(node.into()).await?;
+        let lease = LEASE.within("kube-node-lease", node.name.as_str());
+        if let Some(lack) = staleness(&status, &changes, server.get(lease).await?.as_ref()) {
+            return Ok(Some(lack));
         }
         let settings = cx.settings(&node.name).await?;
         if let Some(lack) = kubelet_lack(&object, &settings) {
@@ -55,10 +60,33 @@ impl Update {
             cx.ports.kube.ready(node.address).await?;
         }
         let mut agents = pods.iter().filter(|pod| pod.is_owned_by("DaemonSet"));
-        Ok(
-            agents
-                .find_map(|pod| Some(format!("{} is not ready: {}", pod.id, pod.unmet("Ready")?))),
-        )
+        let unready =
+            |pod: &Object| Some(format!("{} is not ready: {}", pod.id, pod.unmet("Ready")?));
+        Ok(agents
+            .find_map(unready)
+            .or_else(|| services::obstacle(&status)))
+    }
+}
+
+/// Why the kubelet has yet to show that it works under the node's present config, if it has. A
+/// heartbeat after its first health check also rules out one that dies seconds after each start.
+fn staleness(
+    status: &RuntimeStatus,
+    changes: &ConfigChanges,
+    lease: Option<&Object>,
+) -> Option<String> {
+    let kubelet = status.service("kubelet")?;
+    let renewed = lease.and_then(|it| it.text("/spec/renewTime")?.parse::<Timestamp>().ok());
+    if let Some(field) = &changes.unapplied {
+        Some(format!(
+            "Talos has not given the kubelet `machine.kubelet.extraConfig`; check `{field}` there"
+        ))
+    } else if changes.kubelet > Some(kubelet.started) {
+        Some("its kubelet has not restarted with the new settings".to_owned())
+    } else if renewed <= changes.config.max(kubelet.up_since()) {
+        Some("its kubelet has not renewed its Lease since the change".to_owned())
+    } else {
+        None
     }
 }
 

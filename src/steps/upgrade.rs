@@ -74,7 +74,7 @@ impl Upgrade {
 
 impl Step for Upgrade {
     type Kind = kind::Upgrade;
-    const MENDING: &str = "upgrading";
+    const MENDING: &str = "pulling the installer, then upgrading";
     const ADVICE: &str = "look at the machine's console. No other node has been touched since; if this \
                           one is dead, `butler node replace` replaces it";
 
@@ -134,7 +134,7 @@ impl Step for Upgrade {
         if let Talos::Upgradable { installer, .. } = talos_on(cx, &self.node, version).await? {
             cx.ports
                 .talos
-                .upgrade((&self.node).into(), &installer, Duration::from_mins(10))
+                .upgrade((&self.node).into(), &installer, cx.spec.timeouts.talos.0)
                 .await?;
             self.accepted_in.replace(Some(boot_id));
         }

@@ -184,7 +184,8 @@ fn row((node, health): (&NodeRow, &NodeHealth)) -> [String; 7] {
         (!health.answers, "Talos does not answer"),
     ];
     let marks = marks.map(|(holds, mark)| holds.then(|| mark.to_owned()));
-    let state: Vec<_> = [readiness].into_iter().chain(marks).flatten().collect();
+    let mut state: Vec<_> = [readiness].into_iter().chain(marks).flatten().collect();
+    state.extend(health.services.iter().map(|service| one_line(service)));
     let [name, role, address, machine] = node.cells();
     let (talos, kubelet) = (version(health.talos), version(health.kubelet));
     [
