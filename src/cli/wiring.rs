@@ -108,6 +108,14 @@ impl Site {
             (Provider::Metal(was), Provider::Metal(now)) if target != Phase::Empty => {
                 Provider::Metal(Box::new(was.lending_only(*now)))
             }
+            (Provider::Libvirt(was), Provider::Libvirt(now)) => {
+                Provider::Libvirt(Box::new(spec::Libvirt {
+                    bridge: was.bridge,
+                    pool: was.pool,
+                    emulate: was.emulate,
+                    ..*now
+                }))
+            }
             (_, now) => now,
         };
         let spec = Spec {
@@ -116,7 +124,15 @@ impl Site {
             gitops,
             ..recorded
         };
-        Self { spec, ..self }
+        let machines = match &spec.provider {
+            Provider::Libvirt(libvirt) => Machines::Libvirt(libvirt.clone()),
+            _ => self.machines,
+        };
+        Self {
+            spec,
+            machines,
+            ..self
+        }
     }
 
     /// The same site with another login, of the same kind. `None` if butler does not log in to it.

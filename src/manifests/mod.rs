@@ -3,6 +3,7 @@
 pub mod addon;
 pub mod certificates;
 pub mod cni;
+mod emulation;
 pub mod endpoint;
 pub mod flux;
 pub mod host_network;

@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-use super::{merge, node_marks};
+use super::{emulation, merge, node_marks};
 use crate::model::Role;
 use crate::spec::{DiskKey, Pool, Spec};
 
@@ -85,6 +85,9 @@ pub fn settings(spec: &Spec, pool: &Pool) -> Value {
         "cluster.allowSchedulingOnControlPlanes",
         true.into(),
     );
+    if leads && spec.libvirt().is_some_and(|it| it.emulate) {
+        merge(&mut settings, &emulation::control_plane());
+    }
     settings
 }
 

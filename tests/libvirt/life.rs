@@ -54,6 +54,11 @@ fn the_file_of_init_gives_machines_that_come_back_after_a_reboot() {
             assert!(!domain.contains(unwanted), "{domain}");
         }
 
+        host.lab.butler("render out").ok();
+        let config = |node| host.lab.read(format!("out/talos/{node}.yaml"));
+        assert!(config("lab-cp-1").contains("leader-elect-lease-duration: 60s"));
+        assert!(config("lab-worker-1").contains("disk: /dev/vda"));
+
         virsh("suspend lab-worker-1");
         let changes = host.changes_during(|| _ = host.lab.butler(UP).ok());
         assert_eq!(changes, ["resume"]);
@@ -148,6 +153,7 @@ fn a_named_bridge_and_pool_are_used_and_left_as_they_were() {
         host.lab
             .butler(UP)
             .exits(2, &["provider.libvirt.pool was shared"]);
+        host.lab.butler("rollback --to provisioned --yes").ok();
         host.destroy(&before);
     });
 }

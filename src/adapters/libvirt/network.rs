@@ -170,7 +170,7 @@ impl Libvirt {
                 format!("the name {name} is taken by a network that this cluster did not create"),
                 format!(
                     "butler leaves it alone: rename the cluster, or remove that network with \
-                     `virsh net-destroy {name}` and `virsh net-undefine {name}`"
+                     `sudo virsh net-destroy {name}` and `sudo virsh net-undefine {name}`"
                 ),
             ));
         }

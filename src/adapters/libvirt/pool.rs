@@ -68,7 +68,7 @@ impl<'a> Pool<'a> {
     pub fn missing(name: &str) -> PortError {
         PortError::refused(
             format!("libvirt has no storage pool {name}"),
-            "name one that `virsh pool-list --all` shows, or remove `pool` for butler to make one",
+            "name one that `sudo virsh pool-list --all` shows, or remove `pool` for butler to make one",
         )
     }
 
@@ -80,7 +80,7 @@ impl<'a> Pool<'a> {
             return Err(PortError::refused(cause, hint));
         }
         if !self.is_running {
-            let hint = format!("run `virsh pool-start {name}` on libvirt's host");
+            let hint = format!("run `sudo virsh pool-start {name}` on libvirt's host");
             return Err(PortError::refused(
                 format!("the pool {name} is stopped"),
                 hint,
