@@ -17,7 +17,7 @@ pub struct Scope {
     #[arg(long, value_name = "PHASE")]
     until: Option<Phase>,
 
-    /// Move versions that name a channel to the newest release in it, by one minor at most
+    /// Move versions that name a channel to the newest release in it, by one minor at most, and replace defaults of an older butler that do harm
     #[arg(long)]
     upgrade: bool,
 
@@ -84,6 +84,19 @@ impl Scope {
             }
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Like [`Self::preflight`], and waits for machines that have only just been switched on.
+    pub async fn patient_preflight(
+        &self,
+        (engine, inspectors): (&Engine, &Inspectors),
+        survey: Result<Survey, Error>,
+        target: Phase,
+    ) -> Result<(Survey, Vec<Outcome>), Failure> {
+        let (survey, first) = self.preflight((engine, inspectors), survey, target).await?;
+        let last = engine.await_machines(inspectors, (&survey, first), target, &self.skip_check);
+        let outcomes = last.await;
+        Ok((survey, outcomes))
     }
 }
 

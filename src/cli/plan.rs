@@ -14,7 +14,7 @@ use super::output::{self, Format};
 use super::scratch::Scratch;
 use super::session::Interrupt;
 use super::wiring::Site;
-use crate::engine::{Change, Effect, Engine, Outcome, Preview};
+use crate::engine::{Change, Effect, Engine, Outcome, Preview, advice};
 use crate::journal::{self, Holder, Record};
 use crate::model::{Phase, State, StepKind};
 use crate::remote::Snapshots;
@@ -84,6 +84,7 @@ async fn make(
     let target = scope.target(&file.preview(recorded.as_ref())?.spec)?;
     let site = Site::of(global, file, recorded.as_ref()).await?;
     let warning = orphaned_flux(&site.spec, &state);
+    let mut warnings = advice(&site.spec, &state);
     let scratch = Scratch::temporary()?;
     let (ports, inspectors) = site.adapters(global, cluster, &scratch.0)?;
     let engine = Engine::new(ports, site.spec, state, |_| {});
@@ -95,6 +96,7 @@ async fn make(
         None => (scope.preflight((&engine, &inspectors), survey, target)).await?,
     };
     let Preview { phase, changes } = engine.preview(&inspectors, &survey, target).await?;
+    warnings.extend(warning.or(engine.repointing(&survey, target)));
     Ok(Plan {
         cluster: cluster.name.clone(),
         pending: phase < target || changes.iter().any(|it| it.action != Effect::Unknown),
@@ -102,7 +104,7 @@ async fn make(
         target,
         changes,
         checks,
-        warnings: Vec::from_iter(warning.or(engine.repointing(&survey, target))),
+        warnings,
         running,
     })
 }

@@ -24,6 +24,7 @@ pub async fn run(global: &Global, number: u32, dry_run: bool, yes: bool) -> Resu
     let earlier = Spec {
         provider: operation.recorded.provider.clone(),
         timeouts: operation.recorded.timeouts,
+        edition: operation.recorded.edition,
         ..earlier
     };
     let changes = differences(&operation.recorded, &earlier)?;

@@ -83,7 +83,7 @@ pub async fn approve(
     yes: bool,
 ) -> Result<Survey, Failure> {
     let (survey, outcomes) = scope
-        .preflight((engine, inspectors), survey, target)
+        .patient_preflight((engine, inspectors), survey, target)
         .await?;
     checks::mention(&outcomes);
     checks::require(&outcomes)?;

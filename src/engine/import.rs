@@ -8,12 +8,15 @@ use super::discovery::{Answer, Configured, Discovery, Found};
 use super::survey::PATIENCE;
 use super::task::Task;
 use super::{Engine, Error, Progress, Result, Run, retry};
-use crate::manifests::{documents, endpoint, machine_config, review};
+use crate::manifests::machine_config::{self, Basis};
+use crate::manifests::{documents, endpoint, issuer, review};
 use crate::model::{
-    ConfigIntent, Digest, Event, Evidence, Intent, Node, NodeName, Phase, Role, StepId, StepKind,
+    ConfigIntent, Digest, Edition, Event, Evidence, Intent, Node, NodeName, Phase, Role, StepId,
+    StepKind, kind,
 };
 use crate::plan::{self, Cast};
 use crate::ports::PortError;
+use crate::spec;
 
 const LOCAL: [StepKind; 3] = [
     StepKind::Secrets,
@@ -201,11 +204,10 @@ impl Run {
     ) -> Result<ConfigIntent> {
         let cx = self.cx();
         let node = cx.wanted(name).map_err(PortError::from)?;
-        let rendered = cx.machine_config(&node).await.map_err(PortError::from)?;
-        let wanted = documents(rendered.expose_secret()).map_err(Error::Unproven)?;
-        let inherited =
-            live.is_some_and(|it| !review::differences(&it.config.0, &wanted).is_empty());
-        let request = machine_config::request(&cx.spec, &cx.state(), &node);
+        let (basis, is_as_wanted) = self.basis_of(&node, live).await?;
+        let request = machine_config::request_on(basis, &cx.spec, &cx.state(), &node);
+        let rendered = cx.render(&request).await.map_err(PortError::from)?;
+        let inherited = !is_as_wanted;
         let as_wanted =
             machine_config::releases(&cx.spec, node.pool.role, cx.spec.kubernetes.version);
         Ok(ConfigIntent {
@@ -217,8 +219,40 @@ impl Run {
             config: live.map_or_else(|| Digest::of(rendered.expose_secret()), |it| it.digest),
             releases: live.and_then(|it| it.releases).or(Some(as_wanted)),
             endpoint: endpoint::host(&cx.spec, &cx.state()).and_then(|it| it.address()),
+            issuer: basis.issuer,
+            edition: basis.edition,
             inherited,
         })
+    }
+
+    /// The basis on which some butler would have given the node its config, and whether there is one.
+    async fn basis_of(
+        &self,
+        node: &spec::Node<'_>,
+        live: Option<&Configured>,
+    ) -> Result<(Basis, bool)> {
+        let cx = self.cx();
+        let mut basis = machine_config::basis(&cx.spec, &cx.state(), node);
+        let Some(live) = live else {
+            // A silent worker is likely to have what the others have.
+            let state = cx.state();
+            let given = |it: &Node| Some(state.intent::<kind::Config>(Some(&it.name))?.edition);
+            let oldest = state.nodes().iter().filter_map(given).min();
+            basis.edition = oldest.unwrap_or(basis.edition);
+            return Ok((basis, true));
+        };
+        let is_balanced = cx.state().load_balancer().is_some() && !issuer::is_patched(&cx.spec);
+        basis.issuer = live.config.issuer().filter(|_| is_balanced);
+        for edition in Edition::newest_first() {
+            let basis = Basis { edition, ..basis };
+            let request = machine_config::request_on(basis, &cx.spec, &cx.state(), node);
+            let rendered = cx.render(&request).await.map_err(PortError::from)?;
+            let wanted = documents(rendered.expose_secret()).map_err(Error::Unproven)?;
+            if review::differences(&live.config.0, &wanted).is_empty() {
+                return Ok((basis, true));
+            }
+        }
+        Ok((basis, false))
     }
 
     async fn recognise(&self, id: &StepId) -> Result<()> {

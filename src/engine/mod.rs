@@ -3,6 +3,7 @@
 //! An [`Engine`] can only look. Starting it gives a [`Run`], which holds the journal and is the
 //! only thing that can change a cluster.
 
+mod advice;
 mod certificates;
 mod discovery;
 mod driver;
@@ -32,6 +33,7 @@ mod watch;
 use std::cell::RefCell;
 use std::rc::Rc;
 
+pub use advice::advice;
 pub use error::Error;
 pub use health::{CniHealth, EtcdHealth, Examiner, FluxHealth, Health, NodeHealth};
 pub use preflight::{Outcome, Verdict};

@@ -10,8 +10,9 @@ use serde::Serialize;
 use tokio::sync::OnceCell;
 
 use super::pending::Pending;
+use super::retry::Pacer;
 use super::task::{Standing, Task};
-use super::{Engine, Error, Survey, retry};
+use super::{Engine, Error, Progress, Survey, retry};
 use crate::model::{MachineIntent, Phase, Role, StepKind};
 use crate::ports::{Check, Finding, Inspectors, PortError, Result, Work};
 use crate::steps::{Context, Sighting, check_addon, find_node, some_of};
@@ -26,6 +27,9 @@ pub struct Outcome {
     pub result: Verdict,
     pub detail: String,
     pub hint: Option<String>,
+    /// It failed for want of machines that may still be booting.
+    #[serde(skip)]
+    is_pending: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -63,6 +67,42 @@ impl Engine {
         }
         outcomes
     }
+
+    /// If `outcomes` failed only for machines that may be booting, waits for those for up to
+    /// `timeouts.machine`. The checks then run again, as they could not ask those machines before.
+    pub async fn await_machines(
+        &self,
+        inspectors: &Inspectors,
+        (survey, outcomes): (&Survey, Vec<Outcome>),
+        target: Phase,
+        skipped: &[Check],
+    ) -> Vec<Outcome> {
+        let failed = Vec::from_iter(outcomes.iter().filter(|it| it.result == Verdict::Failed));
+        let [
+            awaited @ Outcome {
+                is_pending: true, ..
+            },
+        ] = failed[..]
+        else {
+            return outcomes;
+        };
+        let (limit, silent) = (
+            self.cx.spec.timeouts.machine,
+            awaited.detail.replace('\n', "; "),
+        );
+        self.show(Progress::Pausing(&format!(
+            "waiting up to {limit} for machines to boot. {silent}"
+        )));
+        let others = Vec::from_iter(Check::ALL.into_iter().filter(|it| *it != awaited.name));
+        let mut pacer = Pacer::new(limit.0);
+        while pacer.back_off().await.is_ok() {
+            let outcomes = self.preflight(inspectors, survey, target, &others).await;
+            if !outcomes.iter().any(|it| it.is_pending) {
+                break;
+            }
+        }
+        self.preflight(inspectors, survey, target, skipped).await
+    }
 }
 
 struct Preflight<'a> {
@@ -99,6 +139,7 @@ impl Preflight<'_> {
             result,
             detail,
             hint,
+            is_pending: false,
         };
         if self.skipped.contains(&check) {
             return Some(outcome(Verdict::Skipped, "as asked".into(), None));
@@ -106,6 +147,10 @@ impl Preflight<'_> {
         Some(match self.run(check).await.transpose()? {
             Ok(Finding::Fine(seen)) => outcome(Verdict::Passed, seen, None),
             Ok(Finding::Doubtful(seen)) => outcome(Verdict::Doubtful, seen, None),
+            Ok(Finding::Pending { cause, hint }) => Outcome {
+                is_pending: true,
+                ..outcome(Verdict::Failed, cause, Some(hint))
+            },
             Err(PortError::Refused { cause, hint }) => outcome(Verdict::Failed, cause, Some(hint)),
             Err(silence) => {
                 let hint = "check that this computer reaches it, and run the same command again";
@@ -272,6 +317,7 @@ impl Outcome {
                 result: Verdict::Skipped,
                 detail: format!("it needs {} to pass", cause.name),
                 hint: None,
+                is_pending: false,
             },
             None => self,
         }

@@ -5,8 +5,10 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 
+use super::advice::{SERVICE_RANGES_HINT, SERVICE_RANGES_RISK};
 use super::task::{Standing, Task};
 use super::{Engine, Error, Result, retry};
+use crate::manifests::node_addresses;
 use crate::model::{Claim, Identity, Import, NodeName, Phase, StepKind, kind};
 use crate::plan;
 use crate::ports::{self, MachineStatus};
@@ -72,6 +74,15 @@ impl Engine {
         };
         if !refusals.is_empty() {
             return Err(Error::Impossible(refusals));
+        }
+        // A cluster that has run without them goes on, with a warning.
+        let lacks_ranges = |spec| node_addresses::needs_service_ranges(spec, &state);
+        if lacks_ranges(spec) && !recorded.is_some_and(lacks_ranges) {
+            return Err(Error::Refused {
+                step: StepKind::KubeVip.id(),
+                cause: SERVICE_RANGES_RISK.to_owned(),
+                hint: SERVICE_RANGES_HINT.to_owned(),
+            });
         }
         let existed = |it: &Outgoing| state.evidence::<kind::Machine>(Some(&it.node)).is_some();
         let installed = state.addons().map(|(name, _)| name.to_owned());

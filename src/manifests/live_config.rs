@@ -1,8 +1,10 @@
 //! What a running node's machine config says, for a cluster that is being imported.
 
+use std::net::Ipv4Addr;
+
 use serde_json::{Value, json};
 
-use super::{endpoint, release_of};
+use super::{endpoint, issuer, release_of};
 use crate::model::{Releases, Role, State, Version};
 use crate::spec::Spec;
 
@@ -41,6 +43,11 @@ impl LiveConfig {
             kubernetes: release("/cluster/apiServer/image").unwrap_or(kubelet),
             kubelet,
         })
+    }
+
+    /// The earlier endpoint that its service account tokens are pinned to.
+    pub fn issuer(&self) -> Option<Ipv4Addr> {
+        issuer::parse(self.setting(issuer::FLAG)?.as_str()?)
     }
 
     /// Where the spec asks for what no running cluster can be changed to.

@@ -1,12 +1,14 @@
 //! What talosctl is asked to render for a node.
 
+use std::net::Ipv4Addr;
+
 use serde_json::{Value, json};
 
 use super::host_network::Card;
-use super::{cni, endpoint, merge, options};
-use crate::model::{Digest, Releases, Role, State, Typed, Version, kind};
+use super::{cni, edition, endpoint, install_disk, issuer, merge, node_addresses, options};
+use crate::model::{Digest, Edition, Releases, Role, State, Typed, Version, kind};
 use crate::ports::ConfigRequest;
-use crate::spec::{CniName, Endpoint, Node, Patch, Spec, hostname_patch};
+use crate::spec::{Endpoint, Node, Patch, Spec, hostname_patch};
 
 /// A kubelet must not be newer than any API server, so in an upgrade the kubelets stay behind until
 /// every control plane has been seen to work.
@@ -45,12 +47,30 @@ pub fn given_releases(state: &State) -> impl Iterator<Item = Releases> {
     configs.filter_map(|(_, record)| kind::Config::intent(&record.intent)?.releases)
 }
 
+/// What a node's config takes from the cluster's past, and the journal records with it.
+#[derive(Clone, Copy, Debug)]
+pub struct Basis {
+    pub edition: Edition,
+    pub issuer: Option<Ipv4Addr>,
+}
+
+pub fn basis(spec: &Spec, state: &State, node: &Node<'_>) -> Basis {
+    let issuer = issuer::former_endpoint(spec, state);
+    let inputs = |edition| digest(&request_on(Basis { edition, issuer }, spec, state, node));
+    let edition = edition::due(spec, state, node, inputs);
+    Basis { edition, issuer }
+}
+
 /// Until the endpoint is known, the config that this gives can be checked and no more.
 pub fn request(spec: &Spec, state: &State, node: &Node<'_>) -> ConfigRequest {
+    request_on(basis(spec, state, node), spec, state, node)
+}
+
+pub fn request_on(basis: Basis, spec: &Spec, state: &State, node: &Node<'_>) -> ConfigRequest {
     let releases = releases(spec, node.pool.role, kubelet_release(spec, state));
     let ours = Patch {
         origin: "butler's own settings".to_owned(),
-        yaml: settings(spec, state, node).to_string(),
+        yaml: settings(basis, spec, state, node).to_string(),
     };
     let mut patches = vec![ours];
     if releases.kubelet != releases.kubernetes {
@@ -96,19 +116,10 @@ pub fn digest(request: &ConfigRequest) -> Digest {
     Digest::of(json!([cluster, endpoint, role, versions, install, patches]).to_string())
 }
 
-/// Names no address that DHCP gave, so a new lease changes no config.
-fn settings(spec: &Spec, state: &State, node: &Node<'_>) -> Value {
+fn settings(basis: Basis, spec: &Spec, state: &State, node: &Node<'_>) -> Value {
     let (network, role) = (&spec.network, node.pool.role);
     let host = node.loan.map(|loan| loan.host);
-    // A server's other cards get addresses too.
-    let subnet = host.and_then(|host| Some(host.static_address()?.trunc()));
-    // Talos would take the VIP, or Kube-OVN's own interface, for an address of the node.
-    let own_addresses = [
-        Some(subnet.or(network.subnet).unwrap_or_default().to_string()),
-        network.endpoint.vip().map(|vip| format!("!{vip}/32")),
-        (network.cni.name == CniName::KubeOvn).then(|| format!("!{}", network.join_cidr)),
-    ];
-    let own_addresses: Vec<_> = own_addresses.into_iter().flatten().collect();
+    let own_addresses = node_addresses::rules(spec, state, node, basis.edition);
     let mut settings = json!({
         "machine": {
             "kubelet": {"nodeIP": {"validSubnets": own_addresses}},
@@ -145,8 +156,12 @@ fn settings(spec: &Spec, state: &State, node: &Node<'_>) -> Value {
         let interfaces = json!([{"interface": interface, "dhcp": true}]);
         add(json!({"machine": {"network": {"interfaces": interfaces}}}));
     }
+    if basis.edition >= Edition::SECOND && install_disk::needs_selector(spec, node.pool) {
+        add(install_disk::selector());
+    }
     if role == Role::ControlPlane {
         add(json!({"cluster": {"etcd": {"advertisedSubnets": own_addresses}}}));
+        basis.issuer.map(issuer::settings).into_iter().for_each(add);
     }
     settings
 }

@@ -3,18 +3,23 @@
 pub mod addon;
 pub mod certificates;
 pub mod cni;
+pub mod edition;
 mod emulation;
 pub mod endpoint;
 pub mod flux;
 pub mod host_network;
 pub mod info;
+mod install_disk;
+pub mod issuer;
 pub mod kube_vip;
 pub mod kubeconfig;
 pub mod live_config;
 pub mod machine_config;
+pub mod node_addresses;
 pub mod node_marks;
 mod options;
 pub mod ovn_exit;
+mod patches;
 pub mod review;
 pub mod serving;
 

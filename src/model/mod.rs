@@ -3,6 +3,7 @@
 mod api_host;
 mod cluster;
 mod digest;
+mod edition;
 mod event;
 mod fold;
 mod host;
@@ -25,6 +26,7 @@ pub use cluster::{
     TalosConfigured,
 };
 pub use digest::Digest;
+pub use edition::Edition;
 pub use event::{Command, Entry, Event, Invocation, Note, Outcome};
 pub use fold::IllegalEvent;
 pub use host::HostId;

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Digest, HostId, Version};
+use super::{Claim, Digest, Edition, HostId, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MachineIntent {
@@ -56,6 +56,12 @@ pub struct ConfigIntent {
     /// Where the config has the node look for the cluster.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Ipv4Addr>,
+    /// The earlier endpoint that service account tokens still name.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub issuer: Option<Ipv4Addr>,
+    /// Of butler's own settings in it.
+    #[serde(default, skip_serializing_if = "Edition::is_first")]
+    pub edition: Edition,
     /// `import` found it on the node, and it is not what the file asks for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inherited: bool,

@@ -81,6 +81,8 @@ pub fn intent(id: &StepId, variant: u8) -> Intent {
         StepKind::Address => Intent::Address(()),
         StepKind::Config => Intent::Config(ConfigIntent {
             inherited: false,
+            issuer: (variant > 0).then_some(address),
+            edition: super::Edition::NEWEST,
             inputs: digest,
             config: digest,
             endpoint: (variant > 0).then_some(address),
@@ -137,6 +139,7 @@ pub fn evidence(kind: StepKind, variant: u8) -> Evidence {
             private: (variant > 0).then_some(address),
             mac: None,
             maintenance: None,
+            subnet: (variant > 0).then(|| address.into()),
         }),
         StepKind::Config => Evidence::Config(()),
         StepKind::Talosconfig => Evidence::Talosconfig(()),

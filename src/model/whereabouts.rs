@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -20,6 +21,8 @@ pub struct Whereabouts {
     pub mac: Option<Mac>,
     /// Where it was met in maintenance mode, if only its config gives it `address`.
     pub maintenance: Option<Ipv4Addr>,
+    /// The subnet in which DHCP gave it `address`, if the file names none.
+    pub subnet: Option<Ipv4Net>,
 }
 
 impl Whereabouts {
@@ -36,6 +39,7 @@ impl From<Ipv4Addr> for Whereabouts {
             private: None,
             mac: None,
             maintenance: None,
+            subnet: None,
         }
     }
 }
@@ -53,6 +57,8 @@ enum Written {
         mac: Option<Mac>,
         #[serde(skip_serializing_if = "Option::is_none")]
         maintenance: Option<Ipv4Addr>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        subnet: Option<Ipv4Net>,
     },
 }
 
@@ -66,12 +72,14 @@ impl From<Written> for Whereabouts {
                 private,
                 mac,
                 maintenance,
+                subnet,
             } => Self {
                 address,
                 uuid,
                 private,
                 mac,
                 maintenance,
+                subnet,
             },
         }
     }
@@ -88,6 +96,7 @@ impl From<Whereabouts> for Written {
             private: it.private,
             mac: it.mac,
             maintenance: it.maintenance,
+            subnet: it.subnet,
         }
     }
 }

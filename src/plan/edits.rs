@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::manifests::{flux, machine_config};
+use crate::manifests::{flux, issuer, machine_config};
 use crate::model::{AddonIntent, NodeName, Phase, Releases, Role, State, StepKind, kind};
 use crate::spec::{Endpoint, Spec, downgrades_etcd, talos_runs};
 
@@ -131,6 +131,7 @@ const FIXED_ON_LIBVIRT: [Fixed; 3] = [
 pub fn refusals(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
     let mut refusals = fixed_fields(recorded, spec, state);
     refusals.extend(moved_hosts(recorded, spec, state));
+    refusals.extend(moved_issuer(recorded, spec, state));
     refusals.extend(moved_addons(spec, state));
     if state.in_service() {
         refusals.extend(talos_skew(recorded, spec, state));
@@ -168,6 +169,19 @@ fn fixed_fields(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
         .chain(if_libvirt.into_iter().flatten())
         .filter_map(refuse)
         .collect()
+}
+
+/// Running Pods hold tokens that name the endpoint, and the API server would reject them.
+fn moved_issuer(recorded: &Spec, spec: &Spec, state: &State) -> Option<Refusal> {
+    let has_moved = issuer::patched_endpoint(recorded) != issuer::patched_endpoint(spec);
+    (has_moved && state.in_service() && !issuer::is_patched(spec)).then(|| Refusal {
+        field: "cluster.controlPlane.endpoint".to_owned(),
+        change: "is changed by a patch, and with it the issuer of every Pod's token".to_owned(),
+        remedy: Remedy::Instead(
+            "also set `service-account-issuer` and `api-audiences` in \
+             `cluster.apiServer.extraArgs` to the URL that the endpoint has had",
+        ),
+    })
 }
 
 /// Talos stays on the disk that it is on, and a wrong network would put a node out of reach.

@@ -19,8 +19,8 @@ pub struct Disk {
 /// How the disk for Talos was chosen.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Choice {
-    /// The machine is new, so none of its disks holds anything.
-    AmongEmpty,
+    /// butler made the machine, which boots from one disk only.
+    Provisioned,
     /// The user named it, on a machine whose other disks may hold data.
     Named,
     /// Nobody named it, on such a machine.
@@ -34,7 +34,7 @@ impl Disk {
         let refuse = |problem: String| {
             let found = Vec::from_iter(disks.iter().map(|disk| disk.describe()));
             let key = match choice {
-                Choice::AmongEmpty => "`talos.installDisk`",
+                Choice::Provisioned => "`talos.installDisk`, or `machine.install.disk` in a patch,",
                 Choice::Named | Choice::ByDefault => "the machine's `disk`",
             };
             Err(PortError::refused(
@@ -48,12 +48,16 @@ impl Disk {
         let disk = match matching[..] {
             [disk] => disk,
             // Talos 1.9 does not list every link.
-            [] if choice == Choice::AmongEmpty && wanted.starts_with("/dev/disk/") => return Ok(()),
+            [] if choice == Choice::Provisioned && wanted.starts_with("/dev/disk/") => {
+                return Ok(());
+            }
             [] => return refuse(format!("the node has no disk {wanted}")),
             _ => return refuse(format!("several disks are {wanted}")),
         };
         let mut others = disks.iter().filter(|other| other.device != disk.device);
-        if choice == Choice::AmongEmpty || disk.system {
+        // With Talos on a disk already, nothing is installed.
+        let is_installed = choice == Choice::Provisioned && disks.iter().any(|it| it.system);
+        if is_installed || disk.system {
             Ok(())
         } else if let Some(system) = others.clone().find(|other| other.system) {
             let device = &system.device;
@@ -137,7 +141,9 @@ mod tests {
             ("sda:id sdb:usb nvme0n1", "sda", Named, "fine"),
             ("sda:id sdb:id", "disk/by-id/sdb", Named, "fine"),
             ("sda:id:system sdb:id", "sda", ByDefault, "fine"),
-            ("sda:id sdb:id", "sda", AmongEmpty, "fine"),
+            ("sda:id sdb:id", "sda", Provisioned, "ambiguous"),
+            ("sda:id sdb:id:system", "sda", Provisioned, "fine"),
+            ("vda:id vdb:id", "vda", Provisioned, "fine"),
             ("sda sdb", "sda", Named, "fine"),
             (
                 "vda",

@@ -117,12 +117,17 @@ impl Serialize for Check {
     }
 }
 
-/// What a check that did not fail has seen.
+/// What a check that was not refused has seen.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Finding {
     Fine(String),
     /// Worth a warning, and no reason to stop.
     Doubtful(String),
+    /// It fails now, and would pass once some machines have booted.
+    Pending {
+        cause: String,
+        hint: String,
+    },
 }
 
 /// What a run has yet to do, as far as adapters are concerned.

@@ -5,6 +5,7 @@ use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use ipnet::Ipv4Net;
 use secrecy::SecretString;
 use uuid::Uuid;
 
@@ -24,6 +25,9 @@ pub trait Talos: Send + Sync {
 
     /// Its network cards, starting with the one that has the address.
     async fn macs(&self, node: NodeRef, access: Access) -> Result<Vec<Mac>>;
+
+    /// The subnet of the address at which it answers, unless that is translated on the way.
+    async fn subnet(&self, node: NodeRef, access: Access) -> Result<Option<Ipv4Net>>;
 
     /// Whether a configured node has to reboot for this config to come into force.
     async fn needs_reboot(&self, node: NodeRef, config: &SecretString) -> Result<bool>;

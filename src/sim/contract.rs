@@ -268,6 +268,9 @@ async fn nodes_take_a_config(ports: &Ports, spec: &Spec, claims: &[Claim]) -> [N
                 .any(|disk| disk.writable && disk.device == "/dev/sda")
         );
 
+        let subnet = talos.subnet(node, Access::Maintenance).await.unwrap();
+        assert!(subnet.is_some_and(|it| it == it.trunc() && it.contains(&node.address)));
+
         let card = talos.macs(node, Access::Maintenance).await.unwrap()[0];
         let with_card = |mac| talos.disks(NodeRef { mac, ..node }, Access::Maintenance);
         assert_eq!(with_card(Some(card)).await, Ok(disks));

@@ -5,6 +5,7 @@
 //! step is covered as soon as it makes a call.
 
 mod contract;
+mod editions;
 mod gate;
 mod git_tests;
 mod harness;

@@ -12,10 +12,11 @@ use super::harness::{FULL_SPEC, Lab, in_a_cloud, in_a_rack};
 use super::tests::{UP, branch};
 use crate::adapters::Generators;
 use crate::adapters::testing::{talos_secrets, toolbox};
-use crate::manifests::{first_document, machine_config};
-use crate::model::{Event, State};
+use crate::manifests::first_document;
+use crate::manifests::machine_config::{self, Basis};
+use crate::model::{Edition, Event, State};
 use crate::ports::{ConfigRequest, Renderer};
-use crate::spec::{Draft, Spec, Surroundings};
+use crate::spec::{Draft, Node, Spec, Surroundings};
 
 const SAMPLES: [&str; 7] = [
     "sandbox",
@@ -42,8 +43,11 @@ fn sample(name: &str) -> Spec {
 /// For each node, with whether it is the first of its pool.
 fn requests(spec: &Spec) -> Vec<(ConfigRequest, bool)> {
     let state = State::default();
+    let (edition, issuer) = (Edition::FIRST, None);
+    let request =
+        |node: &Node<'_>| machine_config::request_on(Basis { edition, issuer }, spec, &state, node);
     (spec.nodes(&state).iter())
-        .map(|node| (machine_config::request(spec, &state, node), node.slot == 0))
+        .map(|node| (request(node), node.slot == 0))
         .collect()
 }
 

@@ -178,6 +178,7 @@ impl Preview {
     /// The spec without its placeholders, and with the path of any supplied secrets.
     pub fn to_json(&self) -> serde_json::Result<Json> {
         let mut json = serde_json::to_value(&self.spec)?;
+        json.as_object_mut().map(|keys| keys.remove("edition"));
         for (parent, key) in self.pending.iter().filter_map(|path| path.rsplit_once('.')) {
             let pointer = format!("/{}", parent.replace('.', "/"));
             if let Some(Json::Object(map)) = json.pointer_mut(&pointer) {

@@ -55,6 +55,7 @@ pub struct LoadBalancer {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct KubeVip {
     /// With its tag.
     pub image: String,
@@ -64,6 +65,9 @@ pub struct KubeVip {
     /// Whether it also raises the addresses of LoadBalancer Services.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub services: bool,
+    /// Where those addresses are, so that no node takes one for its own.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub service_ranges: Vec<Ipv4Net>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,6 +102,13 @@ impl CniName {
 }
 
 impl Endpoint {
+    pub const fn kube_vip(&self) -> Option<&KubeVip> {
+        match self {
+            Self::KubeVip { kube_vip, .. } => Some(kube_vip),
+            _ => None,
+        }
+    }
+
     /// The address, if it moves from one control plane to another.
     pub const fn vip(&self) -> Option<Ipv4Addr> {
         match self {

@@ -11,7 +11,7 @@ use super::{
     Addon, Credential, GitOps, Hetzner, KubernetesOptions, Labels, Libvirt, Metal, Network,
     Nutanix, Size, Span, SuppliedSecrets, Taint, TalosOptions, Version,
 };
-use crate::model::{Digest, Phase, Role};
+use crate::model::{Digest, Edition, Phase, Role};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +27,10 @@ pub struct Spec {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub gitops: Option<GitOps>,
     pub timeouts: Timeouts,
+    /// The newest edition that has been asked for, as with `--upgrade`. A node that an older one
+    /// harms leaves that. It is no key of the file.
+    #[serde(default, skip_serializing_if = "Edition::is_first")]
+    pub edition: Edition,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

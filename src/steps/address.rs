@@ -3,9 +3,11 @@
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
+use ipnet::Ipv4Net;
+
 use super::{Context, Observation, Past, Result, Step, StepError, some_of};
 use crate::model::{MachineIntent, NodeName, StepKind, Whereabouts, kind};
-use crate::ports::{NodeRef, NodeStatus};
+use crate::ports::{NodeRef, NodeStatus, PortError};
 use crate::spec::Timeouts;
 
 pub struct Address(pub NodeName);
@@ -41,7 +43,10 @@ impl Step for Address {
         let found = |seen: Whereabouts| Observation::Done(Whereabouts { private, ..seen });
 
         Ok(match find_node(cx, &machine).await? {
-            Sighting::Answers(node) => found(whereabouts(&machine, node, known)),
+            Sighting::Answers(node) => found(Whereabouts {
+                subnet: subnet(cx, &machine, node, known).await?,
+                ..whereabouts(&machine, node, known)
+            }),
             Sighting::Foreign(address) => Observation::Foreign(format!(
                 "the Talos node at {address} is configured for another cluster"
             )),
@@ -77,7 +82,29 @@ fn whereabouts(machine: &MachineIntent, node: NodeRef, known: Option<Whereabouts
         private: None,
         mac: node.mac,
         maintenance: known.map_or(met_at, |known| known.maintenance),
+        subnet: None,
     }
+}
+
+/// Tells the card that DHCP configured from any other, and from a VPN. A machine that was first
+/// met without it stays so, or its config would change.
+async fn subnet(
+    cx: &Context,
+    machine: &MachineIntent,
+    node: NodeRef,
+    known: Option<Whereabouts>,
+) -> Result<Option<Ipv4Net>> {
+    let is_stated = machine.shape.static_address.is_some() || cx.spec.network.subnet.is_some();
+    let still_holds = |it: &Whereabouts| it.subnet.is_none_or(|it| it.contains(&node.address));
+    if is_stated || known.as_ref().is_some_and(still_holds) {
+        return Ok(known.and_then(|it| it.subnet));
+    }
+    let talos = &cx.ports.talos;
+    let Some((_, access)) = talos.probe(node.address).await?.answering(node.address) else {
+        return Err(PortError::Unavailable("it has stopped answering".into()).into());
+    };
+    // A lone address would not hold the next lease.
+    Ok((talos.subnet(node, access).await?).filter(|it| it.prefix_len() < 32))
 }
 
 pub enum Sighting {

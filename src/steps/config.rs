@@ -7,7 +7,8 @@ use secrecy::{ExposeSecret, SecretString};
 use super::borrowed::Remedy;
 use super::context::Silence;
 use super::{Context, Gap, Membership, Observation, Past, Remains, Result, Step, StepError};
-use crate::manifests::{first_document, machine_config};
+use crate::manifests::first_document;
+use crate::manifests::machine_config::{self, Basis};
 use crate::model::{ConfigIntent, Digest, MachineIntent, Node, Role, StepKind, kind};
 use crate::ports::{Access, Choice, Disk, NodeRef, NodeStatus, Stage, Wipe};
 use crate::spec::{Talos, Timeouts};
@@ -50,7 +51,7 @@ impl Config {
             .loan
             .map(|loan| loan.host.disk.is_some());
         let choice = match named {
-            None => Choice::AmongEmpty,
+            None => Choice::Provisioned,
             Some(false) if wanted == Talos::USUAL_DISK => Choice::ByDefault,
             Some(_) => Choice::Named,
         };
@@ -115,7 +116,19 @@ impl Config {
         } else {
             false
         };
-        Ok(waits.then(|| as_found(recorded, live)))
+        let edition = match is_as_given {
+            true => recorded.edition,
+            false => basis(cx, &self.node)?.edition,
+        };
+        Ok(waits.then(|| {
+            as_found(
+                ConfigIntent {
+                    edition,
+                    ..recorded
+                },
+                live,
+            )
+        }))
     }
 
     /// Whether a reboot would disturb a cluster that is still on its way to `networked`. There is
@@ -210,11 +223,14 @@ impl Step for Config {
         }
         let kubelet = machine_config::kubelet_release(&cx.spec, &cx.state());
         let releases = Some(machine_config::releases(&cx.spec, self.node.role, kubelet));
+        let Basis { edition, issuer } = basis(cx, &self.node)?;
         Ok(ConfigIntent {
             inputs,
             config,
             releases,
             endpoint: cx.endpoint()?.address(),
+            issuer,
+            edition,
             inherited: false,
         })
     }
@@ -390,6 +406,11 @@ pub fn inputs(cx: &Context, node: &Node) -> Result<Digest> {
     cx.endpoint()?;
     let request = machine_config::request(&cx.spec, &cx.state(), &cx.wanted(&node.name)?);
     Ok(machine_config::digest(&request))
+}
+
+fn basis(cx: &Context, node: &Node) -> Result<Basis> {
+    let wanted = cx.wanted(&node.name)?;
+    Ok(machine_config::basis(&cx.spec, &cx.state(), &wanted))
 }
 
 /// The address step can tell whether ours has moved or has been taken over.

@@ -19,7 +19,8 @@ use crate::model::{
     ApiHost, Asset, Claim, Digest, FluxTarget, Identity, Node, NodeName, State, kind,
 };
 use crate::ports::{
-    self, Checkout, Git, NodeRef, NodeStatus, ObjectRef, PortError, Ports, Talos, VaultFile,
+    self, Checkout, ConfigRequest, Git, NodeRef, NodeStatus, ObjectRef, PortError, Ports, Talos,
+    VaultFile,
 };
 use crate::spec::{self, Spec};
 
@@ -122,12 +123,16 @@ impl Context {
     /// The node's validated machine config, rendered once a run.
     pub async fn machine_config(&self, node: &spec::Node<'_>) -> Result<SecretString> {
         let request = machine_config::request(&self.spec, &self.state(), node);
-        let inputs = machine_config::digest(&request);
+        self.render(&request).await
+    }
+
+    pub async fn render(&self, request: &ConfigRequest) -> Result<SecretString> {
+        let inputs = machine_config::digest(request);
         if let Some(config) = self.configs.borrow().get(&inputs) {
             return Ok(config.clone());
         }
         let secrets = self.secrets().await?;
-        let config = (self.ports.renderer.machine_config(secrets, &request)).await?;
+        let config = (self.ports.renderer.machine_config(secrets, request)).await?;
         self.configs.borrow_mut().insert(inputs, config.clone());
         Ok(config)
     }

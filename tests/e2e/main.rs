@@ -18,6 +18,7 @@ mod certs;
 mod commands;
 mod daemon;
 mod destroy;
+mod editions;
 mod gates;
 mod git;
 mod history;

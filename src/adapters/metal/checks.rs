@@ -15,6 +15,19 @@ use crate::ports::{
 use crate::spec::Host;
 
 const SHOWN: usize = 10;
+const HOW_TO_BOOT: &str = "boot it into Talos' maintenance mode or, if it has a BMC, switch it off: \
+                           butler never cuts a machine's power. If DHCP puts it at another address, \
+                           give that as `maintenance_ip`, or its range in `provider.metal.search`";
+
+/// How a machine stands before it is claimed.
+#[derive(Clone, Copy, PartialEq)]
+enum Readiness {
+    InMaintenance(NodeRef),
+    /// It is off and butler can boot it, or it is a node of ours.
+    Available,
+    /// Somebody else has to boot it, and may have just done so.
+    Silent,
+}
 
 #[async_trait]
 impl Checker for Metal {
@@ -27,7 +40,7 @@ impl Checker for Metal {
                 Some(tinkerbell) => Some(tinkerbell.check_permissions(&hosts).await?),
                 None => None,
             },
-            Check::Hosts => Some(self.check_hosts(&hosts).await?),
+            Check::Hosts => return self.check_hosts(&hosts).await.map(Some),
             Check::Storage => self.check_disks(&hosts).await?,
             Check::Capacity => Some(check_supply(work)?),
             _ => None,
@@ -43,13 +56,26 @@ impl Metal {
         Ok((!bmcs.is_empty()).then(|| "each BMC answers, and can boot Talos".into()))
     }
 
-    async fn check_hosts(&self, hosts: &[&Host]) -> Result<String> {
+    async fn check_hosts(&self, hosts: &[&Host]) -> Result<Finding> {
         let found = all(hosts.iter().map(|host| self.check_host(host)).collect()).await?;
+        let silent = (hosts.iter().zip(&found)).filter(|(_, it)| **it == Readiness::Silent);
+        let silent = Vec::from_iter(silent.map(|(host, _)| {
+            format!(
+                "{}: Talos does not answer at {}",
+                host.hostname, host.ip_address
+            )
+        }));
+        if !silent.is_empty() {
+            let (cause, hint) = (abridged(silent), HOW_TO_BOOT.to_owned());
+            return Ok(Finding::Pending { cause, hint });
+        }
         // Two rows can be two cards of one machine. Machines may share one MAC, that of their BMCs'
         // virtual card, but not all.
         let mut cards = BTreeMap::new();
         for (host, node) in hosts.iter().zip(&found) {
-            let Some(node) = *node else { continue };
+            let Readiness::InMaintenance(node) = *node else {
+                continue;
+            };
             let mut macs = self.finder.talos.macs(node, Access::Maintenance).await?;
             macs.sort_unstable();
             if let Some(twin) = cards.insert(macs, &host.hostname) {
@@ -58,13 +84,12 @@ impl Metal {
             }
         }
         let (waiting, others) = (cards.len(), hosts.len() - cards.len());
-        Ok(format!(
+        Ok(Finding::Fine(format!(
             "{waiting} in maintenance mode, {others} to be booted"
-        ))
+        )))
     }
 
-    /// The node, if it waits in maintenance mode already.
-    async fn check_host(&self, host: &Host) -> Result<Option<NodeRef>> {
+    async fn check_host(&self, host: &Host) -> Result<Readiness> {
         let (name, address) = (&host.hostname, host.ip_address);
         let refuse = |cause: String, hint: &str| Err(PortError::refused(cause, hint));
         if let Some([first, second]) = host.rival_pools(&self.pools) {
@@ -95,10 +120,7 @@ impl Metal {
             (None, Control::Tinkerbell(_)) => true,
         };
         if found.is_none() && !is_off {
-            let hint = "boot it into Talos' maintenance mode or, if it has a BMC, switch it off: \
-                        butler never cuts a machine's power. If DHCP puts it at another address, \
-                        give that as `maintenance_ip`, or its range in `provider.metal.search`";
-            return refuse(format!("{name}: Talos does not answer at {address}"), hint);
+            return Ok(Readiness::Silent);
         }
         if found.is_none_or(|(node, _)| node.address != address)
             && let Some(evidence) = TcpProbe.sign_of_life(address).await
@@ -109,8 +131,10 @@ impl Metal {
                 "switch off what runs there, or give it a free address",
             );
         }
-        let waiting = found.filter(|(_, access)| *access == Access::Maintenance);
-        Ok(waiting.map(|(node, _)| node))
+        Ok(match found {
+            Some((node, Access::Maintenance)) => Readiness::InMaintenance(node),
+            _ => Readiness::Available,
+        })
     }
 
     /// Of the machines that answer already. Every node's is checked again before it is installed.
@@ -164,17 +188,22 @@ pub fn shortage(nodes: &str) -> PortError {
 async fn all<T>(looks: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     let outcomes: Vec<_> = stream::iter(looks).buffered(AT_ONCE).collect().await;
     let errors = || outcomes.iter().filter_map(|it| it.as_ref().err());
-    let mut causes: Vec<_> = errors().take(SHOWN).map(ToString::to_string).collect();
-    if let more @ 1.. = errors().count() - causes.len() {
-        causes.push(format!("and {more} more"));
-    }
+    let causes = abridged(errors().map(ToString::to_string).collect());
     let hint = errors().find_map(|error| match error {
         PortError::Refused { hint, .. } => Some(hint.clone()),
         _ => None,
     });
     match hint {
-        Some(hint) => Err(PortError::refused(causes.join("\n"), hint)),
+        Some(hint) => Err(PortError::refused(causes, hint)),
         None if causes.is_empty() => outcomes.into_iter().collect(),
-        None => Err(PortError::Unavailable(causes.join("\n"))),
+        None => Err(PortError::Unavailable(causes)),
     }
+}
+
+fn abridged(mut lines: Vec<String>) -> String {
+    if let more @ 1.. = lines.len().saturating_sub(SHOWN) {
+        lines.truncate(SHOWN);
+        lines.push(format!("and {more} more"));
+    }
+    lines.join("\n")
 }

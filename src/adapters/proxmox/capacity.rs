@@ -152,6 +152,7 @@ mod tests {
         match tally.conclude(&work) {
             Ok(Finding::Fine(_)) => "fine".into(),
             Ok(Finding::Doubtful(doubt)) => format!("doubtful: {doubt}"),
+            Ok(Finding::Pending { cause, .. }) => format!("pending: {cause}"),
             Err(error) => format!("refused: {error}"),
         }
     }

@@ -16,7 +16,7 @@ use siblings::Siblings;
 
 use super::child::{Run, Workspace};
 use super::scrub::Scrubber;
-use super::tools::{Tool, Toolbox};
+use super::tools::{Program, Tool, Toolbox};
 use super::{cluster_name, file_error};
 use crate::model::{ApiHost, Role};
 use crate::ports::{ConfigRequest, PortError, Renderer, Result};
@@ -52,7 +52,7 @@ impl Generators {
         }
     }
 
-    async fn job(&self, program: PathBuf) -> Result<Job<'_>> {
+    async fn job(&self, program: Program) -> Result<Job<'_>> {
         Ok(Job {
             _slot: self.slots.acquire().await.ok(),
             workspace: Workspace::new(&self.scratch)?,
@@ -135,7 +135,9 @@ impl Renderer for Generators {
         cluster: &str,
         endpoints: &[Ipv4Addr],
     ) -> Result<SecretString> {
-        let mut job = self.job(self.toolbox.find(Tool::Talosctl).await?).await?;
+        let mut job = self
+            .job(self.toolbox.program(Tool::Talosctl).await?)
+            .await?;
         job.provide(SECRETS, secrets.expose_secret())?;
         // A talosconfig does not hold the Kubernetes endpoint, but talosctl wants one.
         let args = gen_config(
@@ -166,7 +168,7 @@ impl Renderer for Generators {
 
 /// Runs of talosctl that share their input files.
 struct Job<'a> {
-    program: PathBuf,
+    program: Program,
     workspace: Workspace,
     scrubber: Scrubber,
     _slot: Option<SemaphorePermit<'a>>,
@@ -181,7 +183,7 @@ impl Job<'_> {
 
     async fn run(&self, args: impl IntoIterator<Item = impl AsRef<str>>) -> Result<Verdict> {
         let args = args.into_iter().map(|arg| arg.as_ref().to_owned());
-        let run = isolated(&self.program, &self.workspace).args(args);
+        let run = isolated(&self.program.path, &self.workspace).args(args);
         let output = run.scrubbed_by(&self.scrubber).output().await?;
         Ok(output.text().map(Into::into).map_err(|text| tidy(&text)))
     }
@@ -212,13 +214,21 @@ impl Job<'_> {
         }
         self.workspace
             .write("config.yaml", config.expose_secret())?;
-        let validate = [
-            "validate",
-            "--mode=metal",
-            "--strict",
-            "--config=config.yaml",
-        ];
-        Ok(self.run(validate).await?.map(|_| config))
+        Ok(self.validate(request.talos).await?.map(|_| config))
+    }
+
+    /// Warnings count as errors, except what a later talosctl says is deprecated: it speaks for
+    /// its own release, and not for the config's.
+    async fn validate(&self, talos: Version) -> Result<Verdict> {
+        let validate = ["validate", "--mode=metal", "--config=config.yaml"];
+        let is_later = self.program.version.minor > talos.minor;
+        let is_deprecation = |line: &str| line.contains("warning: ") && line.contains("deprecated");
+        match self.run(validate.into_iter().chain(["--strict"])).await? {
+            Err(complaint) if is_later && complaint.lines().all(is_deprecation) => {
+                self.run(validate).await
+            }
+            verdict => Ok(verdict),
+        }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Against real talosctl and flux.
 
 use super::*;
-use crate::adapters::testing::{TALOS, talos_secrets, toolbox};
+use crate::adapters::testing::{TALOS, script, talos_secrets, toolbox};
 use crate::spec::hostname_patch;
 
 fn request(patches: &[(&str, &str)]) -> ConfigRequest {
@@ -124,6 +124,36 @@ async fn a_bad_patch_is_named_and_its_values_are_not() {
     }
 }
 
+/// As in Talos 1.14's `v1alpha1_validation.go`, where `machine.files` is deprecated.
+#[tokio::test]
+async fn a_later_talosctl_does_not_refuse_what_only_its_own_release_deprecates() {
+    const LATER: &str = r#"case "$*" in
+version*) echo Talos v1.14.0; exit ;;
+validate*--strict*) if grep -q '^ *files:' config.yaml; then
+    printf '1 error occurred:\n\t* v1alpha1.Config: 1 error occurred:\n\t* warning: %s\n\n' \
+        '.machine.files is deprecated; use dedicated configuration documents instead' >&2
+    exit 1
+fi ;;
+esac"#;
+    let (bin, scratch) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let real = toolbox().find(Tool::Talosctl).await.unwrap();
+    let body = format!("{LATER}\nexec '{}' \"$@\"", real.display());
+    script(&bin.path().join("talosctl"), &body);
+    let later = Toolbox::new(true, |_| {}).searching(bin.path().into());
+    let generators = Generators::new(Arc::new(later), scratch.path());
+    let try_out = async |yaml| generators.try_out(&request(&[("a.yaml", yaml)])).await;
+
+    let files = "machine: {files: [{op: create, path: /var/a, content: b}]}";
+    assert_eq!(try_out(files).await, Ok(()));
+    let error = try_out("machine: {type: join}").await.unwrap_err();
+    assert!(error.to_string().contains("warning"), "{error}");
+
+    // What the config's own release deprecates is refused.
+    let old = "machine: {install: {extensions: [{image: registry.example/a:v1}]}}";
+    let error = render(&[("a.yaml", old)]).await.unwrap_err();
+    assert!(error.to_string().contains("deprecated"), "{error}");
+}
+
 #[tokio::test]
 async fn talosctl_reads_the_talosconfig() {
     let scratch = tempfile::tempdir().unwrap();
@@ -132,7 +162,7 @@ async fn talosctl_reads_the_talosconfig() {
     let config = generators.talosconfig(talos_secrets().await, "0123", &endpoints);
     let config = config.await.unwrap();
 
-    let talosctl = toolbox().find(Tool::Talosctl).await.unwrap();
+    let talosctl = toolbox().program(Tool::Talosctl).await.unwrap();
     let job = generators.job(talosctl).await.unwrap();
     job.workspace
         .write("config", config.expose_secret())

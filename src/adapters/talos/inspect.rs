@@ -5,6 +5,7 @@ use std::io::Read;
 use std::net::Ipv4Addr;
 
 use flate2::read::GzDecoder;
+use ipnet::Ipv4Net;
 use secrecy::SecretString;
 use tonic::Code;
 use uuid::Uuid;
@@ -241,11 +242,20 @@ pub async fn addresses(node: &Connection) -> Result<Vec<Ipv4Addr>> {
     Ok(found.iter().filter_map(|(id, _)| address_in(id)).collect())
 }
 
-/// Reads `<link>/<address>/<prefix length>`.
+pub async fn subnet(node: &Connection) -> Result<Option<Ipv4Net>> {
+    let found = node.resources::<cosi::AddressStatus>().await?;
+    let mut prefixes = found.iter().filter_map(|(id, _)| prefix_in(id));
+    Ok((prefixes.find(|it| it.addr() == node.address)).map(|it| it.trunc()))
+}
+
 fn address_in(id: &str) -> Option<Ipv4Addr> {
+    Some(prefix_in(id)?.addr())
+}
+
+/// Reads `<link>/<address>/<prefix length>`.
+fn prefix_in(id: &str) -> Option<Ipv4Net> {
     let (link, prefix) = id.split_once('/')?;
-    let (address, _) = prefix.split_once('/')?;
-    address.parse().ok().filter(|_| link != "lo")
+    prefix.parse().ok().filter(|_| link != "lo")
 }
 
 pub async fn kubeconfig(node: &Connection) -> Result<SecretString> {

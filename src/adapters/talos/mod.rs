@@ -16,6 +16,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, future};
+use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 use tokio::time::timeout;
@@ -185,6 +186,10 @@ impl Talos for GrpcTalos {
 
     async fn macs(&self, node: NodeRef, access: Access) -> Result<Vec<Mac>> {
         inspect::macs(&self.reach(node, access).await?).await
+    }
+
+    async fn subnet(&self, node: NodeRef, access: Access) -> Result<Option<Ipv4Net>> {
+        inspect::subnet(&self.reach(node, access).await?).await
     }
 
     async fn needs_reboot(&self, node: NodeRef, config: &SecretString) -> Result<bool> {

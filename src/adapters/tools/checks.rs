@@ -21,7 +21,7 @@ impl Checker for Toolbox {
         let find = |tool| async move {
             match (tool, work.talos) {
                 (Tool::Talosctl, Some(talos)) => self.talosctl_for(talos).await,
-                _ => self.find(tool).await,
+                _ => self.program(tool).await,
             }
             .map(|_| tool.name())
         };

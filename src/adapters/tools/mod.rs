@@ -78,9 +78,9 @@ impl Toolbox {
     }
 
     /// A talosctl that knows Talos `target`. An older one would silently render its own format.
-    pub async fn talosctl_for(&self, target: Version) -> Result<PathBuf> {
+    pub async fn talosctl_for(&self, target: Version) -> Result<Program> {
         let versions = Version::new(target.major, target.minor, 0)..Tool::Talosctl.accepted().end;
-        Ok(self.remembered(Tool::Talosctl, versions).await?.path)
+        self.remembered(Tool::Talosctl, versions).await
     }
 
     /// OpenSSH's client, which only a repository over SSH needs. Any version in use today will do.

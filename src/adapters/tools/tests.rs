@@ -118,7 +118,7 @@ async fn talosctl_must_know_the_target() {
     let talosctl = machine.put_on_path("talosctl", "echo Talos v1.11.0");
     let toolbox = machine.toolbox(true);
     assert_eq!(
-        toolbox.talosctl_for(Version::new(1, 11, 6)).await,
+        (toolbox.talosctl_for(Version::new(1, 11, 6)).await).map(|it| it.path),
         Ok(talosctl)
     );
     let error = toolbox

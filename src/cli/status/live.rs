@@ -12,7 +12,7 @@ use crate::cli::certs;
 use crate::cli::clusters::Selected;
 use crate::cli::failure::Failure;
 use crate::cli::output::{self, one_line};
-use crate::engine::{CniHealth, EtcdHealth, Examiner, FluxHealth, Health, NodeHealth};
+use crate::engine::{CniHealth, EtcdHealth, Examiner, FluxHealth, Health, NodeHealth, advice};
 use crate::manifests::certificates::Certificate;
 use crate::model::{Phase, State};
 use crate::spec::Version;
@@ -27,6 +27,8 @@ pub struct Live {
     /// `None` when nothing was asked, or nothing answered.
     health: Option<Health>,
     certificates: Vec<Certificate>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
     #[serde(skip)]
     unanswered: bool,
 }
@@ -47,10 +49,15 @@ impl Live {
         for cause in BTreeSet::from_iter(failures.map(|it| &it.cause)) {
             output::warning(cause);
         }
+        let spec = cluster.recorded_spec(state).ok().flatten();
+        let spec = spec.filter(|_| state.machines().next().is_some());
+        let warnings = spec.map(|it| advice(&it, state)).unwrap_or_default();
+        warnings.iter().for_each(|it| output::warning(it));
         let heard = heard.unwrap_or_default();
         let has_answered = |it: &Health| it.api || it.nodes.iter().any(|node| node.answers);
         Self {
             journal,
+            warnings,
             unanswered: heard.as_ref().is_some_and(|it| !has_answered(it)),
             health: heard.filter(has_answered),
             certificates: certificates.unwrap_or_default(),

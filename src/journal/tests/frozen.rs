@@ -32,6 +32,13 @@ fn it_verifies_and_replays_to_the_cluster_that_it_describes() {
     let stored = vault.spec(state.spec().unwrap()).unwrap();
     let spec: Spec = serde_json::from_slice(&stored).unwrap();
     assert_eq!(spec.talos.config_version, spec.talos.version);
+    for node in spec.nodes(&state) {
+        assert!(
+            !crate::plan::lacks_config(&spec, &state, &node),
+            "{}",
+            node.name
+        );
+    }
     assert_eq!(spec.pools[1].max_unavailable, 1);
     assert_eq!(spec.gitops.unwrap().path, "clusters/lab");
 }

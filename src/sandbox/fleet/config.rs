@@ -200,13 +200,22 @@ impl Config {
         self.main["machine"]["install"]["diskSelector"].is_object()
     }
 
-    /// A selector is not evaluated: it matches the first disk.
+    /// A selector wins over a name, and takes the first disk by name that it matches. Only its
+    /// `busPath` is evaluated, with the disks at SCSI targets in the order of `disks`.
     pub(super) fn install_disk<'a>(&self, disks: &'a [Disk]) -> Option<&'a Disk> {
-        let named = self.text("/machine/install/disk");
-        let is_named = |disk: &Disk| {
-            named.is_some_and(|it| it == disk.device || disk.link().as_deref() == Some(it))
+        if !self.has_disk_selector() {
+            let named = self.text("/machine/install/disk")?;
+            return (disks.iter())
+                .find(|it| it.device == named || it.link().as_deref() == Some(named));
+        }
+        let pattern = self.text("/machine/install/diskSelector/busPath");
+        let is_selected = |(target, _): &(usize, &Disk)| {
+            let path =
+                format!("/pci0000:00/0000:00:04.0/virtio1/host2/target2:0:{target}/2:0:{target}:0");
+            pattern.is_none_or(|it| glob(it, &path))
         };
-        (disks.iter()).find(|disk| self.has_disk_selector() || is_named(disk))
+        let selected = disks.iter().enumerate().filter(is_selected);
+        selected.map(|(_, disk)| disk).min_by_key(|it| &it.device)
     }
 
     pub fn shares_authority_with(&self, other: &Self) -> bool {
@@ -305,4 +314,14 @@ impl Config {
 
 fn items(list: Option<&Value>) -> impl Iterator<Item = &Value> {
     list.and_then(Value::as_array).into_iter().flatten()
+}
+
+/// `*` stands for any text.
+fn glob(pattern: &str, text: &str) -> bool {
+    let Some((head, rest)) = pattern.split_once('*') else {
+        return pattern == text;
+    };
+    (text.strip_prefix(head)).is_some_and(|tail| {
+        (0..=tail.len()).any(|at| tail.get(at..).is_some_and(|it| glob(rest, it)))
+    })
 }

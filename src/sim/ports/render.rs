@@ -45,7 +45,23 @@ impl Renderer for Memory {
         };
         let addresses = patches().filter(|it| it.contains("interfaces"));
         let mentions = |word| patches().any(|it| it.contains(word));
+        let setting = |pointer: &str| {
+            let (_, key) = pointer.rsplit_once('/')?;
+            let mut naming = patches().rev().filter(|it| it.contains(key));
+            naming.find_map(|it| {
+                Some(
+                    serde_json::from_str::<Value>(it)
+                        .ok()?
+                        .pointer_mut(pointer)?
+                        .take(),
+                )
+            })
+        };
         let mut config = json!({
+            "validSubnets": setting("/machine/kubelet/nodeIP/validSubnets"),
+            "advertisedSubnets": setting("/cluster/etcd/advertisedSubnets"),
+            "issuer": setting("/cluster/apiServer/extraArgs/service-account-issuer"),
+            "audiences": setting("/cluster/apiServer/extraArgs/api-audiences"),
             "addresses": Vec::from_iter(addresses.filter_map(address)),
             "authority": secrets["certs"]["k8s"]["crt"],
             "role": request.role,

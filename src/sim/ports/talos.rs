@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
+use ipnet::Ipv4Net;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
@@ -117,6 +118,11 @@ impl Talos for Memory {
         self.gate.look(list).await
     }
 
+    async fn subnet(&self, node: NodeRef, access: Access) -> Result<Option<Ipv4Net>> {
+        self.gate.look(|world| connect(world, node, access)).await?;
+        Ok(Some(Ipv4Net::new_assert(node.address, 16).trunc()))
+    }
+
     async fn needs_reboot(&self, node: NodeRef, text: &SecretString) -> Result<bool> {
         let config = NodeConfig::parse(text.expose_secret());
         let try_out =
@@ -137,6 +143,7 @@ impl Talos for Memory {
                 world.violation("a node was given an endpoint that is not the cluster's");
             }
             world.judge_skew(&config);
+            world.judge_issuer(&config);
             match access {
                 Access::Maintenance => world.install(id, config.clone()),
                 Access::Configured => {

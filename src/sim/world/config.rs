@@ -2,6 +2,7 @@
 
 use std::net::Ipv4Addr;
 
+use ipnet::Ipv4Net;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -15,6 +16,11 @@ pub struct NodeConfig {
     pub endpoint: Ipv4Addr,
     /// The static address, and a VIP that is held without kube-vip.
     pub addresses: Vec<Ipv4Addr>,
+    /// Which of its addresses the kubelet may take, and which etcd advertises.
+    valid_subnets: Vec<String>,
+    advertised_subnets: Vec<String>,
+    /// The issuer and the audience of the service account tokens that its API server accepts.
+    pub tokens: [String; 2],
     pub authority: String,
     /// The version of Talos that it would install on an empty disk.
     pub installer: Version,
@@ -40,7 +46,13 @@ impl NodeConfig {
     pub fn parse(text: &str) -> Self {
         let mut document: Value = serde_json::from_str(text).unwrap();
         let version = |pointer| version_of(document.pointer(pointer)?.as_str()?);
+        let rules = |key: &str| Vec::deserialize(&document[key]).unwrap_or_default();
+        let endpoint = format!("https://{}:6443", document["endpoint"].as_str().unwrap());
+        let claim = |key: &str| document[key].as_str().unwrap_or(&endpoint).to_owned();
         Self {
+            valid_subnets: rules("validSubnets"),
+            advertised_subnets: rules("advertisedSubnets"),
+            tokens: ["issuer", "audiences"].map(claim),
             digest: Digest::of(text),
             role: Role::deserialize(&document["role"]).unwrap(),
             endpoint: Ipv4Addr::deserialize(&document["endpoint"]).unwrap(),
@@ -59,6 +71,16 @@ impl NodeConfig {
         }
     }
 
+    /// The address that the kubelet registers, on a machine that has these.
+    pub fn node_ip(&self, addresses: &[Ipv4Addr]) -> Option<Ipv4Addr> {
+        filter(addresses, &self.valid_subnets).first().copied()
+    }
+
+    /// The addresses in its etcd member's peer URLs.
+    pub fn etcd_peers(&self, addresses: &[Ipv4Addr]) -> Vec<Ipv4Addr> {
+        filter(addresses, &self.advertised_subnets)
+    }
+
     /// Of another cluster's control plane.
     pub fn foreign(endpoint: Ipv4Addr) -> Self {
         let version = Version::new(1, 0, 0);
@@ -67,6 +89,9 @@ impl NodeConfig {
             role: Role::ControlPlane,
             endpoint,
             addresses: Vec::new(),
+            valid_subnets: Vec::new(),
+            advertised_subnets: Vec::new(),
+            tokens: Default::default(),
             authority: "somebody else's".into(),
             installer: version,
             kubelet: version,
@@ -80,6 +105,21 @@ impl NodeConfig {
             configures_extension: false,
         }
     }
+}
+
+/// As Talos does: rule by rule, over the addresses from the lowest up.
+fn filter(addresses: &[Ipv4Addr], rules: &[String]) -> Vec<Ipv4Addr> {
+    let mut left = addresses.to_vec();
+    left.sort();
+    let mut taken = Vec::new();
+    for rule in rules {
+        let subnet: Ipv4Net = rule.trim_start_matches('!').parse().unwrap();
+        match rule.starts_with('!') {
+            true => left.extend(taken.extract_if(.., |it| subnet.contains(&*it))),
+            false => taken.extend(left.extract_if(.., |it| subnet.contains(&*it))),
+        }
+    }
+    taken
 }
 
 /// The version that an image is tagged with. One that has none does not exist.

@@ -55,6 +55,16 @@ impl World {
         }
     }
 
+    /// Before a node takes a config. The tokens of running Pods are those that API servers issued.
+    pub fn judge_issuer(&mut self, config: &NodeConfig) {
+        let differs = |vm: &Vm| {
+            vm.etcd.is_some() && (vm.config.as_ref()).is_some_and(|it| it.tokens != config.tokens)
+        };
+        if config.role == Role::ControlPlane && self.ours().any(differs) {
+            self.violation("an API server was set to reject the tokens of running Pods");
+        }
+    }
+
     /// Before a wipe or a deletion.
     pub fn judge_erasure(&mut self, id: u32) {
         self.judge_touch(id);

@@ -1,10 +1,12 @@
 //! The keys of `network` that say where the Kubernetes API answers.
 
+use ipnet::Ipv4Net;
+
 use super::metal::HOSTNAME;
 use super::network::{NetworkKeys, Range};
 use super::{Context, hetzner};
 use crate::model::ApiHost;
-use crate::spec::form::{Flag, Scalar, Word, Wrong, address, block, fold};
+use crate::spec::form::{Flag, Key, List, Scalar, Word, Wrong, address, block, cidr, fold};
 use crate::spec::problem::Report;
 use crate::spec::{Endpoint, KubeVip, LoadBalancer, TalosVip};
 
@@ -18,6 +20,8 @@ block! {
         interface: String = Word { example: "ens18", punctuation: "-_.", longest: 15 },
         /// Whether it also raises the addresses of LoadBalancer Services.
         services: bool = Flag,
+        /// The ranges that hold those addresses, and no node's. Control planes on DHCP need them.
+        service_ranges: Vec<Key<Ipv4Net>> = List(cidr("192.0.2.48/28")),
     }
 }
 
@@ -115,6 +119,12 @@ impl NetworkKeys {
             self.vip.or_missing(supplied, fix, report)?,
             self.kube_vip.keys(),
         );
+        for (place, range) in kube_vip.service_ranges.items() {
+            if self.subnet.get().is_some_and(|it| range.contains(it)) {
+                let what = "covers all of `network.subnet`, and leaves the nodes no address";
+                report.error(place.problem(what, "name only the part that Services use"));
+            }
+        }
         Some(match way {
             Way::TalosVip => Endpoint::TalosVip {
                 vip,
@@ -126,6 +136,7 @@ impl NetworkKeys {
                     image: kube_vip.image.or_recorded(image, KUBE_VIP_IMAGE),
                     interface: kube_vip.interface.value(),
                     services: kube_vip.services.or(false),
+                    service_ranges: kube_vip.service_ranges.values(),
                 },
             },
         })

@@ -36,7 +36,8 @@ use url::Url;
 
 use super::form::{Key, List, Nested, Required, block, label};
 use super::problem::Report;
-use super::{CniName, Credential, LibvirtHost, Spec};
+use super::{CniName, Credential, LibvirtHost, Network, Spec};
+use crate::model::Edition;
 use addons::AddonKeys;
 use gitops::GitOpsKeys;
 use nat::Nat;
@@ -205,6 +206,10 @@ impl FileKeys {
                 report,
             );
         }
+        // Nodes whose defaults did no harm so far would take the Services' addresses.
+        let raises_services = |it: &Network| it.endpoint.kube_vip().is_some_and(|it| it.services);
+        let begins_services = network.as_ref().is_some_and(raises_services)
+            && recorded.is_some_and(|was| !raises_services(&was.network));
         Some(Spec {
             name: self.name.value()?,
             provider: provider?,
@@ -215,6 +220,10 @@ impl FileKeys {
             addons,
             gitops,
             timeouts,
+            edition: match upgrading || begins_services {
+                true => Edition::NEWEST,
+                false => recorded.map(|was| was.edition).unwrap_or_default(),
+            },
         })
     }
 

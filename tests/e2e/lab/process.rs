@@ -64,6 +64,13 @@ impl<'a> Running<'a> {
         panic!("`{}` never journaled the awaited event", self.title);
     }
 
+    /// Waits until stderr has this phrase.
+    #[track_caller]
+    pub fn until_said(self, phrase: &str) -> Self {
+        super::eventually(|| self.stderr().contains(phrase));
+        self
+    }
+
     /// Waits for an event of this type about this kind of step.
     #[track_caller]
     pub fn until_step(self, event_type: &str, kind: &str) -> Self {

@@ -51,6 +51,38 @@ fn listed_by_address_alone_machines_are_told_apart_although_they_share_a_uuid() 
 }
 
 #[test]
+fn up_waits_for_a_machine_that_is_switched_on_by_hand_and_then_checks_it() {
+    let lab = Lab::with_rack();
+    let address = lab.spare_address(1);
+    lab.machine(&format!("add a --off --address {address}"));
+    let mut file = lab.metal_file("lab", json!({}));
+    file["pools"] = json!([{"name": "cp", "role": "cp"}]);
+    let mut write = |disk: &str, patience: &str| {
+        file["provider"]["metal"] = json!({"hardware": [{"ipAddress": address, "disk": disk}]});
+        file["timeouts"]["machine"] = patience.into();
+        lab.write("butler.yaml", &file.to_string());
+    };
+    let silent = format!("Talos does not answer at {address}");
+
+    write("/dev/sda", "1s");
+    lab.butler("plan").exits(1, &[&silent]);
+    (lab.butler("up")).exits(1, &["waiting up to 1s", &silent, "nothing was changed"]);
+
+    let switch_on_during_up = || {
+        let up = lab.start(lab.butler_command("up --until healthy"));
+        let up = up.until_said("for machines to boot");
+        lab.fault("power-on a");
+        up.finish()
+    };
+    write("/dev/nvme0n1", "2m");
+    switch_on_during_up().exits(1, &["no disk /dev/nvme0n1", "nothing was changed"]);
+    lab.fault("power-off a");
+    write("/dev/sda", "2m");
+    switch_on_during_up().ok();
+    assert_eq!(lab.phase(), "healthy");
+}
+
+#[test]
 fn a_machine_moves_from_dhcp_to_its_static_address_and_back_and_keeps_its_claim() {
     let lab = Lab::with_rack();
     let disks = "--disk /dev/sda=4TiB,id=wwn-0xda7a --disk /dev/sdb=100GiB,id=wwn-0xb007";

@@ -116,7 +116,7 @@ fn a_file_goes_to_gitops_and_back_and_the_sdks_agree() {
         assert_eq!(lab.status()["vipHolder"], "lab-cp-1");
         assert_eq!(lab.status()["nodes"][1]["address"], json!(address));
         let disk = lab.run(&format!(
-            "talosctl get disk sdc -n {address} -e {address} -o json"
+            "talosctl get disk sda -n {address} -e {address} -o json"
         ));
         assert_eq!(disk.json()["spec"]["size"], 1_u64 << 40);
         let sdks = ["ntnx-vmm-py-client==4.3.2", "ntnx-prism-py-client==4.4.2"];
@@ -159,6 +159,15 @@ fn a_vm_outlives_a_failed_task_a_new_id_and_a_new_name_and_its_clone_is_not_ours
         (store.live("vms").count(), store.live("images").count()),
         (1, 1)
     );
+}
+
+#[test]
+fn talos_goes_on_the_boot_disk_whatever_linux_calls_it() {
+    let mut scene = Scene::<Nutanix>::new();
+    scene.edit(|file| file["pools"][0]["extraDisks"] = json!(["100GiB", "1TiB"]));
+    scene.lab.butler("up --until talos-configured").ok();
+    let installed = scene.lab.machine("show lab-cp-1").system_disk;
+    assert_eq!(installed.as_deref(), Some("/dev/sdc"));
 }
 
 #[test]

@@ -237,7 +237,10 @@ impl Prism {
             text(&image["source"]["url"]),
         );
         let mut command = format!("add {name} --off --uuid {uuid} --iso {iso}");
-        for (disk, letter) in vm["disks"].as_array().unwrap().iter().zip('a'..) {
+        // Linux names disks in the order in which they turn up. Here the boot disk is the last.
+        let disks = vm["disks"].as_array().unwrap();
+        let letters = Vec::from_iter(('a'..).take(disks.len()));
+        for (disk, letter) in disks.iter().zip(letters.iter().rev()) {
             command += &format!(
                 " --disk /dev/sd{letter}={}B",
                 disk["backingInfo"]["diskSizeBytes"]
