@@ -5,6 +5,20 @@ use serde_json::Value as Json;
 use crate::files::files_under;
 use crate::lab::{Lab, cluster, eventually};
 
+/// Runs the check to its end, and returns its report. It is many commands in one, so each step
+/// gets the patience that one command has.
+#[track_caller]
+pub fn run(lab: &Lab, flags: &str) -> Json {
+    let check = lab.spawn(&format!("acceptance --yes --report report.md {flags}"));
+    let report = || std::fs::read_to_string(lab.path("report.md")).unwrap_or_default();
+    let mut seen = String::new();
+    while seen.is_empty() || seen.contains("Not cleaned up yet") {
+        eventually(|| report() != seen);
+        seen = report();
+    }
+    check.finish().json()
+}
+
 /// The steps that did not pass, of a run that did. A kill races with the run that it ends, and on
 /// a busy computer it may lose, which the report then has to say.
 #[track_caller]
@@ -37,9 +51,7 @@ fn a_whole_run_passes_and_leaves_the_files_own_cluster_alone() {
     lab.butler("up --until healthy").ok();
     let (before, journal) = (lab.sandbox(), lab.read("state/lab/events.jsonl"));
 
-    let report = lab
-        .butler("acceptance --yes --report report.md -o json")
-        .json();
+    let report = run(&lab, "");
     assert_eq!(not_run(&report), ["pod"]);
     assert!(lab.transcript().contains("[SIGKILL]"));
 

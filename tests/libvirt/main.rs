@@ -17,6 +17,7 @@ mod web;
 mod daemon;
 mod host;
 
+mod acceptance;
 mod checks;
 mod contract;
 mod images;

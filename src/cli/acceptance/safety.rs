@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::options::Layout;
 use crate::cli::failure::Failure;
-use crate::spec::{Endpoint, Host, Spec};
+use crate::spec::{Endpoint, Host, Patch, Spec};
 
 /// Parts of a machine config that a patch must leave alone, and what it would do by setting them.
 const RESERVED: [(&str, &str); 3] = [
@@ -52,12 +52,11 @@ pub fn check_overlap(source: &Spec, derived: &Spec, layout: &Layout) -> Result<(
 pub fn check_patches(source: &Spec, derived: &Spec) -> Result<(), Failure> {
     let names = hosts_named_in(source);
     let refuse = |cause: String| Err(Failure::bad_input(cause).hint(USE_A_COPY));
-    let of_pools = source.pools.iter().flat_map(|pool| &pool.patches);
-    let copied = Vec::from_iter(derived.pools.iter().flat_map(|pool| &pool.patches));
-    let of_pools = of_pools.filter(|it| copied.contains(it));
-    for patch in source.talos.patches.iter().chain(of_pools) {
-        let origin = &patch.origin;
-        let Ok(documents) = serde_saphyr::from_multiple::<Json>(&patch.yaml) else {
+    let of_pools = derived.pools.iter().flat_map(|pool| &pool.patches);
+    for patch in derived.talos.patches.iter().chain(of_pools) {
+        // A copied patch starts by saying where the user's file has it.
+        let Patch { origin, yaml } = patch.yaml.clone().into();
+        let Ok(documents) = serde_saphyr::from_multiple::<Json>(&yaml) else {
             return refuse(format!("cannot tell what the patch {origin} sets"));
         };
         for (path, text) in documents.iter().flat_map(settings) {

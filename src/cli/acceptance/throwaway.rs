@@ -120,6 +120,7 @@ impl<'a> Throwaway<'a> {
     pub fn start_with(&self, arguments: &str, path: Option<&Path>) -> Result<Child, Failure> {
         let mut command = process::command(executable()?);
         command
+            .arg0("butler")
             .arg("--file")
             .arg(self.file.path())
             .arg("--state-dir")

@@ -128,9 +128,11 @@ impl<'a> Workspace<'a> {
             let event = &record.entry.event;
             let kind = event.step().map(|step| step.id.kind);
             may_have_pushed |= kind == Some(StepKind::FluxManifests);
-            if let (Event::StepAbandoned { reason, .. }, Some(StepKind::DeployKey)) = (event, kind)
+            // `destroy` succeeds without these, and the reason says why.
+            if let Event::StepAbandoned { step, reason } = event
+                && matches!(step.id.kind, StepKind::DeployKey | StepKind::Asset)
             {
-                left.items.push(format!("a deploy key; {reason}"));
+                left.items.push(format!("{}: {reason}", step.id));
             }
         }
         if may_have_pushed {

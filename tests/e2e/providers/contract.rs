@@ -2,7 +2,7 @@
 
 use super::front::{Call, Fault};
 use super::{Scene, Site};
-use crate::acceptance::not_run;
+use crate::acceptance::{not_run, run};
 use crate::lab::eventually;
 
 /// Makes the contract's tests for one [`Site`].
@@ -128,9 +128,7 @@ pub fn wrong_credentials_are_reported_at_once<S: Site>() {
 /// that were not run.
 pub fn acceptance<S: Site>(scene: &Scene<S>, flags: &str) -> Vec<String> {
     let lab = &scene.lab;
-    let command =
-        format!("acceptance --yes --workers 0 --no-git --report report.md -o json {flags}");
-    let report = lab.butler(&command).json();
+    let report = run(lab, &format!("--workers 0 --no-git {flags}"));
     assert_eq!(scene.site.front().count(|call| call.status == 401), 1);
     assert!(!(lab.transcript() + &lab.read("report.md")).contains(&scene.site.secret()));
     scene.assert_holds(0);

@@ -11,6 +11,7 @@ use url::Url;
 use api::{Api, Resource, link};
 
 use crate::adapters::http;
+use crate::adapters::poll::Poll;
 use crate::model::{HostId, Mac};
 use crate::ports::{BootOrder, MachineStatus, PortError, Result};
 use crate::spec;
@@ -83,9 +84,19 @@ impl Redfish {
         self.api.act(&system, "ComputerSystem.Reset", request).await
     }
 
+    /// A BMC answers before it has acted.
     pub async fn power_off(&self) -> Result<()> {
         let (system, request) = (self.system().await?, json!({"ResetType": "ForceOff"}));
-        self.api.act(&system, "ComputerSystem.Reset", request).await
+        (self.api.act(&system, "ComputerSystem.Reset", request)).await?;
+        let poll = Poll::thrifty();
+        while self.power().await != Ok(MachineStatus::Off) {
+            if !poll.again().await {
+                return Err(PortError::Unanswered(
+                    self.api.says("has yet to cut the power"),
+                ));
+            }
+        }
+        Ok(())
     }
 
     pub async fn insert(&self, order: BootOrder) -> Result<()> {
