@@ -159,7 +159,7 @@ fn network(spec: &Spec, state: &State, show_secrets: bool) -> Result<Files, Fail
         values = values.as_ref().map(review::without_secrets);
     }
     let files = [
-        ("network/kube-vip.yaml", kube_vip::objects(&spec.network)),
+        ("network/kube-vip.yaml", kube_vip::objects(spec)),
         ("network/cni-values.yaml", Vec::from_iter(values)),
     ];
     (files.into_iter())

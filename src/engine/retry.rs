@@ -47,10 +47,12 @@ pub struct Pacer {
 
 impl Pacer {
     pub fn new(limit: Duration) -> Self {
+        // Machines that need a long limit are slow, and each look costs them time too.
+        let longest = (limit / 450).clamp(Duration::from_secs(2), Duration::from_secs(10));
         Self {
             deadline: Instant::now() + limit,
             // Each pause stays near 3% of the time already waited, which bounds what is lost to it.
-            polls: schedule(Duration::from_millis(40), 1.03, Duration::from_secs(2)),
+            polls: schedule(Duration::from_millis(40), 1.03, longest),
             failures: schedule(Duration::from_millis(200), 2.0, Duration::from_secs(10)),
         }
     }

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-use crate::spec::{Endpoint, KubeVip, Network};
+use crate::spec::{Endpoint, KubeVip, Spec};
 
 pub const NAMESPACE: &str = "kube-system";
 pub const LEASE: &str = "plndr-cp-lock";
@@ -19,8 +19,8 @@ const ROLE: &str = "system:kube-vip-role";
 const DAEMON_SET: &str = "kube-vip-ds";
 
 /// In the order in which they are applied. Another kind of endpoint needs none.
-pub fn objects(network: &Network) -> Vec<Value> {
-    let Endpoint::KubeVip { vip, kube_vip } = &network.endpoint else {
+pub fn objects(spec: &Spec) -> Vec<Value> {
+    let Endpoint::KubeVip { vip, kube_vip } = &spec.network.endpoint else {
         return Vec::new();
     };
     let labels = json!({MANAGED_BY.0: MANAGED_BY.1});
@@ -61,14 +61,36 @@ pub fn objects(network: &Network) -> Vec<Value> {
                 "selector": {"matchLabels": {"app.kubernetes.io/name": DAEMON_SET}},
                 "template": {
                     "metadata": {"labels": {"app.kubernetes.io/name": DAEMON_SET}},
-                    "spec": pod(*vip, kube_vip),
+                    "spec": pod(*vip, kube_vip, Election::of(spec)),
                 },
             },
         }),
     ]
 }
 
-fn pod(vip: Ipv4Addr, kube_vip: &KubeVip) -> Value {
+/// The times of the leader election, in seconds.
+struct Election {
+    lease: &'static str,
+    renewal: &'static str,
+    retry: &'static str,
+}
+
+impl Election {
+    /// kube-vip exits when a renewal takes too long, as it often would on an emulated API server.
+    fn of(spec: &Spec) -> Self {
+        let [lease, renewal, retry] = match spec.is_emulated() {
+            true => ["60", "50", "5"],
+            false => ["15", "10", "2"],
+        };
+        Self {
+            lease,
+            renewal,
+            retry,
+        }
+    }
+}
+
+fn pod(vip: Ipv4Addr, kube_vip: &KubeVip, election: Election) -> Value {
     json!({
         "hostNetwork": true,
         "serviceAccountName": ACCOUNT,
@@ -82,13 +104,13 @@ fn pod(vip: Ipv4Addr, kube_vip: &KubeVip) -> Value {
             "name": "kube-vip",
             "image": kube_vip.image,
             "args": ["manager"],
-            "env": environment(vip, kube_vip),
+            "env": environment(vip, kube_vip, election),
             "securityContext": {"capabilities": {"add": ["NET_ADMIN", "NET_RAW"], "drop": ["ALL"]}},
         }],
     })
 }
 
-fn environment(vip: Ipv4Addr, kube_vip: &KubeVip) -> Vec<Value> {
+fn environment(vip: Ipv4Addr, kube_vip: &KubeVip, election: Election) -> Vec<Value> {
     let address = vip.to_string();
     let mut settings = vec![
         ("address", address.as_str()),
@@ -99,9 +121,9 @@ fn environment(vip: Ipv4Addr, kube_vip: &KubeVip) -> Vec<Value> {
         ("cp_namespace", NAMESPACE),
         ("vip_leaderelection", "true"),
         ("vip_leasename", LEASE),
-        ("vip_leaseduration", "15"),
-        ("vip_renewdeadline", "10"),
-        ("vip_retryperiod", "2"),
+        ("vip_leaseduration", election.lease),
+        ("vip_renewdeadline", election.renewal),
+        ("vip_retryperiod", election.retry),
         // The node's own API server: the Service address needs a network that is not there yet,
         // and a node whose API server fails then gives the VIP up.
         ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),

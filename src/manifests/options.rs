@@ -85,7 +85,7 @@ pub fn settings(spec: &Spec, pool: &Pool) -> Value {
         "cluster.allowSchedulingOnControlPlanes",
         true.into(),
     );
-    if leads && spec.libvirt().is_some_and(|it| it.emulate) {
+    if leads && spec.is_emulated() {
         merge(&mut settings, &emulation::control_plane());
     }
     settings

@@ -55,6 +55,10 @@ impl Spec {
         }
     }
 
+    pub fn is_emulated(&self) -> bool {
+        self.libvirt().is_some_and(|libvirt| libvirt.emulate)
+    }
+
     /// Whether butler makes the nodes' network, and so hands out every address in it.
     pub fn has_own_network(&self) -> bool {
         self.libvirt().is_some_and(|it| it.bridge.is_none())

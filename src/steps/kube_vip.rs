@@ -90,7 +90,7 @@ impl Step for KubeVip {
         Ok(VipIntent {
             address: (network.endpoint.vip())
                 .ok_or_else(|| StepError::Drift("there is no VIP".into()))?,
-            manifests: Digest::of(json!(kube_vip::objects(network)).to_string()),
+            manifests: Digest::of(json!(kube_vip::objects(&cx.spec)).to_string()),
         })
     }
 
@@ -127,7 +127,7 @@ impl Step for KubeVip {
 
     async fn apply(&self, cx: &Context, _: &VipIntent, _: &Gap) -> Result<()> {
         let server = Server::among(cx, &self.0).await?;
-        for manifest in kube_vip::objects(&cx.spec.network) {
+        for manifest in kube_vip::objects(&cx.spec) {
             server.apply("butler", &manifest).await?;
         }
         Ok(())
@@ -147,7 +147,7 @@ impl Step for KubeVip {
 /// Each manifest, with the object of its name if there is one.
 async fn installed(cx: &Context, server: Server<'_>) -> Result<Vec<(Value, Option<Object>)>> {
     let mut objects = Vec::new();
-    for manifest in kube_vip::objects(&cx.spec.network) {
+    for manifest in kube_vip::objects(&cx.spec) {
         if let Some(id) = ObjectRef::of(&manifest) {
             objects.push((manifest, server.get(id).await?));
         }

@@ -119,7 +119,7 @@ fn an_operator_survives_kills_both_ways_and_leaves_nothing() {
         "  - {{name: stock, chart: {{repository: '{url}', name: stock}}, namespace: shop, values: {{tool: saw}}, after: operator}}\n"
     );
     let file = format!(
-        "{}network: {{cni: none, kubeVip: {{services: true}}}}
+        "{}network: {{cni: none, kubeVip: {{services: true, serviceRanges: [127.3.0.0/28]}}}}
 addons:
   - {{name: network, kustomize: network}}
   - {{name: operator, manifest: '{url}/operator.yaml', sha256: {wrong}, namespace: shop, podSecurity: baseline}}

@@ -57,6 +57,9 @@ fn the_file_of_init_gives_machines_that_come_back_after_a_reboot() {
         host.lab.butler("render out").ok();
         let config = |node| host.lab.read(format!("out/talos/{node}.yaml"));
         assert!(config("lab-cp-1").contains("leader-elect-lease-duration: 60s"));
+        let kube_vip = host.lab.read("out/network/kube-vip.yaml");
+        let (_, lease) = kube_vip.split_once("vip_leaseduration").unwrap();
+        assert!(lease.lines().nth(1).unwrap().contains("60"), "{lease}");
         assert!(config("lab-worker-1").contains("disk: /dev/vda"));
 
         virsh("suspend lab-worker-1");

@@ -115,7 +115,7 @@ pub async fn the_vip_lets_a_worker_join(
     let vip = spec.network.endpoint.vip().unwrap();
     assert_unavailable(kube.ready(vip).await);
     assert_eq!(talos.probe(worker.address).await, Ok(NodeStatus::Silent));
-    for manifest in kube_vip::objects(&spec.network) {
+    for manifest in kube_vip::objects(spec) {
         kube.apply(holder.address, "test", &manifest).await.unwrap();
     }
     until(async || kube.ready(vip).await, |()| true).await;

@@ -64,7 +64,8 @@ pub async fn a_kubelet_that_crashes_leaves_its_node_as_it_was(
     assert_eq!(node["status"]["nodeInfo"]["bootID"], boot_id);
 
     assert!(!apply(ports, spec, worker, Role::Worker, None).await);
-    let status = until_ready(ports, worker).await;
+    until_ready(ports, worker).await;
+    let status = talos.runtime_status(worker).await.unwrap();
     let up_since = status.service("kubelet").unwrap().up_since();
     assert!(up_since > Some(changed));
     let is_renewed = |lease: &Value| {
