@@ -94,7 +94,7 @@ impl fmt::Display for Service {
             ServiceState::Starting => "is starting",
             ServiceState::Up { .. } => "is up",
             ServiceState::Unhealthy => "is unhealthy",
-            ServiceState::CrashLooping => "keeps crashing",
+            ServiceState::CrashLooping => "has crashed",
             ServiceState::Failed => "has failed",
             ServiceState::Finished => "has stopped",
         };

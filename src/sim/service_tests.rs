@@ -47,10 +47,7 @@ fn a_patch_that_kills_the_kubelet_halts_the_roll_at_the_first_node() {
     // The second run finds the Node NotReady, and so waits for something else.
     for _ in 0..2 {
         let error = failure(&mut lab, UP);
-        assert_says(
-            &error,
-            &["lab-cp-1", "kubelet keeps crashing (unknown flag)"],
-        );
+        assert_says(&error, &["lab-cp-1", "kubelet has crashed (unknown flag)"]);
         assert_eq!(nodes_where(&lab, |vm| !vm.has_kubelet()), ["lab-cp-1"]);
     }
     lab.file.talos.patches.clear();
@@ -88,8 +85,23 @@ fn the_wait_for_the_api_names_the_service_that_fails() {
     let error = failure(&mut lab, UP);
     assert_says(
         &error,
-        &["api", "lab-cp-1", "kubelet keeps crashing (unknown flag)"],
+        &["api", "lab-cp-1", "kubelet has crashed (unknown flag)"],
     );
+}
+
+#[test]
+fn a_cluster_without_a_scheduler_is_not_networked() {
+    let mut lab = unbuilt(1, 0);
+    patch(
+        &mut lab.file,
+        "cluster: {scheduler: {extraArgs: {bad-scheduler-flag: a}}}",
+    );
+    assert_says(
+        &failure(&mut lab, UP),
+        &["lab-cp-1", "kube-scheduler is not ready"],
+    );
+    lab.file.talos.patches.clear();
+    branch(&lab, |lab| lab.converge(UP));
 }
 
 #[test]
@@ -208,6 +220,6 @@ fn a_node_is_not_ready_on_the_word_of_its_last_boot() {
     drop(world);
     assert_says(
         &failure(&mut lab, UP),
-        &["lab-worker-1", "kubelet keeps crashing"],
+        &["lab-worker-1", "kubelet has crashed"],
     );
 }

@@ -1,4 +1,4 @@
-//! Every node is Ready, in its present boot, and Talos has brought up all its services.
+//! Every node is Ready in its present boot, with its services up and its control plane running.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -7,9 +7,9 @@ use std::time::Duration;
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::config::awaits_roll;
-use super::kubernetes::{NODE, Object, Server};
+use super::kubernetes::{NODE, Object, POD, Server};
 use super::{Cni, Context, Observation, Past, Result, Step, rollout, services, some_of};
-use crate::model::{Node, NodeName, kind};
+use crate::model::{Node, NodeName, Role, kind};
 use crate::spec::{CniName, Timeouts};
 
 const LOOKS_AT_ONCE: usize = 32;
@@ -29,6 +29,7 @@ impl Ready {
     async fn lack(
         &self,
         cx: &Context,
+        server: Server<'_>,
         node: &Node,
         object: Option<&Object>,
     ) -> Result<Option<String>> {
@@ -42,9 +43,11 @@ impl Ready {
         }
         let lack = match services::behind(cx, node, object).await? {
             Err(lack) => Some(lack),
-            // Its new config may be what a service waits for. Its own gate will tell.
-            Ok(status) if status.has_booted || awaits_roll(cx, node) => None,
-            Ok(status) => services::obstacle(&status),
+            // Its new config may be the cure. Its own gate will tell.
+            Ok(_) if awaits_roll(cx, node) => None,
+            Ok(status) if !status.has_booted => services::obstacle(&status),
+            Ok(_) if node.role == Role::ControlPlane => unready_component(cx, server, node).await?,
+            Ok(_) => None,
         };
         if lack.is_none() {
             self.vouched.borrow_mut().insert(node.name.clone());
@@ -53,11 +56,27 @@ impl Ready {
     }
 }
 
+/// A node is Ready without its scheduler, and then no Pod ever starts.
+async fn unready_component(
+    cx: &Context,
+    server: Server<'_>,
+    node: &Node,
+) -> Result<Option<String>> {
+    let components = cx.ports.talos.control_plane_revisions(node.into()).await?;
+    for component in components.keys() {
+        let id = POD.within("kube-system", &format!("{component}-{}", node.name));
+        if (server.get(id).await?).is_none_or(|pod| pod.unmet("Ready").is_some()) {
+            return Ok(Some(format!("{component} is not ready")));
+        }
+    }
+    Ok(None)
+}
+
 impl Step for Ready {
     type Kind = kind::Ready;
-    const ADVICE: &str = "see `kubectl describe node`, `talosctl services` and the CNI's Pod on that \
-                          node. Talos reboots one whose services are not all up after 70 minutes, \
-                          and an extension's may wait for an ExtensionServiceConfig";
+    const ADVICE: &str = "see `kubectl describe node`, `talosctl services` and that node's Pods, and \
+                          mend the file if it is the cause. An extension's service may wait for an \
+                          ExtensionServiceConfig, and Talos then reboots after 70 minutes";
 
     fn deadline(timeouts: &Timeouts) -> Duration {
         timeouts.kubernetes.0
@@ -88,7 +107,7 @@ impl Step for Ready {
         let objects: BTreeMap<_, _> = objects.iter().map(|it| (it.id.name.as_str(), it)).collect();
         let look = async |node: &Node| {
             let object = objects.get(node.name.as_str()).copied();
-            self.lack(cx, node, object).await
+            self.lack(cx, server, node, object).await
         };
         let looks = stream::iter(&self.nodes).map(look).buffered(LOOKS_AT_ONCE);
         let lacks: Vec<_> = looks.try_collect().await?;

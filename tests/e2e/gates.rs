@@ -22,13 +22,9 @@ fn a_change_counts_only_once_the_node_has_shown_that_it_works() {
     let impatient = "timeouts: {kubernetes: 8s}";
     let flag = "{machine: {kubelet: {extraArgs: {max-pod: '9'}}}}";
     lab.write("butler.yaml", &file(flag, impatient));
-    let crash = [
-        "lab-cp-1",
-        "kubelet keeps crashing",
-        "unknown flag: --max-pod",
-    ];
+    let crash = ["lab-cp-1", "kubelet has crashed", "unknown flag: --max-pod"];
     lab.butler("up").exits(1, &crash);
-    lab.status_that_says("kubelet keeps crashing");
+    lab.status_that_says("kubelet has crashed");
 
     let field = "{machine: {kubelet: {extraConfig: {maxPod: 9}}}}";
     lab.write("butler.yaml", &file("", ""));

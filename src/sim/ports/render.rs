@@ -79,6 +79,7 @@ impl Renderer for Memory {
         for (word, effect) in [
             ("bad-kubelet-flag", "breaksKubelet"),
             ("bad-apiserver-flag", "breaksApiServer"),
+            ("bad-scheduler-flag", "breaksScheduler"),
             ("ExtensionServiceConfig", "configuresExtension"),
         ] {
             if mentions(word) {

@@ -37,6 +37,7 @@ pub struct NodeConfig {
     pub breaks_kubelet: bool,
     /// So does the API server.
     pub breaks_api_server: bool,
+    pub breaks_scheduler: bool,
     /// It has the document that an extension's service waits for.
     pub configures_extension: bool,
 }
@@ -66,6 +67,7 @@ impl NodeConfig {
             asks_to_serve: document["asksToServe"] == true,
             breaks_kubelet: document["breaksKubelet"] == true,
             breaks_api_server: document["breaksApiServer"] == true,
+            breaks_scheduler: document["breaksScheduler"] == true,
             configures_extension: document["configuresExtension"] == true,
             read_at_boot: document["readAtBoot"].take(),
         }
@@ -102,6 +104,7 @@ impl NodeConfig {
             asks_to_serve: false,
             breaks_kubelet: false,
             breaks_api_server: false,
+            breaks_scheduler: false,
             configures_extension: false,
         }
     }

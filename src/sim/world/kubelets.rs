@@ -121,7 +121,9 @@ impl Store {
                     json!({REVISION: revision, "kubernetes.io/config.mirror": revision});
                 self.apply(&id, &pod);
             }
-            let is_ready = was_current && !vm.is_expelled;
+            let crashes = component == "kube-scheduler"
+                && vm.config.as_ref().is_some_and(|it| it.breaks_scheduler);
+            let is_ready = was_current && !vm.is_expelled && !crashes;
             self.set_ready(&id, if is_ready { "True" } else { "False" }, now);
         }
     }
