@@ -1,7 +1,6 @@
 //! Takes one step to done, or to gone: look, journal the intent, act, and look again.
 
 use std::ops::ControlFlow;
-use std::time::Duration;
 
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
@@ -10,15 +9,12 @@ use super::recorded::Recorded;
 use super::retry::{self, Expired, Pacer};
 use super::survey::PATIENCE;
 use super::task::Goal;
-use super::{Activity, Error, Progress, Result, Run};
-use crate::model::{Direction, Event, Note, Phase, Status, StepId, StepKey, Typed};
+use super::{Activity, Error, Progress, Result, Run, waiting};
+use crate::model::{Direction, Event, Note, Status, StepId, StepKey, Typed};
 use crate::ports::PortError;
 use crate::steps::{
     self, Context, EvidenceOf, Gap, IntentOf, Observation, Recovery, Remains, Step, StepError,
 };
-
-/// How often a call that has not been answered is mentioned.
-const REMINDER: Duration = Duration::from_secs(30);
 
 pub struct Driver<'a, S> {
     run: &'a Run,
@@ -39,7 +35,7 @@ impl<'a, S: Step> Driver<'a, S> {
             cx,
             id,
             step,
-            pacer: Pacer::new(S::deadline(&cx.spec.timeouts)),
+            pacer: Pacer::for_machines_of(&cx.spec, S::deadline(&cx.spec.timeouts)),
             began: Instant::now(),
             failure: None,
         }
@@ -315,7 +311,7 @@ impl<'a, S: Step> Driver<'a, S> {
         let outcome = tokio::select! {
             biased;
             outcome = self.run.fenced(call) => outcome?,
-            never = self.remind(action) => match never {},
+            never = waiting::remind(self.run, self.id, action) => match never {},
         };
         let Err(error) = outcome else {
             self.pacer.quicken();
@@ -335,17 +331,6 @@ impl<'a, S: Step> Driver<'a, S> {
         Ok(false)
     }
 
-    async fn remind(&self, action: &str) -> std::convert::Infallible {
-        let sent = Instant::now();
-        loop {
-            tokio::time::sleep(REMINDER).await;
-            let waited = sent.elapsed().as_secs();
-            self.show(Activity::Waiting(&format!(
-                "{action}; no answer yet after {waited}s"
-            )));
-        }
-    }
-
     /// Repeats a look until it has an answer. Not knowing is never taken for "absent".
     async fn until_known<T>(&mut self, look: impl AsyncFn() -> steps::Result<T>) -> Result<T> {
         loop {
@@ -357,24 +342,12 @@ impl<'a, S: Step> Driver<'a, S> {
     }
 
     async fn wait(&mut self, awaited: &str) -> Result<()> {
-        let awaited = &Box::pin(self.with_failing_services(awaited)).await;
+        let explained = waiting::explain(self.cx, self.id, self.began.elapsed(), awaited);
+        let awaited = &Box::pin(explained).await;
         tracing::trace!(step = %self.id, awaited);
         self.show(Activity::Waiting(awaited));
         let timeout = self.timeout(awaited);
         self.pacer.poll(&self.run.crowd).await.map_err(timeout)
-    }
-
-    /// Once a wait drags on, its cause is often on a node, and out of the step's own sight.
-    async fn with_failing_services(&self, awaited: &str) -> String {
-        let mut text = awaited.to_owned();
-        if self.id.kind.phase() >= Phase::Bootstrapped
-            && self.began.elapsed() >= self.cx.spec.timeouts.settle.0
-            && let Some((node, service)) = steps::failing_service(self.cx, self.id).await
-            && !awaited.contains(&service)
-        {
-            text += &format!("; on {node}, {service}");
-        }
-        text
     }
 
     /// Says whether it had to wait.

@@ -28,6 +28,7 @@ mod snapshot;
 mod survey;
 mod task;
 mod up;
+mod waiting;
 mod watch;
 
 use std::cell::RefCell;

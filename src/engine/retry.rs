@@ -9,6 +9,7 @@ use backoff::{ExponentialBackoff, ExponentialBackoffBuilder};
 use tokio::time::{Instant, sleep};
 
 use crate::ports::{self, PortError};
+use crate::spec::Spec;
 
 /// The deadline has passed.
 pub struct Expired;
@@ -47,14 +48,21 @@ pub struct Pacer {
 
 impl Pacer {
     pub fn new(limit: Duration) -> Self {
-        // Machines that need a long limit are slow, and each look costs them time too.
-        let longest = (limit / 450).clamp(Duration::from_secs(2), Duration::from_secs(10));
         Self {
             deadline: Instant::now() + limit,
             // Each pause stays near 3% of the time already waited, which bounds what is lost to it.
-            polls: schedule(Duration::from_millis(40), 1.03, longest),
+            polls: schedule(Duration::from_millis(40), 1.03, Duration::from_secs(2)),
             failures: schedule(Duration::from_millis(200), 2.0, Duration::from_secs(10)),
         }
+    }
+
+    /// Each look takes a share of an emulated machine's CPU from the work that is being waited for.
+    pub fn for_machines_of(spec: &Spec, limit: Duration) -> Self {
+        let mut pacer = Self::new(limit);
+        if spec.is_emulated() {
+            pacer.polls = schedule(Duration::from_secs(2), 1.2, Duration::from_secs(10));
+        }
+        pacer
     }
 
     pub fn check(&self) -> Result<(), Expired> {

@@ -1,20 +1,54 @@
-//! The machine config that lets a control plane come up on an emulated CPU.
+//! The machine config that lets a node work on an emulated CPU, some twenty times as slow as a real
+//! one. Talos' probes and timeouts cannot be changed, so this cuts work and shares out the rest.
 
 use serde_json::{Value, json};
 
-/// Talos gives the scheduler 30 s to start and the controller manager 60 s, and no key changes
-/// those probes. Each first makes an RSA key while the API server takes all the CPU that it can, so
-/// they get a larger share, which a request is. Longer leases let them outlast a slow API server.
-pub fn control_plane() -> Value {
-    let component = |cpu: &str| {
-        json!({
-            "resources": {"requests": {"cpu": cpu}},
-            "extraArgs": {
-                "leader-elect-lease-duration": "60s",
-                "leader-elect-renew-deadline": "50s",
-                "leader-elect-retry-period": "5s",
+use super::merge;
+use crate::model::Role;
+
+pub fn settings(role: Role) -> Value {
+    let mut settings = json!({
+        "machine": {
+            "env": go_runtime(),
+            // Talos' own weights leave Pods a fifth of a busy CPU. The API server then misses its
+            // clients' deadlines, and their retries take the rest.
+            "sysfs": {
+                "fs/cgroup/init/cpu.weight": "10",
+                "fs/cgroup/system/cpu.weight": "20",
+                "fs/cgroup/podruntime/cpu.weight": "50",
             },
-        })
+            "kubelet": {"extraArgs": {"housekeeping-interval": "60s"}},
+        },
+    });
+    if role == Role::ControlPlane {
+        merge(&mut settings, &control_plane());
+    }
+    settings
+}
+
+/// Switching threads is what an emulator does worst, and collecting garbage less often is cheap.
+fn go_runtime() -> Value {
+    json!({"GOMAXPROCS": "1", "GOGC": "200"})
+}
+
+/// The scheduler has 30 s to make its RSA keys, and 1 s to answer each probe, so it gets the
+/// largest share, which a request is. Neither it nor the controller manager gives up on a slow API
+/// server, at its start or over its lease.
+fn control_plane() -> Value {
+    let component = |cpu| json!({"resources": {"requests": {"cpu": cpu}}, "env": go_runtime()});
+    let client = |cpu| {
+        let mut settings = component(cpu);
+        settings["extraArgs"] = json!({
+            "authentication-skip-lookup": "true",
+            "leader-elect-lease-duration": "60s",
+            "leader-elect-renew-deadline": "50s",
+            "leader-elect-retry-period": "10s",
+        });
+        settings
     };
-    json!({"cluster": {"scheduler": component("400m"), "controllerManager": component("200m")}})
+    json!({"cluster": {
+        "apiServer": component("400m"),
+        "controllerManager": client("200m"),
+        "scheduler": client("600m"),
+    }})
 }

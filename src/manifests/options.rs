@@ -85,8 +85,8 @@ pub fn settings(spec: &Spec, pool: &Pool) -> Value {
         "cluster.allowSchedulingOnControlPlanes",
         true.into(),
     );
-    if leads && spec.is_emulated() {
-        merge(&mut settings, &emulation::control_plane());
+    if spec.is_emulated() {
+        merge(&mut settings, &emulation::settings(pool.role));
     }
     settings
 }

@@ -53,10 +53,16 @@ fn the_file_of_init_gives_machines_that_come_back_after_a_reboot() {
         for unwanted in ["<graphics", "type='tcp'", "type='volume'", "type='kvm'"] {
             assert!(!domain.contains(unwanted), "{domain}");
         }
+        for wanted in ["clearcpuid=cx16", "<tb-cache", "name='aes'"] {
+            assert!(domain.contains(wanted), "{domain}");
+        }
 
         host.lab.butler("render out").ok();
         let config = |node| host.lab.read(format!("out/talos/{node}.yaml"));
         assert!(config("lab-cp-1").contains("leader-elect-lease-duration: 60s"));
+        for node in ["lab-cp-1", "lab-worker-1"] {
+            assert!(config(node).contains("fs/cgroup/podruntime/cpu.weight"));
+        }
         let kube_vip = host.lab.read("out/network/kube-vip.yaml");
         let (_, lease) = kube_vip.split_once("vip_leaseduration").unwrap();
         assert!(lease.lines().nth(1).unwrap().contains("60"), "{lease}");

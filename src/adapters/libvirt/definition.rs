@@ -11,11 +11,25 @@ use crate::ports::MachineOrder;
 
 const NAMESPACE: &str = "urn:butler:claim:1";
 
-/// A fifth level of page tables, and the string instructions that QEMU runs a byte at a time.
-const SLOW_TO_EMULATE: [&str; 3] = ["la57", "erms", "fsrm"];
-/// An emulated CPU does not speculate, so isolating page tables only costs time. So does drawing
-/// the dashboard.
-const EMULATED_KERNEL: &str = "nopti talos.dashboard.disabled=1";
+/// What a guest does faster without: a fifth level of page tables, string instructions that QEMU
+/// runs a byte at a time, cryptography that it runs in software, and checks on each system call.
+const SLOW_TO_EMULATE: [&str; 8] = [
+    "la57", "erms", "fsrm", "aes", "vaes", "pclmuldq", "smap", "pku",
+];
+const EMULATED_KERNEL: [&str; 7] = [
+    // An emulated CPU does not speculate.
+    "nopti",
+    "mitigations=off",
+    // Every timer interrupt is dear, and a huge page cannot be flushed alone.
+    "highres=off",
+    "nowatchdog",
+    "transparent_hugepage=never",
+    "talos.dashboard.disabled=1",
+    // In QEMU 7.2 `cmpxchg16b` can garble the flags, and the kernel's allocator then panics.
+    "clearcpuid=cx16",
+];
+/// With QEMU's 1 GiB, a control plane's code is translated over and over.
+const TRANSLATION_CACHE_MIB: u32 = 2047;
 
 pub struct Definition<'a> {
     pub claim: &'a Claim,
@@ -56,11 +70,18 @@ impl Definition<'_> {
             .child(element("vcpu").text(order.cpu))
             .child(element("os").child(os.text("hvm")).children(smbios))
             .children(sysinfo)
-            .child(element("features").children(["acpi", "apic"].map(element)))
+            .child(self.features())
             .child(self.cpu())
             .child(element("clock").attr("offset", "utc"))
             .child(self.devices())
             .to_string()
+    }
+
+    fn features(&self) -> Element {
+        let cache = element("tb-cache").attr("unit", "MiB");
+        let tcg = element("tcg").child(cache.text(TRANSLATION_CACHE_MIB));
+        (element("features").children(["acpi", "apic"].map(element)))
+            .children(self.emulate.then_some(tcg))
     }
 
     fn cpu(&self) -> Element {
@@ -81,7 +102,8 @@ impl Definition<'_> {
 
     /// Talos' installer adds these to the kernel's command line.
     fn kernel_arguments(&self) -> Option<Element> {
-        let entry = format!("io.systemd.stub.kernel-cmdline-extra={EMULATED_KERNEL}");
+        let arguments = EMULATED_KERNEL.join(" ");
+        let entry = format!("io.systemd.stub.kernel-cmdline-extra={arguments}");
         let strings = element("oemStrings").child(element("entry").text(entry));
         (self.emulate).then(|| element("sysinfo").attr("type", "smbios").child(strings))
     }
