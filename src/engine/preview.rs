@@ -15,9 +15,7 @@ use crate::model::{Node, NodeName, Phase, Role, Status, StepId, StepKind};
 use crate::plan;
 use crate::ports::{Inspectors, LiveConfigs};
 use crate::spec;
-use crate::steps::{Context, Gap};
-
-const LOOKS_AT_ONCE: usize = 32;
+use crate::steps::{Context, Gap, LOOKS_AT_ONCE};
 
 pub struct Preview {
     /// Where `up` would start from.
@@ -343,8 +341,8 @@ fn describe(
     }
     let mut parts = vec![pool.role.to_string()];
     parts.push(pool.server_type.clone().unwrap_or_else(|| {
-        let (cpu, memory, disk) = (pool.cpu, pool.memory, pool.disk);
-        format!("{cpu} cores, {memory} of memory, {disk} of disk")
+        let (cores, memory, disk) = (pool.cores(), pool.memory, pool.disk);
+        format!("{cores}, {memory} of memory, {disk} of disk")
     }));
     parts.extend((pool.extra_disks.iter()).map(|size| format!("an extra disk of {size}")));
     parts.push(address.map_or("DHCP".to_owned(), |it| it.to_string()));

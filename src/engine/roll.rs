@@ -11,9 +11,7 @@ use super::{Engine, Error, Progress, Result, Run, retry};
 use crate::model::{Direction, Node, NodeName, Role, StepKind};
 use crate::plan::{self, Move, Scope};
 use crate::ports::{self, PortError};
-use crate::steps::{Talos, talos_on};
-
-const LOOKS_AT_ONCE: usize = 32;
+use crate::steps::{LOOKS_AT_ONCE, Talos, talos_on};
 
 impl Engine {
     pub(super) async fn talos_on(&self, node: &Node) -> ports::Result<Talos> {

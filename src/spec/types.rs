@@ -244,6 +244,14 @@ pub struct Pool {
 }
 
 impl Pool {
+    /// Its `cpu` in words.
+    pub fn cores(&self) -> String {
+        match self.cpu {
+            1 => "1 core".to_owned(),
+            many => format!("{many} cores"),
+        }
+    }
+
     /// How many of its nodes no taint of the file's keeps ordinary Pods off.
     pub fn open_nodes(&self) -> u32 {
         match self.taints.iter().any(Taint::repels) {

@@ -66,9 +66,8 @@ impl Etcd {
     /// How the founder's etcd has answered a request by giving up, if it has.
     async fn failure(&self, cx: &Context, founder: &NodeName) -> Option<String> {
         let node = self.control_plane(founder)?;
-        let status = cx.ports.talos.runtime_status(node.into()).await.ok()?;
-        let etcd = status.service("etcd").filter(|it| it.is_failing())?;
-        Some(format!("on {founder}, {etcd}"))
+        let etcd = services::find(cx, node, "etcd").await?;
+        etcd.is_failing().then(|| format!("on {founder}, {etcd}"))
     }
 
     fn control_plane(&self, name: &NodeName) -> Option<&Node> {
@@ -113,12 +112,15 @@ impl Step for Etcd {
         }
         let holders = self.holders(cx).await?;
         let Some(first) = holders.first() else {
-            let failure = self.failure(cx, founder).await.filter(|_| past.accepted);
+            if !past.accepted {
+                return Ok(Observation::ABSENT);
+            }
+            let failure = self.failure(cx, founder).await;
             return Ok(failure.map_or(Observation::ABSENT, Observation::drifted));
         };
         let names = some_of(holders.iter().map(|node| &node.name));
         Ok(Observation::Pending(
-            match services::describe(cx, first, "etcd").await {
+            match services::find(cx, first, "etcd").await {
                 Some(service) => format!("it is not serving yet on {names}: {service}"),
                 None => format!("it is not serving yet on {names}"),
             },

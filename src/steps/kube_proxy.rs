@@ -8,19 +8,22 @@ use serde_json::json;
 use super::kubernetes::{DAEMON_SET, Object, Server};
 use super::{Context, Gap, Observation, Past, Result, Step};
 use crate::model::{Node, Version, kind};
+use crate::ports::ObjectRef;
 use crate::spec::Timeouts;
 
 pub struct KubeProxy(pub Vec<Node>);
 
 const IMAGE: &str = "/spec/template/spec/containers/0/image";
 
+pub fn daemon_set() -> ObjectRef {
+    DAEMON_SET.within("kube-system", "kube-proxy")
+}
+
 impl KubeProxy {
     /// The DaemonSet and its due image, unless the cluster does without.
     async fn find<'a>(&self, cx: &'a Context) -> Result<Option<(Server<'a>, Object, String)>> {
         let server = Server::among(cx, &self.0).await?;
-        let object = server
-            .get(DAEMON_SET.within("kube-system", "kube-proxy"))
-            .await?;
+        let object = server.get(daemon_set()).await?;
         let (Some(object), Some(node)) = (object, self.0.first()) else {
             return Ok(None);
         };

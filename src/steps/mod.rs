@@ -65,6 +65,9 @@ use crate::model::{Node, Role, StepId, StepKind, Typed};
 use crate::ports::{self, PortError};
 use crate::spec::Timeouts;
 
+/// How many nodes are asked at the same time.
+pub const LOOKS_AT_ONCE: usize = 32;
+
 pub type IntentOf<S> = <<S as Step>::Kind as Typed>::Intent;
 pub type EvidenceOf<S> = <<S as Step>::Kind as Typed>::Evidence;
 pub type Result<T, E = StepError> = std::result::Result<T, E>;

@@ -8,7 +8,7 @@ use futures::future::join_all;
 
 use super::{Context, Gap, Observation, Past, Result, Step, services, some_of};
 use crate::model::{Node, NodeName, kind};
-use crate::ports::ServiceState;
+use crate::ports::{Service, ServiceState};
 use crate::spec::Timeouts;
 
 pub struct Quorum {
@@ -26,24 +26,21 @@ impl Quorum {
     }
 
     /// Talos tries to join for 30 minutes after a boot. Then only a reboot has it try again.
-    async fn needs_reboot(&self, cx: &Context, node: &Node) -> bool {
-        let talos = &cx.ports.talos;
-        let status = talos.runtime_status(node.into()).await;
-        let etcd = status.ok().and_then(|it| Some(it.service("etcd")?.state));
-        etcd == Some(ServiceState::Failed)
+    async fn needs_reboot(&self, cx: &Context, node: &Node, etcd: &Service) -> bool {
+        etcd.state == ServiceState::Failed
             && !self.rebooted.borrow().contains(&node.name)
-            && (talos.stored_data(node.into()).await).is_ok_and(|it| !it.etcd)
+            && (cx.ports.talos.stored_data(node.into()).await).is_ok_and(|it| !it.etcd)
     }
 
     async fn outsider(&self, cx: &Context, node: &Node) -> Observation<usize> {
         let name = &node.name;
-        if self.needs_reboot(cx, node).await {
-            return Observation::drifted(format!("{name} has given up joining etcd"));
+        match services::find(cx, node, "etcd").await {
+            Some(etcd) if self.needs_reboot(cx, node, &etcd).await => {
+                Observation::drifted(format!("{name} has given up joining etcd"))
+            }
+            Some(etcd) => Observation::Pending(format!("{name} has not joined etcd: {etcd}")),
+            None => Observation::Pending(format!("{name} has not joined etcd")),
         }
-        Observation::Pending(match services::describe(cx, node, "etcd").await {
-            Some(service) => format!("{name} has not joined etcd: {service}"),
-            None => format!("{name} has not joined etcd"),
-        })
     }
 }
 
@@ -101,7 +98,9 @@ impl Step for Quorum {
 
     async fn apply(&self, cx: &Context, _: &(), _: &Gap) -> Result<()> {
         for node in &self.control_planes {
-            if self.needs_reboot(cx, node).await {
+            if let Some(etcd) = services::find(cx, node, "etcd").await
+                && self.needs_reboot(cx, node, &etcd).await
+            {
                 cx.ports.talos.reboot(node.into()).await?;
                 self.rebooted.borrow_mut().insert(node.name.clone());
             }

@@ -8,11 +8,12 @@ use futures::{StreamExt, TryStreamExt, stream};
 
 use super::config::awaits_roll;
 use super::kubernetes::{NODE, Object, POD, Server};
-use super::{Cni, Context, Observation, Past, Result, Step, rollout, services, some_of};
+use super::{
+    Cni, Context, LOOKS_AT_ONCE, Observation, Past, Result, Step, kube_proxy, rollout, services,
+    some_of,
+};
 use crate::model::{Node, NodeName, Role, kind};
 use crate::spec::{CniName, Timeouts};
-
-const LOOKS_AT_ONCE: usize = 32;
 
 pub struct Ready {
     nodes: Vec<Node>,
@@ -56,6 +57,22 @@ impl Ready {
     }
 }
 
+/// What the DaemonSets that Talos creates still lack. Without kube-proxy no Service works. In a
+/// cluster at work it is left to each node's own gate, since a roll may be what mends it.
+async fn agents_gap(cx: &Context, server: Server<'_>) -> Result<Option<String>> {
+    let mut agents = Vec::new();
+    if cx.spec.network.cni.name == CniName::Flannel {
+        agents = Cni::workloads(server, CniName::Flannel).await?;
+        if agents.is_empty() {
+            return Ok(Some("Talos has not created Flannel's DaemonSet".to_owned()));
+        }
+    }
+    if !cx.state().in_service() {
+        agents.extend(server.get(kube_proxy::daemon_set()).await?);
+    }
+    rollout::gap(cx, server, &agents).await
+}
+
 /// A node is Ready without its scheduler, and then no Pod ever starts.
 async fn unready_component(
     cx: &Context,
@@ -93,15 +110,8 @@ impl Step for Ready {
         _: Past<'_, usize>,
     ) -> Result<Observation<usize>> {
         let server = Server::among(cx, &self.nodes).await?;
-        if cx.spec.network.cni.name == CniName::Flannel {
-            let workloads = Cni::workloads(server, CniName::Flannel).await?;
-            if workloads.is_empty() {
-                return Ok(Observation::pending(
-                    "Talos has not created Flannel's DaemonSet",
-                ));
-            } else if let Some(gap) = rollout::gap(cx, server, &workloads).await? {
-                return Ok(Observation::Pending(gap));
-            }
+        if let Some(gap) = agents_gap(cx, server).await? {
+            return Ok(Observation::Pending(gap));
         }
         let objects = server.list(&[NODE], None, "").await?;
         let objects: BTreeMap<_, _> = objects.iter().map(|it| (it.id.name.as_str(), it)).collect();

@@ -40,10 +40,10 @@ pub fn obstacle(status: &RuntimeStatus) -> Option<String> {
     }
 }
 
-/// One service of the node in words, if the node answers.
-pub async fn describe(cx: &Context, node: &Node, id: &str) -> Option<String> {
+/// One service of the node, if the node answers.
+pub async fn find(cx: &Context, node: &Node, id: &str) -> Option<Service> {
     let status = cx.ports.talos.runtime_status(node.into()).await.ok()?;
-    Some(status.service(id)?.to_string())
+    status.services.into_iter().find(|it| it.id == id)
 }
 
 /// A failing service that may be why a step is kept waiting: on a control plane, on a node that is

@@ -89,8 +89,9 @@ fn machine(node: &Node<'_>, address: Option<Ipv4Addr>) -> String {
         let disks = [pool.disk].into_iter().chain(pool.extra_disks.clone());
         let disks = Vec::from_iter(disks.map(|it| it.to_string())).join(" + ");
         format!(
-            "{} cores, {} of memory, {disks} of disk",
-            pool.cpu, pool.memory
+            "{}, {} of memory, {disks} of disk",
+            pool.cores(),
+            pool.memory
         )
     });
     let address = address.map(|it| format!(", at {it}"));
