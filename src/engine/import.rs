@@ -9,7 +9,7 @@ use super::survey::PATIENCE;
 use super::task::Task;
 use super::{Engine, Error, Progress, Result, Run, retry};
 use crate::manifests::machine_config::{self, Basis};
-use crate::manifests::{documents, endpoint, issuer, review};
+use crate::manifests::{documents, endpoint, erasure, issuer, review};
 use crate::model::{
     ConfigIntent, Digest, Edition, Event, Evidence, Intent, Node, NodeName, Phase, Role, StepId,
     StepKind, kind,
@@ -221,6 +221,7 @@ impl Run {
             endpoint: endpoint::host(&cx.spec, &cx.state()).and_then(|it| it.address()),
             issuer: basis.issuer,
             edition: basis.edition,
+            erasable: basis.erasable,
             inherited,
         })
     }
@@ -236,13 +237,15 @@ impl Run {
         let Some(live) = live else {
             // A silent worker is likely to have what the others have.
             let state = cx.state();
-            let given = |it: &Node| Some(state.intent::<kind::Config>(Some(&it.name))?.edition);
-            let oldest = state.nodes().iter().filter_map(given).min();
-            basis.edition = oldest.unwrap_or(basis.edition);
+            let given = |it: &Node| state.intent::<kind::Config>(Some(&it.name));
+            let others = Vec::from_iter(state.nodes().iter().filter_map(given));
+            basis.edition = (others.iter().map(|it| it.edition).min()).unwrap_or(basis.edition);
+            basis.erasable &= others.iter().all(|it| it.erasable);
             return Ok((basis, true));
         };
         let is_balanced = cx.state().load_balancer().is_some() && !issuer::is_patched(&cx.spec);
         basis.issuer = live.config.issuer().filter(|_| is_balanced);
+        basis.erasable = erasure::is_in(&live.config.0);
         for edition in Edition::newest_first() {
             let basis = Basis { edition, ..basis };
             let request = machine_config::request_on(basis, &cx.spec, &cx.state(), node);

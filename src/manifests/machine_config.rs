@@ -5,7 +5,9 @@ use std::net::Ipv4Addr;
 use serde_json::{Value, json};
 
 use super::host_network::Card;
-use super::{cni, edition, endpoint, install_disk, issuer, merge, node_addresses, options};
+use super::{
+    cni, edition, endpoint, erasure, install_disk, issuer, merge, node_addresses, options,
+};
 use crate::model::{Digest, Edition, Releases, Role, State, Typed, Version, kind};
 use crate::ports::ConfigRequest;
 use crate::spec::{Endpoint, Node, Patch, Spec, hostname_patch};
@@ -48,17 +50,24 @@ pub fn given_releases(state: &State) -> impl Iterator<Item = Releases> {
 }
 
 /// What a node's config takes from the cluster's past, and the journal records with it.
-#[derive(Clone, Copy, Debug)]
+/// The default is that of butler 0.1.0.
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Basis {
     pub edition: Edition,
     pub issuer: Option<Ipv4Addr>,
+    pub erasable: bool,
 }
 
 pub fn basis(spec: &Spec, state: &State, node: &Node<'_>) -> Basis {
     let issuer = issuer::former_endpoint(spec, state);
-    let inputs = |edition| digest(&request_on(Basis { edition, issuer }, spec, state, node));
-    let edition = edition::due(spec, state, node, inputs);
-    Basis { edition, issuer }
+    let erasable = erasure::is_due(spec, state, node);
+    let of = |edition| Basis {
+        edition,
+        issuer,
+        erasable,
+    };
+    let inputs = |edition| digest(&request_on(of(edition), spec, state, node));
+    of(edition::due(spec, state, node, inputs))
 }
 
 /// Until the endpoint is known, the config that this gives can be checked and no more.
@@ -158,6 +167,9 @@ fn settings(basis: Basis, spec: &Spec, state: &State, node: &Node<'_>) -> Value 
     }
     if basis.edition >= Edition::SECOND && install_disk::needs_selector(spec, node.pool) {
         add(install_disk::selector());
+    }
+    if basis.erasable {
+        add(erasure::settings());
     }
     if role == Role::ControlPlane {
         add(json!({"cluster": {"etcd": {"advertisedSubnets": own_addresses}}}));

@@ -6,6 +6,7 @@ pub mod cni;
 pub mod edition;
 mod emulation;
 pub mod endpoint;
+pub mod erasure;
 pub mod flux;
 pub mod host_network;
 pub mod info;

@@ -32,8 +32,8 @@ pub fn settings(spec: &Spec, pool: &Pool) -> Value {
         "machine.time.servers",
         json!(talos.time_servers),
     );
-    if let Some(key) = &talos.disk_encryption {
-        let volume = json!({"provider": "luks2", "keys": [disk_key(key)]});
+    if let Some(key) = talos.disk_encryption.as_ref().and_then(disk_key) {
+        let volume = json!({"provider": "luks2", "keys": [key]});
         set(
             true,
             "machine.systemDiskEncryption",
@@ -91,12 +91,13 @@ pub fn settings(spec: &Spec, pool: &Pool) -> Value {
     settings
 }
 
-fn disk_key(key: &DiskKey) -> Value {
-    match key {
+fn disk_key(key: &DiskKey) -> Option<Value> {
+    Some(match key {
+        DiskKey::None => return None,
         DiskKey::NodeId => json!({"slot": 0, "nodeID": {}}),
         DiskKey::Tpm => json!({"slot": 0, "tpm": {}}),
         DiskKey::Kms(url) => {
             json!({"slot": 0, "kms": {"endpoint": url.as_str().trim_end_matches('/')}})
         }
-    }
+    })
 }

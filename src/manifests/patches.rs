@@ -8,11 +8,20 @@ use crate::spec::{Pool, Spec};
 /// The last value that the pool's patches put at a JSON pointer, or below it.
 pub fn setting(spec: &Spec, pool: &Pool, pointer: &str) -> Option<Value> {
     let key = pointer.rsplit('/').next()?;
-    let patches = spec.talos.patches.iter().chain(&pool.patches);
-    (patches.filter(|patch| patch.yaml.contains(key)))
-        .flat_map(|patch| documents(&patch.yaml).unwrap_or_default())
+    (mentioning(spec, pool, key))
         .filter_map(|document| set_by(&document, pointer).cloned())
         .next_back()
+}
+
+/// The documents of those patches that have this word in them, which saves parsing the rest.
+pub fn mentioning<'a>(
+    spec: &'a Spec,
+    pool: &'a Pool,
+    word: &'a str,
+) -> impl DoubleEndedIterator<Item = Value> {
+    let patches = spec.talos.patches.iter().chain(&pool.patches);
+    (patches.filter(move |patch| patch.yaml.contains(word)))
+        .flat_map(|patch| documents(&patch.yaml).unwrap_or_default())
 }
 
 fn set_by<'a>(document: &'a Value, pointer: &str) -> Option<&'a Value> {

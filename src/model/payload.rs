@@ -62,6 +62,9 @@ pub struct ConfigIntent {
     /// Of butler's own settings in it.
     #[serde(default, skip_serializing_if = "Edition::is_first")]
     pub edition: Edition,
+    /// butler has EPHEMERAL encrypted, so that a wipe leaves nothing to read.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub erasable: bool,
     /// `import` found it on the node, and it is not what the file asks for.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub inherited: bool,

@@ -83,6 +83,7 @@ pub fn intent(id: &StepId, variant: u8) -> Intent {
             inherited: false,
             issuer: (variant > 0).then_some(address),
             edition: super::Edition::NEWEST,
+            erasable: variant > 0,
             inputs: digest,
             config: digest,
             endpoint: (variant > 0).then_some(address),

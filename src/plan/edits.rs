@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use crate::manifests::{flux, issuer, machine_config};
+use crate::manifests::{erasure, flux, issuer, machine_config};
 use crate::model::{AddonIntent, NodeName, Phase, Releases, Role, State, StepKind, kind};
-use crate::spec::{Endpoint, Spec, downgrades_etcd, talos_runs};
+use crate::spec::{Endpoint, Node, Spec, downgrades_etcd, talos_runs};
 
 /// A change that the cluster cannot take as it stands.
 #[derive(Debug, PartialEq, Eq)]
@@ -132,6 +132,7 @@ pub fn refusals(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
     let mut refusals = fixed_fields(recorded, spec, state);
     refusals.extend(moved_hosts(recorded, spec, state));
     refusals.extend(moved_issuer(recorded, spec, state));
+    refusals.extend(second_disk_key(spec, state));
     refusals.extend(moved_addons(spec, state));
     if state.in_service() {
         refusals.extend(talos_skew(recorded, spec, state));
@@ -181,6 +182,21 @@ fn moved_issuer(recorded: &Spec, spec: &Spec, state: &State) -> Option<Refusal> 
             "also set `service-account-issuer` and `api-audiences` in \
              `cluster.apiServer.extraArgs` to the URL that the endpoint has had",
         ),
+    })
+}
+
+/// butler's passphrase is no secret, and would go on opening the disk beside the user's key.
+fn second_disk_key(spec: &Spec, state: &State) -> Option<Refusal> {
+    let has_both = |node: &&Node<'_>| {
+        erasure::is_due(spec, state, node) && erasure::is_patched(spec, node.pool)
+    };
+    Some(Refusal {
+        field: "a patch".to_owned(),
+        change: format!(
+            "encrypts EPHEMERAL on {}, where it has butler's key already",
+            spec.roster(state).kept.iter().find(has_both)?.name
+        ),
+        remedy: Remedy::RollBackTo(Phase::Healthy),
     })
 }
 

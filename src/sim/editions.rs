@@ -19,7 +19,7 @@ use crate::spec::{Endpoint, KubeVip, Patch, Spec};
 
 const NODES: [&str; 2] = ["lab-cp-1", "lab-worker-1"];
 
-fn small(edit: impl FnOnce(&mut Spec)) -> Spec {
+pub fn small(edit: impl FnOnce(&mut Spec)) -> Spec {
     let mut file = FULL_SPEC.clone();
     file.pools.iter_mut().for_each(|pool| pool.count = 1);
     file.gitops = None;
@@ -27,7 +27,7 @@ fn small(edit: impl FnOnce(&mut Spec)) -> Spec {
     file
 }
 
-fn up(lab: &Lab) -> Lab {
+pub fn up(lab: &Lab) -> Lab {
     branch(lab, |lab| lab.converge(UP))
 }
 
@@ -38,14 +38,14 @@ fn kube_vip(file: &mut Spec) -> &mut KubeVip {
     kube_vip
 }
 
-fn patch(yaml: &str) -> Vec<Patch> {
+pub fn patch(yaml: &str) -> Vec<Patch> {
     let (origin, yaml) = (String::new(), yaml.to_owned());
     vec![Patch { origin, yaml }]
 }
 
 /// A cluster as butler 0.1.0 would have left it: configs of the first edition, which
 /// [`released`](super::released) pins, and a journal without the fields that came later.
-fn old_cluster(file: Spec) -> Lab {
+pub fn old_cluster(file: Spec) -> Lab {
     let lab = up(&Lab::new(1, file));
     let renderer = ports(&lab.gate(Trouble::default())).renderer;
     let mut world = lab.world();
@@ -60,11 +60,10 @@ fn old_cluster(file: Spec) -> Lab {
                 let (name, mut nodes) =
                     (step.id.node().unwrap(), lab.file.nodes(&state).into_iter());
                 let node = nodes.find(|it| it.name == name).unwrap();
-                let (edition, issuer) = (Edition::FIRST, None);
                 let request =
-                    machine_config::request_on(Basis { edition, issuer }, &lab.file, &state, &node);
+                    machine_config::request_on(Basis::default(), &lab.file, &state, &node);
                 let config = block_on(renderer.machine_config(&secrets, &request)).unwrap();
-                intent.edition = edition;
+                (intent.edition, intent.erasable) = (Edition::FIRST, false);
                 intent.inputs = machine_config::digest(&request);
                 intent.config = Digest::of(config.expose_secret());
                 let vm = world.vms.values_mut().find(|vm| vm.name == name.as_str());

@@ -6,6 +6,7 @@
 
 mod contract;
 mod editions;
+mod erasure_tests;
 mod gate;
 mod git_tests;
 mod harness;

@@ -14,7 +14,7 @@ use crate::adapters::Generators;
 use crate::adapters::testing::{talos_secrets, toolbox};
 use crate::manifests::first_document;
 use crate::manifests::machine_config::{self, Basis};
-use crate::model::{Edition, Event, State};
+use crate::model::{Event, State};
 use crate::ports::{ConfigRequest, Renderer};
 use crate::spec::{Draft, Node, Spec, Surroundings};
 
@@ -43,9 +43,8 @@ fn sample(name: &str) -> Spec {
 /// For each node, with whether it is the first of its pool.
 fn requests(spec: &Spec) -> Vec<(ConfigRequest, bool)> {
     let state = State::default();
-    let (edition, issuer) = (Edition::FIRST, None);
     let request =
-        |node: &Node<'_>| machine_config::request_on(Basis { edition, issuer }, spec, &state, node);
+        |node: &Node<'_>| machine_config::request_on(Basis::default(), spec, &state, node);
     (spec.nodes(&state).iter())
         .map(|node| (request(node), node.slot == 0))
         .collect()

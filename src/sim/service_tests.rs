@@ -105,6 +105,16 @@ fn a_cluster_without_a_scheduler_is_not_networked() {
 }
 
 #[test]
+fn a_cluster_whose_kube_proxy_crashes_is_not_networked() {
+    let mut lab = unbuilt(1, 0);
+    patch(
+        &mut lab.file,
+        "cluster: {proxy: {extraArgs: {bad-proxy-flag: a}}}",
+    );
+    assert_says(&failure(&mut lab, UP), &["ready", "kube-proxy"]);
+}
+
+#[test]
 fn a_file_that_is_mended_before_the_api_is_up_takes_effect() {
     let mut lab = unbuilt(1, 1);
     patch(&mut lab.file, BAD_API_SERVER);

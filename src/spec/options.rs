@@ -41,6 +41,8 @@ pub struct KubernetesOptions {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum DiskKey {
+    /// Not even on a borrowed machine, where butler would otherwise encrypt EPHEMERAL.
+    None,
     NodeId,
     Tpm,
     #[serde(untagged)]

@@ -223,7 +223,11 @@ impl Step for Config {
         }
         let kubelet = machine_config::kubelet_release(&cx.spec, &cx.state());
         let releases = Some(machine_config::releases(&cx.spec, self.node.role, kubelet));
-        let Basis { edition, issuer } = basis(cx, &self.node)?;
+        let Basis {
+            edition,
+            issuer,
+            erasable,
+        } = basis(cx, &self.node)?;
         Ok(ConfigIntent {
             inputs,
             config,
@@ -231,6 +235,7 @@ impl Step for Config {
             endpoint: cx.endpoint()?.address(),
             issuer,
             edition,
+            erasable,
             inherited: false,
         })
     }

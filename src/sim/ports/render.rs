@@ -80,11 +80,16 @@ impl Renderer for Memory {
             ("bad-kubelet-flag", "breaksKubelet"),
             ("bad-apiserver-flag", "breaksApiServer"),
             ("bad-scheduler-flag", "breaksScheduler"),
+            ("bad-proxy-flag", "breaksProxy"),
+            ("luks2", "encrypts"),
             ("ExtensionServiceConfig", "configuresExtension"),
         ] {
             if mentions(word) {
                 config[effect] = true.into();
             }
+        }
+        if let Some(volumes) = setting("/machine/systemDiskEncryption") {
+            config["machine"]["systemDiskEncryption"] = volumes;
         }
         if request.role == Role::ControlPlane {
             config["cluster"] = json!({

@@ -9,6 +9,8 @@ use serde_json::Value;
 use crate::model::{Digest, Role};
 use crate::spec::Version;
 
+const STATIC_DISK_KEY: &str = "/machine/systemDiskEncryption/ephemeral/keys/0/static";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeConfig {
     pub digest: Digest,
@@ -38,6 +40,10 @@ pub struct NodeConfig {
     /// So does the API server.
     pub breaks_api_server: bool,
     pub breaks_scheduler: bool,
+    pub breaks_proxy: bool,
+    /// EPHEMERAL is encrypted, and whether with a passphrase from the config.
+    pub encrypts: bool,
+    pub has_static_disk_key: bool,
     /// It has the document that an extension's service waits for.
     pub configures_extension: bool,
 }
@@ -68,6 +74,9 @@ impl NodeConfig {
             breaks_kubelet: document["breaksKubelet"] == true,
             breaks_api_server: document["breaksApiServer"] == true,
             breaks_scheduler: document["breaksScheduler"] == true,
+            breaks_proxy: document["breaksProxy"] == true,
+            encrypts: document["encrypts"] == true,
+            has_static_disk_key: document.pointer(STATIC_DISK_KEY).is_some(),
             configures_extension: document["configuresExtension"] == true,
             read_at_boot: document["readAtBoot"].take(),
         }
@@ -105,6 +114,9 @@ impl NodeConfig {
             breaks_kubelet: false,
             breaks_api_server: false,
             breaks_scheduler: false,
+            breaks_proxy: false,
+            encrypts: false,
+            has_static_disk_key: false,
             configures_extension: false,
         }
     }

@@ -29,7 +29,8 @@ impl Store {
         let pod = json!({"containers": [{"name": "kube-proxy", "image": image}]});
         let mut store = Self::default();
         let id = DAEMON_SET.within("kube-system", "kube-proxy");
-        store.apply(&id, &json!({"spec": {"template": {"spec": pod}}}));
+        let spec = json!({"template": {"spec": pod}, "crashes": founder.breaks_proxy});
+        store.apply(&id, &json!({"spec": spec}));
         if founder.has_flannel {
             store.apply(
                 &DAEMON_SET.within("kube-system", "kube-flannel"),
@@ -196,7 +197,7 @@ impl Store {
             let pod = POD.within(id.namespace.as_ref().unwrap(), &id.name);
             let listed = workload["spec"]["masters"].as_str();
             let runs = self.objects.contains_key(&pod) && listed.is_none_or(|it| it == masters);
-            let available = u8::from(runs);
+            let available = u8::from(runs && workload["spec"]["crashes"] != true);
             let status = json!({"status": {
                 "observedGeneration": workload["metadata"]["generation"],
                 "desiredNumberScheduled": 1,

@@ -49,6 +49,8 @@ pub struct Vm {
     pub kubelet: Option<u64>,
     /// Its etcd data is that of a member which has been removed.
     pub is_expelled: bool,
+    /// Its disk ignores discards, so a wipe has left the keys of a plain EPHEMERAL on it.
+    pub has_remnants: bool,
     /// In memory only.
     pub installing: Option<NodeConfig>,
     pub has_certificate: bool,
@@ -113,6 +115,7 @@ impl World {
             etcd: None,
             kubelet: None,
             is_expelled: false,
+            has_remnants: false,
             installing: None,
             has_certificate: false,
             has_registered: false,
@@ -253,6 +256,7 @@ impl World {
         self.vm(id).boot = Boot::Resetting;
         self.unless_cut(id, MOMENT * 2, move |world, id| {
             let vm = world.vm(id);
+            vm.has_remnants |= vm.kubelet.is_some() && vm.config.iter().any(|it| !it.encrypts);
             (vm.etcd, vm.kubelet, vm.is_expelled) = (None, None, false);
             if wipe == Wipe::DataAndConfig {
                 (vm.config, vm.staged) = (None, None);

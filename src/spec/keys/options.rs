@@ -60,11 +60,12 @@ pub const MIRRORS: Table<List<Scalar<Url>>> = Table {
 pub const DISK_KEY: Scalar<DiskKey> = Scalar {
     example: "node-id",
     parse: |text| match fold(text).as_str() {
+        "none" => Ok(DiskKey::None),
         "nodeid" => Ok(DiskKey::NodeId),
         "tpm" => Ok(DiskKey::Tpm),
         _ if text.contains("://") => parse_url(text, &["https", "grpc"]).map(DiskKey::Kms),
         _ => Err(Wrong::new("does not say where the key comes from")
-            .fix("use `node-id`, `tpm`, or the address of a KMS")),
+            .fix("use `node-id`, `tpm`, the address of a KMS, or `none`")),
     },
 };
 

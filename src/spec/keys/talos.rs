@@ -40,6 +40,7 @@ block! {
         /// The nodes' NTP servers.
         time_servers: Vec<Key<String>> = List(host("time.example.net")),
         /// Encrypts STATE and EPHEMERAL, with a key from `node-id`, `tpm` or a KMS at this address.
+        /// `none` leaves even a metal machine's EPHEMERAL plain.
         disk_encryption: DiskKey = DISK_KEY,
         /// The disk that Talos is installed on, and erases.
         install_disk: String = DISK,
