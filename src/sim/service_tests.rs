@@ -69,7 +69,8 @@ fn a_node_whose_kubelet_crashes_gets_the_mended_config_without_a_wait() {
 
 #[test]
 fn a_node_that_breaks_while_butler_waits_gets_the_mended_config_too() {
-    let lab = at_work(1, 1, |file| patch(file, "machine: {}"));
+    let mut lab = at_work(1, 1, |file| patch(file, "machine: {}"));
+    lab.file.timeouts.silence = Span(Duration::from_mins(12));
     let (worker, mut world) = (id_of(&lab, "lab-worker-1"), lab.world());
     world.vm(worker).config.as_mut().unwrap().breaks_kubelet = true;
     world.restart(worker);
