@@ -1,5 +1,5 @@
-//! The machine config that lets a node work on an emulated CPU, some twenty times as slow as a real
-//! one. Talos' probes and timeouts cannot be changed, so this cuts work and shares out the rest.
+//! The machine config that lets a node work on an emulated CPU. Talos' probes and timeouts cannot
+//! be changed, so this cuts work and shares out the rest.
 
 use serde_json::{Value, json};
 
@@ -10,8 +10,8 @@ pub fn settings(role: Role) -> Value {
     let mut settings = json!({
         "machine": {
             "env": go_runtime(),
-            // Talos' own weights leave Pods a fifth of a busy CPU. The API server then misses its
-            // clients' deadlines, and their retries take the rest.
+            // At 39 each, these three outweigh all Pods. On a busy CPU the API server then misses
+            // its clients' deadlines, and their retries take the rest.
             "sysfs": {
                 "fs/cgroup/init/cpu.weight": "10",
                 "fs/cgroup/system/cpu.weight": "20",
