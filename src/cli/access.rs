@@ -7,9 +7,9 @@ use super::clusters::Selected;
 use super::failure::Failure;
 use super::merge;
 use super::output::{self, Format};
-use crate::manifests::first_document;
-use crate::ports::{Vault, VaultFile};
-use crate::remote::Snapshots;
+use butler_manifests::first_document;
+use butler_ports::{Vault, VaultFile};
+use butler_remote::Snapshots;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

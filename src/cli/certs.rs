@@ -12,11 +12,11 @@ use super::progress::Reporter;
 use super::scratch::Scratch;
 use super::session::{Interrupt, Session};
 use super::{wiring, words};
-use crate::engine::{Engine, Run};
-use crate::manifests::certificates::{self, Certificate, Validity};
-use crate::model;
-use crate::ports::{Vault, VaultFile};
-use crate::remote::Snapshots;
+use butler_engine::{Engine, Run};
+use butler_manifests::certificates::{self, Certificate, Validity};
+use butler_model as model;
+use butler_ports::{Vault, VaultFile};
+use butler_remote::Snapshots;
 
 /// Nothing is being installed, so a control plane that takes longer than this is not coming.
 const PATIENCE: Duration = Duration::from_secs(60);

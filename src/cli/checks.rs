@@ -5,11 +5,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::failure::Failure;
 use super::file::ClusterFile;
 use super::output;
-use crate::engine::{Engine, Error, Outcome, Survey, Verdict};
-use crate::model::{Phase, State};
-use crate::plan;
-use crate::ports::{Check, Inspectors};
-use crate::spec::Spec;
+use butler_engine::{Engine, Error, Outcome, Survey, Verdict};
+use butler_model::{Phase, State};
+use butler_plan as plan;
+use butler_ports::{Check, Inspectors};
+use butler_spec::Spec;
 
 #[derive(Debug, Default, clap::Args)]
 pub struct Scope {

@@ -7,11 +7,11 @@ use super::failure::Failure;
 use super::file::{self, ClusterFile};
 use super::output;
 use super::session::this_butler;
-use crate::adapters::vault::{FolderVault, Keyring, Shelf};
-use crate::journal::{self, Folder, Holder, Record};
-use crate::model::State;
-use crate::remote::{Remote, Snapshots};
-use crate::spec::{Spec, Storage};
+use butler_adapters::vault::{FolderVault, Keyring, Shelf};
+use butler_journal::{self as journal, Folder, Holder, Record};
+use butler_model::State;
+use butler_remote::{Remote, Snapshots};
+use butler_spec::{Spec, Storage};
 
 /// A cluster's name and its state folder, which may not exist yet.
 pub struct Selected {

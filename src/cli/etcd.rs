@@ -13,10 +13,10 @@ use super::operation::Subject;
 use super::output::{self, Format};
 use super::session::Interrupt;
 use super::tenancy::Need;
-use crate::engine::{Run, SnapshotPolicy};
-use crate::model::{self, Event, Phase, State};
-use crate::ports::SavedSnapshot;
-use crate::remote::Snapshots;
+use butler_engine::{Run, SnapshotPolicy};
+use butler_model::{self as model, Event, Phase, State};
+use butler_ports::SavedSnapshot;
+use butler_remote::Snapshots;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {

@@ -2,9 +2,10 @@
 
 use std::fmt::Display;
 
-use crate::journal::JournalError;
-use crate::ports::PortError;
-use crate::{engine, remote};
+use butler_engine as engine;
+use butler_journal::JournalError;
+use butler_ports::PortError;
+use butler_remote as remote;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {

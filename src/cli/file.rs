@@ -10,7 +10,7 @@ use url::Url;
 use super::args::Global;
 use super::failure::Failure;
 use super::output;
-use crate::spec::{
+use butler_spec::{
     Draft, Findings, LibvirtHost, Preview, Sandbox, Spec, Storage, Supplied, Surroundings, limits,
 };
 

@@ -13,9 +13,9 @@ use super::session::Session;
 use super::status::Report;
 use super::timeline::{self, Timeline};
 use super::words;
-use crate::journal::{self, Record};
-use crate::model::{Event, Intent, Phase};
-use crate::remote::Snapshots;
+use butler_journal::{self as journal, Record};
+use butler_model::{Event, Intent, Phase};
+use butler_remote::Snapshots;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -14,12 +14,12 @@ use super::session::{Interrupt, this_butler};
 use super::tenancy::{Need, Tenancy};
 use super::wiring::Site;
 use super::{origin, output};
-use crate::adapters::vault::MemoryVault;
-use crate::engine::{Engine, Run};
-use crate::journal::{self, Locked};
-use crate::model::{Command, State};
-use crate::ports::VaultFile;
-use crate::spec::SuppliedSecrets;
+use butler_adapters::vault::MemoryVault;
+use butler_engine::{Engine, Run};
+use butler_journal::{self as journal, Locked};
+use butler_model::{Command, State};
+use butler_ports::VaultFile;
+use butler_spec::SuppliedSecrets;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

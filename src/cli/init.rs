@@ -12,7 +12,7 @@ use super::args::Global;
 use super::failure::Failure;
 use super::file::{self, ClusterFile};
 use super::output::{self, Format};
-use crate::os::fs::{if_found, partial_file};
+use butler_os::fs::{if_found, partial_file};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -14,11 +14,11 @@ use super::clusters::Selected;
 use super::failure::Failure;
 use super::file::read_regular;
 use super::output::{self, Format};
-use crate::manifests::first_document;
-use crate::manifests::kubeconfig::{Clash, Entries, UserFile, context_name};
-use crate::os::dot_lock::DotLock;
-use crate::os::fs::{commit, create_private_dir, if_found, partial_file};
-use crate::ports::VaultFile;
+use butler_manifests::first_document;
+use butler_manifests::kubeconfig::{Clash, Entries, UserFile, context_name};
+use butler_os::dot_lock::DotLock;
+use butler_os::fs::{commit, create_private_dir, if_found, partial_file};
+use butler_ports::VaultFile;
 
 /// kubectl holds its lock for milliseconds.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);

@@ -47,9 +47,9 @@ use std::process::ExitCode;
 use clap::FromArgMatches;
 use tracing_subscriber::EnvFilter;
 
-use crate::model::Phase;
-use crate::ports::VaultFile;
 use args::{Cli, Command};
+use butler_model::Phase;
+use butler_ports::VaultFile;
 use failure::{Exit, Failure};
 
 /// Runs the `butler` command with this process's arguments.
@@ -61,7 +61,7 @@ pub fn main() -> ExitCode {
         console::set_colors_enabled_stderr(false);
     }
     // A small cluster does without.
-    let _ = crate::os::process::allow_most_open_files();
+    let _ = butler_os::process::allow_most_open_files();
     hush_sled_panics();
     trace_to_stderr(cli.global.verbose);
     let result = tokio::runtime::Runtime::new()

@@ -5,9 +5,9 @@ use super::failure::Failure;
 use super::operation::{Subject, require_no_rollback};
 use super::session::Interrupt;
 use super::{consent, output};
-use crate::engine::Run;
-use crate::model::{self, NodeName, Phase, State, StepKind};
-use crate::steps::some_of;
+use butler_engine::Run;
+use butler_model::{self as model, NodeName, Phase, State, StepKind};
+use butler_steps::some_of;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {

@@ -11,11 +11,11 @@ use super::scratch::Scratch;
 use super::session::{Interrupt, Session};
 use super::tenancy::Need;
 use super::wiring::Site;
-use crate::engine::{Engine, Error, Run};
-use crate::model::{Command, Phase, State};
-use crate::ports::Inspectors;
-use crate::remote::Snapshots;
-use crate::spec::Spec;
+use butler_engine::{Engine, Error, Run};
+use butler_model::{Command, Phase, State};
+use butler_ports::Inspectors;
+use butler_remote::Snapshots;
+use butler_spec::Spec;
 
 /// A cluster that has been brought up, and the file that has its credentials.
 pub struct Subject<'a> {

@@ -10,7 +10,7 @@ use super::args::Global;
 use super::clusters::Selected;
 use super::failure::Failure;
 use super::file::ClusterFile;
-use crate::os::fs::write_private;
+use butler_os::fs::write_private;
 
 const RECORD: &str = "origin";
 

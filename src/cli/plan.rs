@@ -14,11 +14,11 @@ use super::output::{self, Format};
 use super::scratch::Scratch;
 use super::session::Interrupt;
 use super::wiring::Site;
-use crate::engine::{Change, Effect, Engine, Outcome, Preview, advice};
-use crate::journal::{self, Holder, Record};
-use crate::model::{Phase, State, StepKind};
-use crate::remote::Snapshots;
-use crate::spec::Spec;
+use butler_engine::{Change, Effect, Engine, Outcome, Preview, advice};
+use butler_journal::{self as journal, Holder, Record};
+use butler_model::{Phase, State, StepKind};
+use butler_remote::Snapshots;
+use butler_spec::Spec;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -12,8 +12,8 @@ use parking_lot::Mutex;
 
 use super::args::Global;
 use super::{output, words};
-use crate::engine::{Activity, Progress};
-use crate::model::{Event, Phase, StepId};
+use butler_engine::{Activity, Progress};
+use butler_model::{Event, Phase, StepId};
 
 /// In plain lines, a wait is mentioned only after this long without a line about its step.
 const NOTABLE_WAIT: Duration = Duration::from_secs(3);

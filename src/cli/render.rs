@@ -17,14 +17,14 @@ use super::output::{self, Format};
 use super::scratch::Scratch;
 use super::session::Interrupt;
 use super::wiring::Site;
-use crate::adapters::Generators;
-use crate::adapters::tools::Toolbox;
-use crate::manifests::{cni, documents, endpoint, flux, kube_vip, machine_config, review};
-use crate::model::{Digest, State, kind};
-use crate::os::fs::{create_private_dir, if_found, write_private};
-use crate::ports::{Renderer, Vault, VaultFile};
-use crate::remote::Snapshots;
-use crate::spec::{Node, Spec};
+use butler_adapters::Generators;
+use butler_adapters::tools::Toolbox;
+use butler_manifests::{cni, documents, endpoint, flux, kube_vip, machine_config, review};
+use butler_model::{Digest, State, kind};
+use butler_os::fs::{create_private_dir, if_found, write_private};
+use butler_ports::{Renderer, Vault, VaultFile};
+use butler_remote::Snapshots;
+use butler_spec::{Node, Spec};
 
 /// Keeps the folder out of Git, and marks it as one that may be rendered into again.
 const MARK: (&str, &str) = (".gitignore", "# Written by butler render.\n*\n");

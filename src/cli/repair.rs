@@ -11,12 +11,12 @@ use super::progress::Reporter;
 use super::scratch::Scratch;
 use super::session::Interrupt;
 use super::{consent, output};
-use crate::engine::{Diagnosis, Run};
-use crate::journal;
-use crate::model::{Command, Phase, State};
-use crate::plan::repair::Policy;
-use crate::remote::Snapshots;
-use crate::spec::Span;
+use butler_engine::{Diagnosis, Run};
+use butler_journal as journal;
+use butler_model::{Command, Phase, State};
+use butler_plan::repair::Policy;
+use butler_remote::Snapshots;
+use butler_spec::Span;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

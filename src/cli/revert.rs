@@ -10,11 +10,11 @@ use super::output::{self, Format};
 use super::plan::text::diff_lines;
 use super::session::Interrupt;
 use super::up;
-use crate::engine::Run;
-use crate::journal;
-use crate::manifests::review::{self, Difference};
-use crate::model::Command;
-use crate::spec::Spec;
+use butler_engine::Run;
+use butler_journal as journal;
+use butler_manifests::review::{self, Difference};
+use butler_model::Command;
+use butler_spec::Spec;
 
 pub async fn run(global: &Global, number: u32, dry_run: bool, yes: bool) -> Result<(), Failure> {
     let mut interrupt = Interrupt::listen()?;

@@ -14,9 +14,9 @@ use super::revert;
 use super::scratch::Scratch;
 use super::session::{Interrupt, Session};
 use super::wiring::Site;
-use crate::engine::{Engine, Error, Run, SnapshotPolicy};
-use crate::model::{Command, Phase};
-use crate::plan::{Action, Effect, Rollback};
+use butler_engine::{Engine, Error, Run, SnapshotPolicy};
+use butler_model::{Command, Phase};
+use butler_plan::{Action, Effect, Rollback};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

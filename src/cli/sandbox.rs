@@ -7,9 +7,9 @@ use serde_json::json;
 use super::args::Global;
 use super::failure::Failure;
 use super::output::{self, Format};
-use crate::adapters::tools::{Tool, Toolbox};
-use crate::sandbox::{
-    self, Daemon, Fault, Handle, Inspection, MachineCommand, MachineReport, Programs,
+use butler_adapters::tools::{Tool, Toolbox};
+use butler_sandbox::{
+    self as sandbox, Daemon, Fault, Handle, Inspection, MachineCommand, MachineReport, Programs,
 };
 
 const NO_CONTAINERS: &str = "No container runs in the sandbox: Kubernetes and Git are real; \

@@ -4,5 +4,5 @@ use super::failure::Failure;
 use super::output;
 
 pub fn run() -> Result<(), Failure> {
-    output::json(&crate::spec::schema())
+    output::json(&butler_spec::schema())
 }

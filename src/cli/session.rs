@@ -7,10 +7,10 @@ use super::clusters::Selected;
 use super::failure::Failure;
 use super::output::{self, Format};
 use super::tenancy::{Need, Tenancy};
-use crate::engine::{Engine, Error, Run};
-use crate::journal::{Holder, Journal, Locked, Opened};
-use crate::model::{Command, Entry, Event, Invocation, Note, Phase, State};
-use crate::ports::Log;
+use butler_engine::{Engine, Error, Run};
+use butler_journal::{Holder, Journal, Locked, Opened};
+use butler_model::{Command, Entry, Event, Invocation, Note, Phase, State};
+use butler_ports::Log;
 
 /// The right to change one cluster.
 pub struct Session {

@@ -11,11 +11,11 @@ use super::file::{self, ClusterFile};
 use super::output::{self, Format};
 use super::session::this_butler;
 use super::tenancy::{self, Need, Tenancy};
-use crate::adapters::vault::{Item, Keyring, Recipients};
-use crate::archive::{self, Archive};
-use crate::journal::{self, Locked, Other, Record};
-use crate::model::State;
-use crate::spec::Recipient;
+use butler_adapters::vault::{Item, Keyring, Recipients};
+use butler_archive::{self as archive, Archive};
+use butler_journal::{self as journal, Locked, Other, Record};
+use butler_model::State;
+use butler_spec::Recipient;
 
 #[derive(Debug, clap::Subcommand)]
 pub enum Command {

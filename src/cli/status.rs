@@ -10,10 +10,10 @@ use super::args::Global;
 use super::clusters::Selected;
 use super::failure::Failure;
 use super::output::{self, Format};
-use crate::journal::Holder;
-use crate::model::{ApiHost, NodeName, Phase, Role, State, Status, kind};
-use crate::remote::Snapshots;
-use crate::steps::some_of;
+use butler_journal::Holder;
+use butler_model::{ApiHost, NodeName, Phase, Role, State, Status, kind};
+use butler_remote::Snapshots;
+use butler_steps::some_of;
 use live::Live;
 
 #[derive(Serialize)]

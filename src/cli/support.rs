@@ -19,8 +19,8 @@ use super::file::{self, ClusterFile};
 use super::output::{self, Format};
 use super::sandbox;
 use super::status::Report;
-use crate::adapters::tools::{Tool, Toolbox};
-use crate::os::fs::{if_found, partial_file};
+use butler_adapters::tools::{Tool, Toolbox};
+use butler_os::fs::{if_found, partial_file};
 
 /// Of a longer log, the end is kept.
 const MAX_LOG_BYTES: u64 = 8 << 20;

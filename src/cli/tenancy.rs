@@ -5,9 +5,9 @@ use super::clusters::Selected;
 use super::failure::Failure;
 use super::output::{self, Format};
 use super::session::{Interrupt, Session};
-use crate::adapters::vault::Recipients;
-use crate::journal::{Holder, Locked, Record};
-use crate::remote::{self, Snapshots, Writer};
+use butler_adapters::vault::Recipients;
+use butler_journal::{Holder, Locked, Record};
+use butler_remote::{self as remote, Snapshots, Writer};
 
 /// What a command needs beyond the history and the credentials.
 #[derive(Clone, Copy, PartialEq, Eq)]

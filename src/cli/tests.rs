@@ -7,7 +7,7 @@ use clap::Command;
 
 use super::args::{self, EXAMPLES};
 use super::failure::Exit;
-use crate::ports::Check;
+use butler_ports::Check;
 
 const DOCS: &str = include_str!("../../docs/cli.md");
 

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::args::Global;
 use super::failure::Failure;
 use super::output::{self, Format};
-use crate::adapters::tools::{Tool, Toolbox};
+use butler_adapters::tools::{Tool, Toolbox};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

@@ -11,11 +11,11 @@ use super::session::{Interrupt, Session};
 use super::tenancy::Need;
 use super::wiring::Site;
 use super::{access, consent, origin, output};
-use crate::engine::{Engine, Error, Run, Survey};
-use crate::model::{Command, Phase};
-use crate::ports::Inspectors;
-use crate::spec::Outgoing;
-use crate::steps::some_of;
+use butler_engine::{Engine, Error, Run, Survey};
+use butler_model::{Command, Phase};
+use butler_ports::Inspectors;
+use butler_spec::Outgoing;
+use butler_steps::some_of;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {

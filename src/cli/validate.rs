@@ -5,7 +5,7 @@ use super::clusters::Selected;
 use super::failure::Failure;
 use super::file::ClusterFile;
 use super::output::{self, Format};
-use crate::spec::{Host, Metal, Pool, Spec};
+use butler_spec::{Host, Metal, Pool, Spec};
 
 pub fn run(global: &Global) -> Result<(), Failure> {
     let file = ClusterFile::read(global)?;

@@ -9,16 +9,17 @@ use super::clusters::Selected;
 use super::failure::Failure;
 use super::file::ClusterFile;
 use super::{output, sandbox};
-use crate::adapters::system::{SystemClock, SystemEntropy};
-use crate::adapters::tools::Toolbox;
-use crate::adapters::{
+use butler_adapters::system::{SystemClock, SystemEntropy};
+use butler_adapters::tools::Toolbox;
+use butler_adapters::{
     Adopting, Downloads, ForgeApi, Generators, GitCli, GrpcTalos, HelmCli, Hetzner, KubeApi,
     Libvirt, Metal, NoProvider, Nutanix, Proxmox, TcpProbe, Tinkerbell,
 };
-use crate::model::Phase;
-use crate::ports::{self, Checker, Forge, Git, Inspectors, Ports, Vault};
-use crate::spec::{
-    self, Credential, Endpoint, GitOps, NutanixLogin, Provider, ProxmoxLogin, Spec, Supplied,
+use butler_model::Phase;
+use butler_ports::{self as ports, Checker, Forge, Git, Inspectors, Ports, Vault};
+use butler_spec::{
+    self as spec, Credential, Endpoint, GitOps, NutanixLogin, Provider, ProxmoxLogin, Spec,
+    Supplied,
 };
 
 /// Today's file, resolved, and the API that its machines are at.

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use crate::model::{Command, Event, Evidence, Installed, Intent, Outcome, Phase};
-use crate::steps::some_of;
+use butler_model::{Command, Event, Evidence, Installed, Intent, Outcome, Phase};
+use butler_steps::some_of;
 
 /// The command line that a run stands for.
 pub fn command(command: Command, target: Phase) -> String {

@@ -10,7 +10,7 @@ use tokio::task::JoinHandle;
 
 use crate::cli::failure::Failure;
 use crate::cli::output;
-use crate::model::Event;
+use butler_model::Event;
 
 /// Dropping it kills the process.
 pub struct Child {

@@ -11,8 +11,8 @@ use serde_json::{Value as Json, json};
 use super::options::Layout;
 use super::safety;
 use crate::cli::failure::Failure;
-use crate::model::Role;
-use crate::spec::{
+use butler_model::Role;
+use butler_spec::{
     CniName, Credential, Endpoint, NutanixLogin, Pool, Preview, Provider, ProxmoxLogin, Spec,
 };
 

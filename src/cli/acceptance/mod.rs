@@ -36,10 +36,10 @@ use super::output::{self, Format};
 use super::session::Interrupt;
 use super::wiring::Site;
 use super::{consent, words};
-use crate::adapters::{Scrubber, credentials};
-use crate::model::State;
-use crate::os::fs::write_private;
-use crate::spec::{Provider, Spec};
+use butler_adapters::{Scrubber, credentials};
+use butler_model::State;
+use butler_os::fs::write_private;
+use butler_spec::{Provider, Spec};
 
 const CLEAN_UP: &str = "`butler acceptance --clean-up` removes it";
 

@@ -2,8 +2,8 @@
 
 use std::net::Ipv4Addr;
 
-use crate::model::State;
-use crate::spec::{Endpoint, Node, Provider, Spec};
+use butler_model::State;
+use butler_spec::{Endpoint, Node, Provider, Spec};
 
 pub fn describe(source: &str, cluster: &Spec, bystander: Option<&Spec>) -> String {
     let (name, provider) = (&cluster.name, cluster.provider.name());

@@ -11,11 +11,11 @@ use tokio::time::{Instant, sleep};
 use super::throwaway::View;
 use crate::cli::failure::Failure;
 use crate::cli::output;
-use crate::engine::{Examiner, Health};
-use crate::model::{Asset, Claim, NodeName, Role, kind};
-use crate::ports::{Access, MachineStatus, NodeRef, NodeStatus, ObjectRef, Presence};
-use crate::spec::Span;
-use crate::steps::{NODE, some_of};
+use butler_engine::{Examiner, Health};
+use butler_model::{Asset, Claim, NodeName, Role, kind};
+use butler_ports::{Access, MachineStatus, NodeRef, NodeStatus, ObjectRef, Presence};
+use butler_spec::Span;
+use butler_steps::{NODE, some_of};
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::cli::output::one_line;
 use crate::cli::words;
-use crate::spec::Spec;
+use butler_spec::Spec;
 
 pub const HEADING: &str = "# butler acceptance: ";
 

@@ -6,7 +6,7 @@ use serde_json::Value as Json;
 
 use super::options::Layout;
 use crate::cli::failure::Failure;
-use crate::spec::{Endpoint, Host, Patch, Spec};
+use butler_spec::{Endpoint, Host, Patch, Spec};
 
 /// Parts of a machine config that a patch must leave alone, and what it would do by setting them.
 const RESERVED: [(&str, &str); 3] = [

@@ -15,11 +15,11 @@ use crate::cli::output::Format;
 use crate::cli::sandbox;
 use crate::cli::scratch::Scratch;
 use crate::cli::wiring::Site;
-use crate::model::State;
-use crate::os::fs::write_private;
-use crate::os::process;
-use crate::ports::{Inspectors, Ports};
-use crate::spec::Spec;
+use butler_model::State;
+use butler_os::fs::write_private;
+use butler_os::process;
+use butler_ports::{Inspectors, Ports};
+use butler_spec::Spec;
 
 pub struct Throwaway<'a> {
     /// The user's options, which also say where the sandbox is.

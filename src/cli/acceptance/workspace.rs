@@ -10,13 +10,13 @@ use serde_json::Value as Json;
 use super::cannot;
 use super::derive::Literals;
 use super::throwaway::{Throwaway, View};
-use crate::adapters::GitCli;
-use crate::adapters::tools::Toolbox;
 use crate::cli::args::Global;
 use crate::cli::failure::Failure;
 use crate::cli::output;
-use crate::model::{Asset, Event, State, StepKind, Typed, kind};
-use crate::os::fs::{create_private_dir, if_found};
+use butler_adapters::GitCli;
+use butler_adapters::tools::Toolbox;
+use butler_model::{Asset, Event, State, StepKind, Typed, kind};
+use butler_os::fs::{create_private_dir, if_found};
 
 pub const CLUSTER: &str = "cluster.json";
 pub const BYSTANDER: &str = "bystander.json";

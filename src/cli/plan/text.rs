@@ -4,10 +4,10 @@ use serde_json::Value;
 
 use super::Plan;
 use crate::cli::output::{self, one_line};
-use crate::engine::{Change, Effect, Outcome, Verdict};
-use crate::manifests::review::Difference;
-use crate::model::{Phase, StepKind};
-use crate::steps::some_of;
+use butler_engine::{Change, Effect, Outcome, Verdict};
+use butler_manifests::review::Difference;
+use butler_model::{Phase, StepKind};
+use butler_steps::some_of;
 
 /// Each effect, its sign, and how it is counted.
 const EFFECTS: [(Effect, char, &str); 5] = [

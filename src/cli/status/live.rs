@@ -7,16 +7,16 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::{Fact, NodeRow, Report, lay_out};
-use crate::adapters::{GrpcTalos, KubeApi};
 use crate::cli::certs;
 use crate::cli::clusters::Selected;
 use crate::cli::failure::Failure;
 use crate::cli::output::{self, one_line};
-use crate::engine::{CniHealth, EtcdHealth, Examiner, FluxHealth, Health, NodeHealth, advice};
-use crate::manifests::certificates::Certificate;
-use crate::model::{Phase, State};
-use crate::spec::Version;
-use crate::steps::some_of;
+use butler_adapters::{GrpcTalos, KubeApi};
+use butler_engine::{CniHealth, EtcdHealth, Examiner, FluxHealth, Health, NodeHealth, advice};
+use butler_manifests::certificates::Certificate;
+use butler_model::{Phase, State};
+use butler_spec::Version;
+use butler_steps::some_of;
 
 const PATIENCE: Duration = Duration::from_secs(2);
 

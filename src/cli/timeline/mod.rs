@@ -11,8 +11,8 @@ use std::time::Duration;
 use serde::{Serialize, Serializer};
 
 use super::words;
-use crate::model::{Entry, Event, Outcome, Phase, StepId, StepKind};
-use crate::plan::share_a_wave;
+use butler_model::{Entry, Event, Outcome, Phase, StepId, StepKind};
+use butler_plan::share_a_wave;
 
 pub use html::page;
 pub use text::chart;

@@ -7,9 +7,9 @@ use uuid::Uuid;
 use super::power::cut_power;
 use super::{Result, Runner, eventually, is_about, not_run, passed, require, too_late};
 use crate::cli::failure::Failure;
-use crate::model::{Event, Identity, Phase, StepKind};
-use crate::ports::{Check, NewMachine, PortError, Work};
-use crate::spec::Node;
+use butler_model::{Event, Identity, Phase, StepKind};
+use butler_ports::{Check, NewMachine, PortError, Work};
+use butler_spec::Node;
 
 const MACHINE_POLL: Duration = Duration::from_millis(250);
 

@@ -11,7 +11,7 @@ use super::observe::{eventually, require};
 use super::report::Step;
 use super::throwaway::{Throwaway, View};
 use crate::cli::failure::Failure;
-use crate::model::{Asset, Claim, Event, StepKind};
+use butler_model::{Asset, Claim, Event, StepKind};
 
 /// How a step ends that has not failed.
 pub enum Outcome {

@@ -2,10 +2,10 @@
 
 use super::{Result, Runner, View, eventually, not_run, passed, require};
 use crate::cli::failure::Failure;
-use crate::manifests::endpoint;
-use crate::model::{Claim, Role};
-use crate::ports::{MachineStatus, PortError};
-use crate::spec::Timeouts;
+use butler_manifests::endpoint;
+use butler_model::{Claim, Role};
+use butler_ports::{MachineStatus, PortError};
+use butler_spec::Timeouts;
 
 impl Runner<'_> {
     pub(super) async fn power_cut(&mut self) -> Result {

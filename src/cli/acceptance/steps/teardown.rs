@@ -7,9 +7,9 @@ use super::{
 };
 use crate::cli::acceptance::workspace::assets;
 use crate::cli::failure::Failure;
-use crate::model::{Claim, Event, Phase, StepKind};
-use crate::ports::MachineStatus;
-use crate::steps::NAMESPACE;
+use butler_model::{Claim, Event, Phase, StepKind};
+use butler_ports::MachineStatus;
+use butler_steps::NAMESPACE;
 
 impl Runner<'_> {
     pub(super) async fn rollback(&self) -> Result {

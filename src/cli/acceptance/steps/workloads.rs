@@ -4,9 +4,9 @@ use serde_json::{Value as Json, json};
 
 use super::{Result, Runner, eventually, not_run, passed};
 use crate::cli::failure::Failure;
-use crate::ports::Commit;
-use crate::spec::Provider;
-use crate::steps::{CONFIG_MAP, POD};
+use butler_ports::Commit;
+use butler_spec::Provider;
+use butler_steps::{CONFIG_MAP, POD};
 
 /// Of the Pod and of the ConfigMap, both in the namespace `default`.
 const OBJECT: &str = "butler-acceptance";

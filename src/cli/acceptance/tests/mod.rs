@@ -12,7 +12,7 @@ use serde_json::{Value as Json, json};
 use super::derive::{Source, bystander};
 use super::{Args, notice, require_listed_machines};
 use crate::cli::failure::{Exit, Failure};
-use crate::spec::{CniName, Draft, Endpoint, Preview, Provider, Spec, Surroundings};
+use butler_spec::{CniName, Draft, Endpoint, Preview, Provider, Spec, Surroundings};
 
 const VIP: &str = "--vip 192.0.2.99";
 const SPARE: &str = "\
@@ -150,7 +150,7 @@ fn nothing_that_is_productions_own_is_carried_over() {
     let recipient = age::pq::Identity::generate().to_public().to_string();
     let state = json!({"recipients": [recipient], "remote": {"url": "s3://bucket"}});
     let mut preview = read(&edited("", "state", state).to_string()).unwrap();
-    preview.spec.talos.secrets = Some(crate::spec::SuppliedSecrets {
+    preview.spec.talos.secrets = Some(butler_spec::SuppliedSecrets {
         path: "/secrets.yaml".into(),
         yaml: "".into(),
     });

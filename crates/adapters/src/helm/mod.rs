@@ -1,0 +1,277 @@
+//! Charts, through real Helm 3 or 4.
+
+mod chart;
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use secrecy::ExposeSecret;
+
+use super::child::{Run, Workspace};
+use super::kube::Admin;
+use super::scrub::Scrubber;
+use super::tools::{Tool, Toolbox};
+use super::{json_for_yaml_reader, mentions};
+use butler_ports::{
+    Check, Checker, Finding, Helm, Package, PortError, Release, Result, Vault, Work,
+};
+use butler_spec::{HelmChart, Version};
+
+/// Helm gives each hook five minutes.
+const DEADLINE: Duration = Duration::from_secs(660);
+const PULL_DEADLINE: Duration = Duration::from_secs(180);
+
+/// Helm stopped before it changed anything.
+const NOT_STARTED: &[&str] = &[
+    "cluster unreachable",
+    "another operation",
+    "release: already exists",
+];
+
+/// The trouble lies with the network or a server, not with the chart.
+const PASSING: &[&str] = &[
+    "dial tcp",
+    "connection refused",
+    "connection reset",
+    "connection lost",
+    "broken pipe",
+    "i/o timeout",
+    "handshake timeout",
+    "timed out",
+    "deadline exceeded",
+    "\": eof",
+    "\": unexpected eof",
+    "goaway",
+    "etcdserver:",
+    "internal error occurred",
+    "unable to handle the request",
+    "apiserver is shutting down",
+    "too many requests",
+    "bad gateway",
+    "service unavailable",
+    "is being terminated",
+    "is terminating",
+];
+
+pub struct HelmCli {
+    toolbox: Arc<Toolbox>,
+    vault: Arc<dyn Vault>,
+    scratch: PathBuf,
+}
+
+impl HelmCli {
+    pub fn new(
+        toolbox: Arc<Toolbox>,
+        vault: Arc<dyn Vault>,
+        scratch_dir: impl Into<PathBuf>,
+    ) -> Self {
+        Self {
+            toolbox,
+            vault,
+            scratch: scratch_dir.into(),
+        }
+    }
+
+    /// The chart as one archive, which has the same bytes for as long as the chart is the same.
+    pub(super) async fn archive(
+        &self,
+        HelmChart { chart, version, .. }: &HelmChart,
+    ) -> Result<Bytes> {
+        let helm = self.toolbox.find(Tool::Helm).await?;
+        let package = Package::At(chart.clone(), version.clone());
+        chart::archive(&helm, &package, &Workspace::new(&self.scratch)?).await
+    }
+
+    /// Renders a release without a cluster.
+    async fn template(&self, release: &Release, kubernetes: Version) -> Result<String> {
+        let helm = self.toolbox.find(Tool::Helm).await?;
+        let workspace = Workspace::new(&self.scratch)?;
+        let chart = chart::locate(&helm, &release.package, &workspace).await?;
+        let values = json_for_yaml_reader(&release.values);
+        let mut scrubber = Scrubber::default();
+        scrubber.hide_values(&release.values);
+        let run = Run::new(&helm, PULL_DEADLINE)
+            .without_env(redirects_helm)
+            .env("KUBECONFIG", "/dev/null")
+            .env("HELM_NO_PLUGINS", "1")
+            .within(&workspace)
+            .args(["template", "--include-crds", "--values=-"])
+            .arg(format!("--namespace={}", release.namespace))
+            .arg(format!("--kube-version={kubernetes}"))
+            .args(["--", &release.name])
+            .arg(chart)
+            .stdin(values.as_bytes())
+            .scrubbed_by(&scrubber);
+        let outcome = run.output().await?.text();
+        outcome.map_err(|text| failure("render", &release.name, &text))
+    }
+
+    /// A run that can reach this server alone, and through no proxy.
+    fn against<'a>(&self, helm: &Path, server: Ipv4Addr, workspace: &Workspace) -> Result<Run<'a>> {
+        let kubeconfig = Admin::load(&*self.vault)?.kubeconfig(server);
+        let kubeconfig = workspace.write("kubeconfig", kubeconfig.expose_secret())?;
+        Ok(Run::new(helm, DEADLINE)
+            .without_env(redirects_helm)
+            .env("KUBECONFIG", kubeconfig)
+            .env("KUBECACHEDIR", workspace.path().join("cache"))
+            .env("HELM_NO_PLUGINS", "1")
+            .within(workspace))
+    }
+}
+
+#[async_trait]
+impl Helm for HelmCli {
+    async fn install(&self, server: Ipv4Addr, release: &Release) -> Result<()> {
+        let helm = self.toolbox.program(Tool::Helm).await?;
+        let workspace = Workspace::new(&self.scratch)?;
+        let chart = chart::locate(&helm.path, &release.package, &workspace).await?;
+        let values = json_for_yaml_reader(&release.values);
+        let mut scrubber = Scrubber::default();
+        scrubber.hide_values(&release.values);
+
+        let labels = release.labels.iter();
+        // Helm 3 overwrites what others have changed. Helm 4 has to be told to, and can only on the
+        // server's side, which it would not choose for a release of Helm 3's.
+        let overwrite: &[_] = match helm.version.major {
+            ..4 => &[],
+            _ => &["--server-side=true", "--force-conflicts"],
+        };
+        let run = self
+            .against(&helm.path, server, &workspace)?
+            .args(["upgrade", "--install", "--reset-values", "--values=-"])
+            .arg(format!("--namespace={}", release.namespace))
+            .args(labels.map(|(key, value)| format!("--labels={key}={value}")))
+            .args(overwrite)
+            .args(matches!(release.package, Package::Archive(_)).then_some("--skip-crds"))
+            .args(["--", &release.name])
+            .arg(chart)
+            .stdin(values.as_bytes())
+            .scrubbed_by(&scrubber);
+        let outcome = run.output().await?.text();
+        outcome
+            .map(drop)
+            .map_err(|text| failure("install", &release.name, &text))
+    }
+
+    async fn uninstall(&self, server: Ipv4Addr, namespace: &str, name: &str) -> Result<()> {
+        let helm = self.toolbox.find(Tool::Helm).await?;
+        let workspace = Workspace::new(&self.scratch)?;
+        let run = self
+            .against(&helm, server, &workspace)?
+            .args(["uninstall", "--ignore-not-found"])
+            .arg(format!("--namespace={namespace}"))
+            .args(["--", name]);
+        let outcome = run.output().await?.text();
+        outcome
+            .map(drop)
+            .map_err(|text| failure("uninstall", name, &text))
+    }
+
+    async fn definitions(&self, release: &Release, kubernetes: Version) -> Result<String> {
+        let Package::Archive(archive) = &release.package else {
+            return Ok(String::new());
+        };
+        // Templates may need a cluster to render.
+        let package = Package::Archive(chart::without_templates(archive)?);
+        self.template(
+            &Release {
+                package,
+                ..release.clone()
+            },
+            kubernetes,
+        )
+        .await
+    }
+}
+
+#[async_trait]
+impl Checker for HelmCli {
+    async fn check(&self, check: Check, work: &Work) -> Result<Option<Finding>> {
+        let (Check::Chart, Some(release)) = (check, &work.release) else {
+            return Ok(None);
+        };
+        self.template(release, work.kubernetes).await?;
+        let fine = format!("it renders for Kubernetes {}", work.kubernetes);
+        Ok(Some(Finding::Fine(fine)))
+    }
+}
+
+fn redirects_helm(variable: &str) -> bool {
+    let variable = variable.to_ascii_uppercase();
+    variable.ends_with("_PROXY") || variable.starts_with("HELM_") || variable.starts_with("KUBE")
+}
+
+fn failure(verb: &str, release: &str, stderr: &str) -> PortError {
+    // Warnings come first, and may mention trouble that Helm got over.
+    let error = stderr
+        .split_once("Error: ")
+        .map_or(stderr, |(_, error)| error);
+    let cause = format!("helm cannot {verb} {release}: {error}");
+    if mentions(error, NOT_STARTED) {
+        PortError::Unavailable(cause)
+    } else if mentions(error, PASSING) {
+        PortError::Unanswered(cause)
+    } else {
+        PortError::refused(cause, "check the chart and its values")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::kind;
+
+    #[test]
+    fn failures_are_sorted_by_whose_fault_they_are() {
+        for (stderr, expected) in [
+            (
+                "Error: Kubernetes cluster unreachable: dial tcp: connection refused",
+                "unavailable",
+            ),
+            (
+                "Error: UPGRADE FAILED: another operation (install/upgrade/rollback) is in progress",
+                "unavailable",
+            ),
+            (
+                "Error: Post \"https://192.0.2.1:6443/api\": EOF",
+                "unanswered",
+            ),
+            (
+                "Error: template: a.yaml: error calling lookup: i/o timeout",
+                "unanswered",
+            ),
+            (
+                "Error: parse error at (cni/templates/a.yaml:3): unexpected EOF",
+                "refused",
+            ),
+            (
+                "W0101 retrying: connection reset\nError: execution error at (a.yaml:1): no nodes",
+                "refused",
+            ),
+        ] {
+            assert_eq!(
+                kind(&failure("install", "cni", stderr)),
+                expected,
+                "{stderr}"
+            );
+        }
+    }
+
+    #[test]
+    fn the_users_environment_cannot_redirect_a_release() {
+        for name in [
+            "https_proxy",
+            "HELM_NAMESPACE",
+            "HELM_DRIVER",
+            "HELM_KUBEAPISERVER",
+            "KUBECONFIG",
+        ] {
+            assert!(redirects_helm(name), "{name}");
+        }
+        assert!(!redirects_helm("PATH"));
+    }
+}

@@ -1,0 +1,173 @@
+//! What a cluster has on libvirt's host besides its machines.
+
+use uuid::Uuid;
+
+use super::domain::Domain;
+use super::pool::{Format, Pool};
+use super::virsh::Content;
+use super::{Libvirt, own_name};
+use butler_model::{Asset, Identity};
+use butler_ports::{PortError, Presence, Result};
+
+const NETWORK: &str = "network";
+const POOL: &str = "pool";
+const VOLUMES: &str = "volumes";
+const ISO: &str = "iso";
+
+/// An asset, taken apart. It is undone by what the journal says, whatever the file says by then.
+#[derive(Clone, Copy)]
+pub struct Part<'a> {
+    kind: Kind<'a>,
+    /// The name of the network or of the pool.
+    name: &'a str,
+    cluster: Uuid,
+}
+
+#[derive(Clone, Copy)]
+enum Kind<'a> {
+    Network,
+    Pool,
+    /// The cluster's volumes in a pool that is not its own.
+    Volumes,
+    Image {
+        volume: &'a str,
+    },
+}
+
+impl<'a> Part<'a> {
+    pub fn of(asset: &'a Asset) -> Result<Self> {
+        let parse = || {
+            let kind = match asset.kind.as_str() {
+                NETWORK => Kind::Network,
+                POOL => Kind::Pool,
+                VOLUMES => Kind::Volumes,
+                ISO => Kind::Image { volume: &asset.id },
+                _ => return None,
+            };
+            let (_, rest) = asset.id.split_once('-')?;
+            Some(Self {
+                kind,
+                name: &asset.location,
+                cluster: rest.get(..uuid::fmt::Hyphenated::LENGTH)?.parse().ok()?,
+            })
+        };
+        parse().ok_or_else(|| {
+            let cause = format!("{asset} is nothing that butler made on libvirt");
+            PortError::refused(cause, "put the provider back in the file as it was")
+        })
+    }
+}
+
+/// libvirt cannot rename a volume, so this empty one says that the upload came to its end.
+fn receipt(volume: &str) -> String {
+    format!("{volume}.complete")
+}
+
+impl Libvirt {
+    pub(super) fn assets_of(&self, cluster: &Identity) -> Vec<Asset> {
+        let pool = self.pool_name(cluster);
+        let asset = |kind: &str, location: &str| Asset {
+            kind: kind.into(),
+            location: location.into(),
+            id: format!("{kind}-{}", cluster.id),
+            tier: 0,
+        };
+        let storage = match self.settings.pool {
+            Some(_) => asset(VOLUMES, &pool),
+            None => asset(POOL, &pool),
+        };
+        let image = Asset {
+            id: self.image.volume(cluster.id),
+            tier: 1,
+            ..asset(ISO, &pool)
+        };
+        let network = asset(NETWORK, &own_name(&cluster.name));
+        let network = self.settings.bridge.is_none().then_some(network);
+        network.into_iter().chain([storage, image]).collect()
+    }
+
+    pub(super) async fn presence(&self, part: Part<'_>) -> Result<Presence> {
+        let Part { name, cluster, .. } = part;
+        match part.kind {
+            Kind::Network => self.network_presence(cluster).await,
+            Kind::Pool => self.pool_presence(name, cluster).await,
+            Kind::Volumes => self.volumes_presence(name, cluster).await,
+            Kind::Image { volume } => self.image_presence(name, volume).await,
+        }
+    }
+
+    pub(super) async fn build(&self, part: Part<'_>) -> Result<()> {
+        let Part { name, cluster, .. } = part;
+        match part.kind {
+            Kind::Network => self.build_network(name, cluster).await,
+            Kind::Pool => self.build_pool(name, cluster).await,
+            Kind::Volumes => self.mark_volumes(name, cluster).await,
+            Kind::Image { volume } => self.upload_image(name, cluster, volume).await,
+        }
+    }
+
+    pub(super) async fn remove(&self, part: Part<'_>) -> Result<()> {
+        let Part { name, cluster, .. } = part;
+        match part.kind {
+            Kind::Network => self.remove_network(cluster).await,
+            Kind::Pool => self.remove_pool(name, cluster).await,
+            Kind::Volumes => self.remove_volumes(name, cluster).await,
+            Kind::Image { volume } => self.remove_image(name, cluster, volume).await,
+        }
+    }
+
+    pub(super) async fn user_of(&self, part: Part<'_>) -> Result<Option<String>> {
+        match part.kind {
+            Kind::Network => self.network_user(part.cluster).await,
+            Kind::Pool | Kind::Volumes => self.storage_user(part.name, part.cluster).await,
+            Kind::Image { volume } => {
+                let domains = Domain::all_versions(&self.virsh).await?;
+                let user = domains.iter().find(|it| it.uses_volume(volume));
+                Ok(user.map(|it| format!("the domain {} has it in a drive", it.name)))
+            }
+        }
+    }
+
+    pub(super) async fn image_presence(&self, pool: &str, volume: &str) -> Result<Presence> {
+        let volumes = match Pool::find(&self.virsh, pool).await? {
+            None => return Ok(Presence::Absent),
+            Some(pool) if pool.is_running => pool.volumes().await?,
+            Some(_) => return Ok(Presence::Outdated("its pool is stopped".into())),
+        };
+        let has = |name: &str| volumes.iter().any(|it| it == name);
+        Ok(match [has(volume), has(&receipt(volume))] {
+            [true, true] => Presence::Present,
+            [false, false] => Presence::Absent,
+            _ => Presence::Outdated("its upload was cut short".into()),
+        })
+    }
+
+    async fn upload_image(&self, name: &str, cluster: Uuid, volume: &str) -> Result<()> {
+        let pool = Pool::open(&self.virsh, name, cluster).await?;
+        let pool = pool.ok_or_else(|| Pool::missing(name))?;
+        if self.image_presence(name, volume).await? == Presence::Present {
+            return Ok(());
+        }
+        if volume != self.image.volume(cluster) {
+            let cause = format!("{volume} is not the image that the file now names");
+            return Err(PortError::refused(
+                cause,
+                "put back the image and `talos.version`",
+            ));
+        }
+        let file = self.image.fetch().await?;
+        pool.delete_if_present(&receipt(volume)).await?;
+        (pool.store(volume, Content::File(&file.to_string_lossy()))).await?;
+        pool.create(&receipt(volume), Format::Empty).await
+    }
+
+    async fn remove_image(&self, pool: &str, cluster: Uuid, volume: &str) -> Result<()> {
+        match Pool::open(&self.virsh, pool, cluster).await? {
+            Some(pool) => {
+                pool.delete_unused(|it| it == volume || *it == receipt(volume))
+                    .await
+            }
+            None => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! Talos' ISO on this computer: the user's own file, or a download in butler's cache.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use indicatif::HumanBytes;
+use sha2::{Digest as _, Sha256};
+use tokio::time::Instant;
+use url::{Position, Url};
+use uuid::Uuid;
+
+use super::{seed, storage};
+use crate::{cache, file_error, http};
+use butler_model::Digest;
+use butler_os as os;
+use butler_ports::{PortError, Result};
+use butler_spec::{self as spec, Spec, Version, is_loopback};
+
+/// The Image Factory builds an image when it is first asked for it.
+const STALL: Duration = Duration::from_mins(5);
+const REPORT_EVERY: Duration = Duration::from_secs(5);
+
+pub struct Image {
+    source: Source,
+    sha256: Option<Digest>,
+    talos: Version,
+    notify: fn(&str),
+}
+
+enum Source {
+    File(PathBuf),
+    Download(Url),
+}
+
+impl Image {
+    pub fn new(settings: &spec::Libvirt, spec: &Spec, notify: fn(&str)) -> Self {
+        let url = || settings.image_url.clone().unwrap_or_else(|| spec.iso_url());
+        Self {
+            source: (settings.image.clone()).map_or_else(|| Source::Download(url()), Source::File),
+            sha256: settings.image_sha256,
+            talos: spec.talos.version,
+            notify,
+        }
+    }
+
+    /// Its name in the pool, which differs between images so that none passes for another. A
+    /// file's folder is no part of it: that differs between the computers of a team.
+    pub fn volume(&self, cluster: Uuid) -> String {
+        let source = match &self.source {
+            Source::File(path) => path.file_name().unwrap_or_default().to_string_lossy(),
+            Source::Download(url) => url.as_str().into(),
+        };
+        let pin = self.sha256.map(|it| it.to_string()).unwrap_or_default();
+        let digest = Digest::of(format!("{source} {} {pin}", self.talos));
+        format!("{}{}.iso", storage::prefix(cluster), digest.short())
+    }
+
+    /// Says where it will come from, without downloading it.
+    pub async fn check(&self) -> Result<String> {
+        match &self.source {
+            Source::File(path) => {
+                self.verify(path, &path.to_string_lossy()).await?;
+                Ok(format!("{} is an ISO image", path.display()))
+            }
+            Source::Download(url) if self.is_cached(url).await? => {
+                Ok("it is in butler's cache".into())
+            }
+            Source::Download(url) => Ok(format!("it will be downloaded from {}", shown(url))),
+        }
+    }
+
+    /// The path of the image, which has been verified.
+    pub async fn fetch(&self) -> Result<PathBuf> {
+        let url = match &self.source {
+            Source::File(path) => return self.check().await.map(|_| path.clone()),
+            Source::Download(url) => url,
+        };
+        let (folder, path) = (cache_folder()?, cached(url)?);
+        let waiting = || (self.notify)("the image waits for another download");
+        let _lock = cache::lock(&folder, waiting).await?;
+        if self.is_cached(url).await? {
+            return Ok(path);
+        }
+        os::fs::remove_partial_files(&folder);
+        let mut file = os::fs::partial_file(&path).map_err(file_error("create", &path))?;
+        self.download(url, file.as_file_mut(), &path).await?;
+        self.verify(file.path(), shown(url)).await?;
+        os::fs::commit(file, &path).map_err(file_error("write", &path))?;
+        Ok(path)
+    }
+
+    async fn is_cached(&self, url: &Url) -> Result<bool> {
+        Ok(self.verify(&cached(url)?, shown(url)).await.is_ok())
+    }
+
+    async fn download(&self, url: &Url, file: &mut File, path: &Path) -> Result<()> {
+        let builder = http::builder(None)?.read_timeout(STALL);
+        // No redirect may leave TLS.
+        let builder = builder.https_only(url.scheme() == "https");
+        let client = http::build(match is_loopback(url) {
+            true => builder.no_proxy(),
+            false => builder,
+        })?;
+        // A download changes nothing at the provider, so it leaves nothing in doubt.
+        let lost =
+            |error: reqwest::Error| match http::transport_error(shown(url), &error.without_url()) {
+                PortError::Unanswered(cause) => PortError::Unavailable(cause),
+                other => other,
+            };
+        (self.notify)(&format!("downloading {}", shown(url)));
+        let mut response = client.get(url.clone()).send().await.map_err(lost)?;
+        let status = response.status();
+        let answer = format!("{} answered {status}", shown(url));
+        if status.is_server_error() || [408, 429].contains(&status.as_u16()) {
+            return Err(PortError::Unavailable(answer));
+        } else if !status.is_success() {
+            let hint =
+                "check `imageUrl`, or else `talos.version`, `talos.schematic` and `talos.factory`";
+            return Err(PortError::refused(answer, hint));
+        }
+        let total = (response.content_length()).map(|it| format!(" of {}", HumanBytes(it)));
+        let report = |done| {
+            let total = total.as_deref().unwrap_or_default();
+            (self.notify)(&format!("downloaded {}{total}", HumanBytes(done)));
+        };
+        let (mut done, mut reported) = (0, Instant::now());
+        while let Some(chunk) = response.chunk().await.map_err(lost)? {
+            file.write_all(&chunk).map_err(file_error("write", path))?;
+            done += chunk.len() as u64;
+            if reported.elapsed() >= REPORT_EVERY {
+                report(done);
+                reported = Instant::now();
+            }
+        }
+        report(done);
+        Ok(())
+    }
+
+    /// `name` is what messages call it.
+    async fn verify(&self, path: &Path, name: &str) -> Result<()> {
+        // Without a pin, this is what keeps a portal's login page out of the cache.
+        if !is_iso(path).map_err(file_error("read", path))? {
+            let hint = "name a Talos ISO, such as metal-amd64.iso";
+            return Err(PortError::refused(
+                format!("{name} is not an ISO image"),
+                hint,
+            ));
+        }
+        let Some(pinned) = self.sha256 else {
+            return Ok(());
+        };
+        let owned = path.to_owned();
+        let found = tokio::task::spawn_blocking(move || sha256_of(&owned)).await;
+        match (found.unwrap_or_else(|it| Err(it.into()))).map_err(file_error("read", path))? {
+            found if found == pinned => Ok(()),
+            found => Err(PortError::refused(
+                format!("{name} has the SHA-256 {found}, and the file pins {pinned}"),
+                "find out why it differs. If you trust it, put the new digest in `imageSha256`",
+            )),
+        }
+    }
+}
+
+/// A signed URL has a credential in its query.
+fn shown(url: &Url) -> &str {
+    &url[..Position::AfterPath]
+}
+
+fn cache_folder() -> Result<PathBuf> {
+    cache::locate("images", |name| std::env::var_os(name)).ok_or_else(|| {
+        let cause = "there is no folder to download the image into";
+        PortError::refused(cause, "set BUTLER_CACHE_DIR or HOME")
+    })
+}
+
+fn cached(url: &Url) -> Result<PathBuf> {
+    Ok(cache_folder()?.join(format!("{}.iso", Digest::of(url.as_str()))))
+}
+
+fn is_iso(path: &Path) -> io::Result<bool> {
+    // A pipe would make butler wait for ever.
+    if !fs::metadata(path)?.is_file() {
+        return Ok(false);
+    }
+    let mut magic = [0; 5];
+    File::open(path)?.read_at(&mut magic, seed::MAGIC_AT)?;
+    Ok(magic == *seed::MAGIC)
+}
+
+fn sha256_of(path: &Path) -> io::Result<Digest> {
+    let (mut file, mut hasher) = (File::open(path)?, Sha256::new());
+    let mut buffer = vec![0; 1 << 20];
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(<[u8; 32]>::from(hasher.finalize()).into()),
+            read => hasher.update(&buffer[..read]),
+        }
+    }
+}

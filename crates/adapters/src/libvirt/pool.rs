@@ -1,0 +1,154 @@
+//! A storage pool and its volumes. butler touches no file of the host's itself.
+
+use serde::Deserialize;
+use uuid::Uuid;
+
+use super::domain::Domain;
+use super::virsh::{Content, Virsh};
+use super::xml::{self, element};
+use butler_ports::{PortError, Result};
+use butler_spec::Size;
+
+pub struct Pool<'a> {
+    virsh: &'a Virsh,
+    pub info: Info,
+    pub is_running: bool,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct Info {
+    #[serde(rename = "@type")]
+    kind: String,
+    pub name: String,
+    pub uuid: Uuid,
+    /// In bytes.
+    pub available: u64,
+    #[serde(default)]
+    target: Target,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+struct Target {
+    path: String,
+}
+
+pub enum Format {
+    /// Sparse, and of this size to the guest.
+    Qcow2(Size),
+    Empty,
+}
+
+impl<'a> Pool<'a> {
+    pub async fn find(virsh: &'a Virsh, name: &str) -> Result<Option<Self>> {
+        let is_listed = |names: Vec<String>| names.iter().any(|it| it == name);
+        if !is_listed(virsh.list(&["pool-list", "--all", "--name"]).await?) {
+            return Ok(None);
+        }
+        Ok(Some(Self {
+            virsh,
+            info: xml::parse(&virsh.read(&["pool-dumpxml", "--pool", name]).await?)?,
+            is_running: is_listed(virsh.list(&["pool-list", "--name"]).await?),
+        }))
+    }
+
+    /// Finds it, and starts it if it is the cluster's own.
+    pub async fn open(virsh: &'a Virsh, name: &str, cluster: Uuid) -> Result<Option<Self>> {
+        let Some(mut pool) = Self::find(virsh, name).await? else {
+            return Ok(None);
+        };
+        if !pool.is_running && pool.info.uuid == cluster {
+            pool.command("pool-build").await?;
+            pool.command("pool-start").await?;
+            pool.is_running = true;
+        }
+        pool.require_usable().map(|()| Some(pool))
+    }
+
+    pub fn missing(name: &str) -> PortError {
+        PortError::refused(
+            format!("libvirt has no storage pool {name}"),
+            "name one that `sudo virsh pool-list --all` shows, or remove `pool` for butler to make one",
+        )
+    }
+
+    pub fn require_usable(&self) -> Result<()> {
+        let Info { name, kind, .. } = &self.info;
+        if !["dir", "fs", "netfs"].contains(&kind.as_str()) {
+            let cause = format!("the pool {name} is of type {kind}, and butler's disks are files");
+            let hint = "name a pool of type dir, fs or netfs, or remove `pool`";
+            return Err(PortError::refused(cause, hint));
+        }
+        if !self.is_running {
+            let hint = format!("run `sudo virsh pool-start {name}` on libvirt's host");
+            return Err(PortError::refused(
+                format!("the pool {name} is stopped"),
+                hint,
+            ));
+        }
+        Ok(())
+    }
+
+    pub fn path_of(&self, volume: &str) -> String {
+        format!("{}/{volume}", self.info.target.path)
+    }
+
+    /// The names, cut at the first space, which none of butler's has.
+    pub async fn volumes(&self) -> Result<Vec<String>> {
+        let rows = self.virsh.list(&["vol-list", &self.id()]).await?;
+        let names = rows.iter().filter_map(|row| row.split_whitespace().next());
+        Ok(names.map(str::to_owned).collect())
+    }
+
+    pub async fn create(&self, name: &str, format: Format) -> Result<()> {
+        let (format, mib) = match format {
+            Format::Qcow2(size) => ("qcow2", size.mib()),
+            Format::Empty => ("raw", 0),
+        };
+        let volume = element("volume")
+            .child(element("name").text(name))
+            .child(element("capacity").attr("unit", "MiB").text(mib))
+            .child(element("allocation").text(0))
+            .child(element("target").child(element("format").attr("type", format)));
+        let command = ["vol-create", "--pool", &self.id()];
+        self.virsh.submit(&command, &volume.to_string()).await
+    }
+
+    /// Uploads a volume, in place of any of that name.
+    pub async fn store(&self, name: &str, content: Content<'_>) -> Result<()> {
+        self.delete_if_present(name).await?;
+        self.create(name, Format::Empty).await?;
+        self.virsh.upload(self.info.uuid, name, content).await
+    }
+
+    pub async fn delete_if_present(&self, name: &str) -> Result<()> {
+        match self.volumes().await?.iter().any(|it| it == name) {
+            true => self.delete(name).await,
+            false => Ok(()),
+        }
+    }
+
+    /// Deletes the volumes that `is_ours` picks, apart from those that a domain uses.
+    pub async fn delete_unused(&self, is_ours: impl Fn(&String) -> bool) -> Result<()> {
+        let domains = Domain::all_versions(self.virsh).await?;
+        for volume in self.volumes().await?.into_iter().filter(is_ours) {
+            if !domains.iter().any(|it| it.uses_volume(&volume)) {
+                self.delete(&volume).await?;
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn command(&self, command: &str) -> Result<()> {
+        self.virsh.change(&[command, &self.id()]).await
+    }
+
+    async fn delete(&self, name: &str) -> Result<()> {
+        let command = ["vol-delete", "--pool", &self.id(), "--vol", name];
+        self.virsh.change(&command).await
+    }
+
+    fn id(&self) -> String {
+        self.info.uuid.to_string()
+    }
+}

@@ -1,0 +1,86 @@
+//! The cluster's Talos authority, from which butler mints its own credentials. It never relies on
+//! the talosconfig, which expires.
+
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use rustls::client::danger::ServerCertVerifier;
+use rustls::client::{Resumption, WebPkiServerVerifier};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, UnixTime};
+use rustls::{ClientConfig, RootCertStore};
+use secrecy::ExposeSecret;
+
+use super::tls;
+use crate::admin_certificate::AdminCertificate;
+use crate::http::crypto;
+use butler_model::Digest;
+use butler_ports::{PortError, Result, Vault, VaultFile};
+
+pub struct Authority {
+    verifier: Arc<WebPkiServerVerifier>,
+    /// Mutual TLS, as `os:admin`.
+    pub admin: ClientConfig,
+}
+
+/// Mints anew only when the secrets have changed, or the certificate is ageing.
+#[derive(Default)]
+pub struct Mint(Mutex<Option<(Vintage, Arc<Authority>)>>);
+
+/// The digest of the secrets, and the number of the period by the wall clock.
+type Vintage = (Digest, i64);
+
+impl Mint {
+    const PERIOD_SECONDS: i64 = 600;
+
+    /// `None` until the cluster has secrets.
+    pub fn authority(&self, vault: &dyn Vault) -> Result<Option<Arc<Authority>>> {
+        let Some(secrets) = vault.read(VaultFile::Secrets)? else {
+            return Ok(None);
+        };
+        let period = Timestamp::now().as_second() / Self::PERIOD_SECONDS;
+        let vintage = (Digest::of(secrets.expose_secret()), period);
+        let mut last = self.0.lock();
+        if last.as_ref().is_none_or(|(made, _)| *made != vintage) {
+            let authority = Authority::parse(secrets.expose_secret()).ok_or_else(|| {
+                let file = vault.location(VaultFile::Secrets);
+                let cause = format!("{file} holds no usable authority under `certs.os`");
+                PortError::refused(cause, "restore the file from a backup")
+            })?;
+            *last = Some((vintage, Arc::new(authority)));
+        }
+        Ok(last.as_ref().map(|(_, authority)| Arc::clone(authority)))
+    }
+}
+
+impl Authority {
+    pub fn parse(secrets: &str) -> Option<Self> {
+        let minted = AdminCertificate::mint(secrets, "os", "os:admin")?;
+        let key = PrivateKeyDer::Pkcs8(minted.key.serialize_der().into());
+        let mut roots = RootCertStore::empty();
+        roots.add(minted.authority).ok()?;
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), crypto())
+            .build()
+            .ok()?;
+        let mut admin = tls::builder()
+            .ok()?
+            .with_webpki_verifier(Arc::clone(&verifier))
+            .with_client_auth_cert(vec![minted.certificate.into()], key)
+            .ok()?;
+        // A resumed session shows no certificate, and that is what a node is known by.
+        admin.resumption = Resumption::disabled();
+        Some(Self { verifier, admin })
+    }
+
+    /// Checks the chain that the node at `address` presented.
+    pub fn verify(&self, address: Ipv4Addr, chain: &[CertificateDer]) -> Result<(), rustls::Error> {
+        let (leaf, rest) = chain
+            .split_first()
+            .ok_or(rustls::Error::NoCertificatesPresented)?;
+        let verdict =
+            self.verifier
+                .verify_server_cert(leaf, rest, &address.into(), &[], UnixTime::now());
+        verdict.map(drop)
+    }
+}

@@ -1,0 +1,49 @@
+//! Making a wipe final on a machine that butler will hand back.
+//!
+//! Talos wipes a partition by discarding it and zeroing its first and last MiB. On a disk that
+//! ignores discards, the kubelet's key and the bootstrap token outlast that in EPHEMERAL. Encrypted,
+//! the partition has its only key in that first MiB, and nothing can be read once it is gone.
+
+use serde_json::{Value, json};
+
+use super::patches;
+use butler_model::{State, kind};
+use butler_spec::{Node, Pool, Spec};
+
+/// No secret: it opens nothing but the key slot that a wipe destroys. A key from the machine's UUID
+/// would do as well, if Talos did not refuse the UUIDs of many boards.
+const PASSPHRASE: &str = "until-the-next-wipe";
+const SETTING: &str = "/machine/systemDiskEncryption/ephemeral";
+
+/// A partition is encrypted when it is made or never, so a node keeps what it was first given.
+pub fn is_due(spec: &Spec, state: &State, node: &Node<'_>) -> bool {
+    match state.intent::<kind::Config>(Some(&node.name)) {
+        Some(given) => given.erasable,
+        None => {
+            node.loan.is_some()
+                && spec.talos.options.disk_encryption.is_none()
+                && !is_patched(spec, node.pool)
+        }
+    }
+}
+
+pub fn settings() -> Value {
+    let key = json!({"slot": 0, "static": {"passphrase": PASSPHRASE}});
+    let volume = json!({"provider": "luks2", "keys": [key]});
+    json!({"machine": {"systemDiskEncryption": {"ephemeral": volume}}})
+}
+
+/// Whether these documents of a machine config have [`settings`] in them.
+pub fn is_in(documents: &[Value]) -> bool {
+    let passphrase = format!("{SETTING}/keys/0/static/passphrase");
+    (documents.iter()).any(|it| it.pointer(&passphrase).is_some_and(|it| it == PASSPHRASE))
+}
+
+/// Whether the pool's patches encrypt EPHEMERAL, in either of Talos' two ways.
+pub fn is_patched(spec: &Spec, pool: &Pool) -> bool {
+    let encrypts = |it: Value| {
+        it["kind"] == "VolumeConfig" && it["name"] == "EPHEMERAL" && !it["encryption"].is_null()
+    };
+    patches::setting(spec, pool, SETTING).is_some()
+        || patches::mentioning(spec, pool, "encryption").any(encrypts)
+}

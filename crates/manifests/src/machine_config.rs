@@ -1,0 +1,179 @@
+//! What talosctl is asked to render for a node.
+
+use std::net::Ipv4Addr;
+
+use serde_json::{Value, json};
+
+use super::host_network::Card;
+use super::{
+    cni, edition, endpoint, erasure, install_disk, issuer, merge, node_addresses, options,
+};
+use butler_model::{Digest, Edition, Releases, Role, State, Typed, Version, kind};
+use butler_ports::ConfigRequest;
+use butler_spec::{Endpoint, Node, Patch, Spec, hostname_patch};
+
+/// A kubelet must not be newer than any API server, so in an upgrade the kubelets stay behind until
+/// every control plane has been seen to work.
+pub fn kubelet_release(spec: &Spec, state: &State) -> Version {
+    let wanted = spec.kubernetes.version;
+    if !state.in_service() {
+        return wanted;
+    }
+    let held = (state.updating()).filter_map(|it| state.intent::<kind::Update>(Some(&it)).copied());
+    held.chain(control_plane_releases(state).map(|it| it.kubernetes))
+        .fold(wanted, Version::min)
+}
+
+/// What each control plane's config has been made for.
+pub fn control_plane_releases(state: &State) -> impl Iterator<Item = Releases> {
+    (state.machines())
+        .filter(|it| it.claim.role == Role::ControlPlane)
+        .filter_map(|it| state.intent::<kind::Config>(Some(&it.claim.node))?.releases)
+}
+
+/// What a node's config is made for, while the kubelets are to run `kubelet`.
+pub fn releases(spec: &Spec, role: Role, kubelet: Version) -> Releases {
+    Releases {
+        talos: spec.talos.version,
+        kubernetes: match role {
+            Role::ControlPlane => spec.kubernetes.version,
+            Role::Worker => kubelet,
+        },
+        kubelet,
+    }
+}
+
+/// What each node's config has been made for.
+pub fn given_releases(state: &State) -> impl Iterator<Item = Releases> {
+    let configs = state.live_of(kind::Config::KIND);
+    configs.filter_map(|(_, record)| kind::Config::intent(&record.intent)?.releases)
+}
+
+/// What a node's config takes from the cluster's past, and the journal records with it.
+/// The default is that of butler 0.1.0.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Basis {
+    pub edition: Edition,
+    pub issuer: Option<Ipv4Addr>,
+    pub erasable: bool,
+}
+
+pub fn basis(spec: &Spec, state: &State, node: &Node<'_>) -> Basis {
+    let issuer = issuer::former_endpoint(spec, state);
+    let erasable = erasure::is_due(spec, state, node);
+    let of = |edition| Basis {
+        edition,
+        issuer,
+        erasable,
+    };
+    let inputs = |edition| digest(&request_on(of(edition), spec, state, node));
+    of(edition::due(spec, state, node, inputs))
+}
+
+/// Until the endpoint is known, the config that this gives can be checked and no more.
+pub fn request(spec: &Spec, state: &State, node: &Node<'_>) -> ConfigRequest {
+    request_on(basis(spec, state, node), spec, state, node)
+}
+
+pub fn request_on(basis: Basis, spec: &Spec, state: &State, node: &Node<'_>) -> ConfigRequest {
+    let releases = releases(spec, node.pool.role, kubelet_release(spec, state));
+    let ours = Patch {
+        origin: "butler's own settings".to_owned(),
+        yaml: settings(basis, spec, state, node).to_string(),
+    };
+    let mut patches = vec![ours];
+    if releases.kubelet != releases.kubernetes {
+        let image = format!("ghcr.io/siderolabs/kubelet:v{}", releases.kubelet);
+        patches.push(Patch {
+            origin: "butler's kubelet patch".to_owned(),
+            yaml: json!({"machine": {"kubelet": {"image": image}}}).to_string(),
+        });
+    }
+    patches.extend(spec.talos.patches.iter().chain(&node.pool.patches).cloned());
+    // Last, because butler finds the node in etcd and in Kubernetes by this name.
+    patches.push(hostname_patch(spec.talos.config_version, &node.name));
+    ConfigRequest {
+        cluster: spec.name.clone(),
+        node: node.name.clone(),
+        endpoint: endpoint::expected(spec, state),
+        role: node.pool.role,
+        talos: spec.talos.config_version,
+        kubernetes: releases.kubernetes,
+        installer_image: spec.installer_image(),
+        install_disk: (node.loan.and_then(|loan| loan.host.disk.clone()))
+            .unwrap_or_else(|| spec.talos.install_disk.clone()),
+        patches,
+    }
+}
+
+/// Changes exactly when the request does.
+pub fn digest(request: &ConfigRequest) -> Digest {
+    let ConfigRequest {
+        cluster,
+        node: _,
+        endpoint,
+        role,
+        talos,
+        kubernetes,
+        installer_image,
+        install_disk,
+        patches,
+    } = request;
+    let patches: Vec<_> = patches.iter().map(|patch| &patch.yaml).collect();
+    let versions = [talos.to_string(), kubernetes.to_string()];
+    let install = [installer_image, install_disk];
+    Digest::of(json!([cluster, endpoint, role, versions, install, patches]).to_string())
+}
+
+fn settings(basis: Basis, spec: &Spec, state: &State, node: &Node<'_>) -> Value {
+    let (network, role) = (&spec.network, node.pool.role);
+    let host = node.loan.map(|loan| loan.host);
+    let own_addresses = node_addresses::rules(spec, state, node, basis.edition);
+    let mut settings = json!({
+        "machine": {
+            "kubelet": {"nodeIP": {"validSubnets": own_addresses}},
+        },
+        "cluster": {"network": {
+            "podSubnets": [network.pod_cidr],
+            "serviceSubnets": [network.service_cidr],
+        }},
+    });
+    let mut add = |more: Value| merge(&mut settings, &more);
+    add(cni::talos_settings(spec));
+    add(options::settings(spec, node.pool));
+    let own_servers = host
+        .map(|host| &host.nameservers)
+        .filter(|it| !it.is_empty());
+    let nameservers = own_servers.unwrap_or(&network.nameservers);
+    if !nameservers.is_empty() {
+        add(json!({"machine": {"network": {"nameservers": nameservers}}}));
+    }
+    let vip = match network.endpoint {
+        Endpoint::TalosVip { vip, .. } if role == Role::ControlPlane => Some(vip),
+        _ => None,
+    };
+    let seen = state.evidence::<kind::Address>(Some(&node.name));
+    let card = Card {
+        mac: host.and_then(|host| host.mac.or_else(|| seen?.mac)),
+        host,
+        has_platform_address: spec.platform() == "nocloud" && node.address.is_some(),
+    };
+    if let Some(interface) = card.settings(vip) {
+        add(interface);
+    }
+    if let Some(interface) = spec.provider.private_interface() {
+        let interfaces = json!([{"interface": interface, "dhcp": true}]);
+        add(json!({"machine": {"network": {"interfaces": interfaces}}}));
+    }
+    if basis.edition >= Edition::SECOND && install_disk::needs_selector(spec, node.pool) {
+        add(install_disk::selector());
+    }
+    if basis.erasable {
+        add(erasure::settings());
+    }
+    if role == Role::ControlPlane {
+        add(json!({"cluster": {"etcd": {"advertisedSubnets": own_addresses}}}));
+        basis.issuer.map(issuer::settings).into_iter().for_each(add);
+    }
+    settings
+}

@@ -1,0 +1,61 @@
+//! Which of a machine's addresses are the node's own. Talos registers the kubelet with the lowest
+//! address that these rules match, and has etcd advertise every one.
+
+use ipnet::Ipv4Net;
+
+use super::patches;
+use butler_model::{Edition, Role, State, kind};
+use butler_spec::{CniName, KubeVip, Node, Pool, Spec};
+
+const RULES: [&str; 2] = [
+    "/machine/kubelet/nodeIP/validSubnets",
+    "/cluster/etcd/advertisedSubnets",
+];
+
+/// They name no address that DHCP gave, so a new lease changes no config.
+pub fn rules(spec: &Spec, state: &State, node: &Node<'_>, edition: Edition) -> Vec<String> {
+    let network = &spec.network;
+    let narrows = edition >= Edition::SECOND && !is_patched(spec, node.pool);
+    if let Some(address) = node.address.filter(|_| narrows) {
+        return vec![Ipv4Net::from(address).to_string()];
+    }
+    let listed = (node.loan).and_then(|loan| Some(loan.host.static_address()?.trunc()));
+    let seen = state.evidence::<kind::Address>(Some(&node.name));
+    let leased = seen.and_then(|it| it.subnet).filter(|_| narrows);
+    let subnet = listed.or(network.subnet).or(leased).unwrap_or_default();
+
+    let vip = network.endpoint.vip().map(Ipv4Net::from);
+    let join = (network.cni.name == CniName::KubeOvn).then_some(network.join_cidr);
+    let services = kube_vip_on(spec, node.pool).map_or(&[][..], |it| &it.service_ranges);
+    let excluded = vip.iter().chain(&join).chain(services);
+    [subnet.to_string()]
+        .into_iter()
+        .chain(excluded.map(|it| format!("!{it}")))
+        .collect()
+}
+
+/// Whether the newest edition allows the node its static address and no other.
+pub fn is_pinned(spec: &Spec, node: &Node<'_>) -> bool {
+    node.address.is_some() && !is_patched(spec, node.pool)
+}
+
+/// Whether kube-vip raises addresses on the pool's nodes that no rule can exclude.
+pub fn shares_link_with_services(spec: &Spec, pool: &Pool) -> bool {
+    kube_vip_on(spec, pool).is_some_and(|it| it.services && it.service_ranges.is_empty())
+}
+
+/// Whether only `serviceRanges` could tell a control plane's address from a Service's.
+pub fn needs_service_ranges(spec: &Spec, state: &State) -> bool {
+    let is_exposed =
+        |node: &Node<'_>| shares_link_with_services(spec, node.pool) && !is_pinned(spec, node);
+    spec.nodes(state).iter().any(is_exposed)
+}
+
+fn kube_vip_on<'a>(spec: &'a Spec, pool: &Pool) -> Option<&'a KubeVip> {
+    (spec.network.endpoint.kube_vip()).filter(|_| pool.role == Role::ControlPlane)
+}
+
+/// A patch's rules are appended to butler's, and may exclude all that narrower ones would leave.
+fn is_patched(spec: &Spec, pool: &Pool) -> bool {
+    (RULES.iter()).any(|it| patches::setting(spec, pool, it).is_some())
+}

@@ -1,0 +1,59 @@
+//! The Job that takes a master out of Kube-OVN's two Raft databases.
+
+use serde_json::{Value, json};
+
+use super::cni::NAMESPACE;
+use butler_model::{Digest, Node};
+
+/// The name of the Deployment that runs the databases, and its Pods' `app` label.
+pub const CENTRAL: &str = "ovn-central";
+
+const SOCKETS: &str = "/run/ovn";
+
+/// A node's name may be too long for a Job's.
+pub fn job_name(leaver: &Node) -> String {
+    let hash = Digest::of(leaver.name.as_str()).short();
+    format!("butler-raft-exit-{hash}")
+}
+
+/// It runs beside a database on another node, from that database's `image`.
+pub fn job(leaver: &Node, image: &str) -> Value {
+    let elsewhere = json!({"key": "metadata.name", "operator": "NotIn", "values": [leaver.name]});
+    let pod = json!({
+        "restartPolicy": "Never",
+        "hostNetwork": true,
+        "automountServiceAccountToken": false,
+        "tolerations": [{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}],
+        "affinity": {
+            "nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {
+                "nodeSelectorTerms": [{"matchFields": [elsewhere]}],
+            }},
+            "podAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [{
+                "labelSelector": {"matchLabels": {"app": CENTRAL}},
+                "topologyKey": "kubernetes.io/hostname",
+            }]},
+        },
+        "containers": [{
+            "name": "kick",
+            "image": image,
+            "command": ["sh", "-c", include_str!("ovn_exit.sh")],
+            "env": [
+                {"name": "MEMBER", "value": leaver.internal_address},
+                {"name": "SOCKETS", "value": SOCKETS},
+            ],
+            "securityContext": {"runAsUser": 0},
+            "volumeMounts": [{"name": "sockets", "mountPath": SOCKETS}],
+        }],
+        "volumes": [{"name": "sockets", "hostPath": {"path": SOCKETS}}],
+    });
+    json!({
+        "apiVersion": "batch/v1",
+        "kind": "Job",
+        "metadata": {"name": job_name(leaver), "namespace": NAMESPACE},
+        "spec": {
+            "activeDeadlineSeconds": 120,
+            "ttlSecondsAfterFinished": 300,
+            "template": {"spec": pod},
+        },
+    })
+}

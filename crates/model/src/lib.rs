@@ -1,0 +1,40 @@
+//! Events, the fold from events to state, phases and the typestate. Pure: no I/O, clock or chance.
+
+mod api_host;
+mod cluster;
+mod digest;
+mod edition;
+mod event;
+mod fold;
+mod host;
+mod identity;
+mod mac;
+mod payload;
+mod phase;
+#[cfg(any(test, feature = "testing"))]
+pub mod samples;
+mod state;
+mod step;
+#[cfg(test)]
+mod tests;
+mod version;
+mod whereabouts;
+
+pub use api_host::ApiHost;
+pub use cluster::{
+    AnyCluster, Bootstrapped, Empty, GitOps, Healthy, Networked, Provisioned, Stage, Successor,
+    TalosConfigured,
+};
+pub use digest::Digest;
+pub use edition::Edition;
+pub use event::{Command, Entry, Event, Invocation, Note, Outcome};
+pub use fold::IllegalEvent;
+pub use host::HostId;
+pub use identity::{Asset, Claim, Identity, Node, NodeName, Placement, Role};
+pub use mac::Mac;
+pub use payload::*;
+pub use phase::Phase;
+pub use state::{Direction, Import, Restore, State, Status, StepRecord};
+pub use step::{Evidence, Intent, StepId, StepKey, StepKind, Typed, kind};
+pub use version::{NotAVersion, Version};
+pub use whereabouts::Whereabouts;

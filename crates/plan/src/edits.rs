@@ -1,0 +1,372 @@
+//! What an edit to the file means for a cluster that exists.
+
+use std::fmt;
+
+use butler_manifests::{erasure, flux, issuer, machine_config};
+use butler_model::{AddonIntent, NodeName, Phase, Releases, Role, State, StepKind, kind};
+use butler_spec::{Endpoint, Node, Spec, downgrades_etcd, talos_runs};
+
+/// A change that the cluster cannot take as it stands.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Refusal {
+    pub field: String,
+    pub change: String,
+    pub remedy: Remedy,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Remedy {
+    /// The latest phase in which the cluster could take it.
+    RollBackTo(Phase),
+    Instead(&'static str),
+}
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.field, self.change)
+    }
+}
+
+/// A field, how to read it, and the kind of step that fixes its value.
+type Fixed = (&'static str, fn(&Spec) -> String, StepKind);
+
+const FIXED: [Fixed; 11] = [
+    ("provider", provider_name, StepKind::Machine),
+    (
+        "talos.schematic",
+        |it| it.talos.schematic.short(),
+        StepKind::Machine,
+    ),
+    (
+        "talos.installDisk",
+        |it| it.talos.install_disk.clone(),
+        StepKind::Config,
+    ),
+    ("talos.diskEncryption", disk_key, StepKind::Config),
+    ("network.endpoint", endpoint, StepKind::Config),
+    ("pools[].addresses", addressing, StepKind::Machine),
+    // A configured worker can be reached only through the VIP that it was given.
+    (
+        "network.vip",
+        |it| or_unset(it.network.endpoint.vip()),
+        StepKind::Config,
+    ),
+    (
+        "network.podCidr",
+        |it| it.network.pod_cidr.to_string(),
+        StepKind::Etcd,
+    ),
+    (
+        "network.serviceCidr",
+        |it| it.network.service_cidr.to_string(),
+        StepKind::Etcd,
+    ),
+    (
+        "network.joinCidr",
+        |it| it.network.join_cidr.to_string(),
+        StepKind::Etcd,
+    ),
+    (
+        "network.cni.name",
+        |it| it.network.cni.name.name().to_owned(),
+        StepKind::Etcd,
+    ),
+];
+
+/// Only a cluster that has been networked can be upgraded.
+const TALOS_VERSION: Fixed = (
+    "talos.version",
+    |it| it.talos.version.to_string(),
+    StepKind::Machine,
+);
+
+/// Likewise, but a version whose API never came up has left nothing in etcd.
+const KUBERNETES_VERSION: Fixed = (
+    "kubernetes.version",
+    |it| it.kubernetes.version.to_string(),
+    StepKind::Etcd,
+);
+
+/// A machine with a static address is told these once, when it is created.
+const FIXED_IF_STATIC: [Fixed; 2] = [
+    (
+        "network.subnet",
+        |it| or_unset(it.network.subnet),
+        StepKind::Machine,
+    ),
+    (
+        "network.gateway",
+        |it| or_unset(it.network.gateway),
+        StepKind::Machine,
+    ),
+];
+
+/// A provider that builds the subnet does so once.
+const FIXED_IF_BUILT: Fixed = (
+    "network.subnet",
+    |it| or_unset(it.network.subnet),
+    StepKind::Asset,
+);
+
+/// A libvirt domain is defined once.
+const FIXED_ON_LIBVIRT: [Fixed; 3] = [
+    (
+        "provider.libvirt.bridge",
+        |it| or_unset(it.libvirt().and_then(|it| it.bridge.as_ref())),
+        StepKind::Machine,
+    ),
+    (
+        "provider.libvirt.pool",
+        |it| or_unset(it.libvirt().and_then(|it| it.pool.as_ref())),
+        StepKind::Machine,
+    ),
+    (
+        "provider.libvirt.emulate",
+        |it| or_unset(it.libvirt().map(|it| it.emulate)),
+        StepKind::Machine,
+    ),
+];
+
+/// The edits that the cluster cannot take. `recorded` is the spec that `up` last worked towards.
+pub fn refusals(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
+    let mut refusals = fixed_fields(recorded, spec, state);
+    refusals.extend(moved_hosts(recorded, spec, state));
+    refusals.extend(moved_issuer(recorded, spec, state));
+    refusals.extend(second_disk_key(spec, state));
+    refusals.extend(moved_addons(spec, state));
+    if state.in_service() {
+        refusals.extend(talos_skew(recorded, spec, state));
+        refusals.extend(kubernetes_skew(spec, state));
+    }
+    refusals.extend(last_control_plane(spec, state));
+    refusals
+}
+
+fn fixed_fields(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
+    let if_static = (is_static(recorded) && is_static(spec)).then_some(FIXED_IF_STATIC);
+    let has_objects = state.evidence::<kind::Api>(None).is_some() || state.restore().is_some();
+    let versions = [
+        Some(TALOS_VERSION),
+        has_objects.then_some(KUBERNETES_VERSION),
+    ];
+    let if_new = versions
+        .into_iter()
+        .flatten()
+        .filter(|_| !state.in_service());
+    let refuse = |(field, read, fixed_by): Fixed| {
+        let (was, now) = (read(recorded), read(spec));
+        (was != now && state.live_of(fixed_by).next().is_some()).then(|| Refusal {
+            field: field.to_owned(),
+            change: format!("was {was}, and is now {now}"),
+            remedy: Remedy::RollBackTo(fixed_by.phase().previous()),
+        })
+    };
+    let if_built = (recorded.provider.private_interface()).map(|_| FIXED_IF_BUILT);
+    let if_libvirt = (recorded.libvirt().and(spec.libvirt())).map(|_| FIXED_ON_LIBVIRT);
+    let conditional = (if_static.into_iter().flatten().chain(if_new)).chain(if_built);
+    FIXED
+        .into_iter()
+        .chain(conditional)
+        .chain(if_libvirt.into_iter().flatten())
+        .filter_map(refuse)
+        .collect()
+}
+
+/// Running Pods hold tokens that name the endpoint, and the API server would reject them.
+fn moved_issuer(recorded: &Spec, spec: &Spec, state: &State) -> Option<Refusal> {
+    let has_moved = issuer::patched_endpoint(recorded) != issuer::patched_endpoint(spec);
+    (has_moved && state.in_service() && !issuer::is_patched(spec)).then(|| Refusal {
+        field: "cluster.controlPlane.endpoint".to_owned(),
+        change: "is changed by a patch, and with it the issuer of every Pod's token".to_owned(),
+        remedy: Remedy::Instead(
+            "also set `service-account-issuer` and `api-audiences` in \
+             `cluster.apiServer.extraArgs` to the URL that the endpoint has had",
+        ),
+    })
+}
+
+/// butler's passphrase is no secret, and would go on opening the disk beside the user's key.
+fn second_disk_key(spec: &Spec, state: &State) -> Option<Refusal> {
+    let has_both = |node: &&Node<'_>| {
+        erasure::is_due(spec, state, node) && erasure::is_patched(spec, node.pool)
+    };
+    Some(Refusal {
+        field: "a patch".to_owned(),
+        change: format!(
+            "encrypts EPHEMERAL on {}, where it has butler's key already",
+            spec.roster(state).kept.iter().find(has_both)?.name
+        ),
+        remedy: Remedy::RollBackTo(Phase::Healthy),
+    })
+}
+
+/// Talos stays on the disk that it is on, and a wrong network would put a node out of reach.
+fn moved_hosts(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
+    let refuse = |node: NodeName| {
+        let id = state.borrowed(&node)?;
+        let (was, now) = recorded.host(id).zip(spec.host(id))?;
+        ((&was.disk, was.link) != (&now.disk, now.link)).then(|| Refusal {
+            field: format!("{}:", now.hostname),
+            change: format!("{node} has another disk, netmask, gateway or VLAN in the file"),
+            remedy: Remedy::RollBackTo(Phase::Healthy),
+        })
+    };
+    let configured = state.live_of(StepKind::Config);
+    configured
+        .filter_map(|(id, _)| refuse(id.node()?))
+        .collect()
+}
+
+/// Helm knows a release by its namespace, and adopts no object that it did not make.
+fn moved_addons(spec: &Spec, state: &State) -> Vec<Refusal> {
+    let form = |release: Option<&String>| {
+        release.map_or("manifests".into(), |it| format!("a chart in {it}"))
+    };
+    let refuse = |(name, intent): (&str, &AddonIntent)| {
+        let (was, now) = (intent.release.as_ref(), spec.addon(name)?.release());
+        (was != now).then(|| Refusal {
+            field: format!("addons[{name}]"),
+            change: format!("was {}, and is now {}", form(was), form(now)),
+            remedy: Remedy::Instead(
+                "give it another name, so that the old add-on is removed first",
+            ),
+        })
+    };
+    state.addons().filter_map(refuse).collect()
+}
+
+const ONE_MINOR: &str = "go one minor at a time, and let `butler up` finish in between";
+
+fn talos_skew(recorded: &Spec, spec: &Spec, state: &State) -> Option<Refusal> {
+    let wanted = spec.talos.version;
+    let refuse = |change, remedy| {
+        let field = "talos.version".to_owned();
+        Some(Refusal {
+            field,
+            change,
+            remedy: Remedy::Instead(remedy),
+        })
+    };
+    let format = recorded.talos.config_version;
+    if wanted.minor < format.minor {
+        return refuse(
+            format!("is now {wanted}, which cannot read configs made for {format}"),
+            "a cluster cannot go back to a minor before its `talos.configVersion`",
+        );
+    }
+    let running = || machine_config::given_releases(state);
+    if let Some(far) = running().find(|it| it.talos.minor.abs_diff(wanted.minor) > 1) {
+        return refuse(
+            format!("is now {wanted}, and a node has {}", far.talos),
+            ONE_MINOR,
+        );
+    }
+    // etcd moves its data to a new minor once every member runs that.
+    let oldest = machine_config::control_plane_releases(state)
+        .map(|it| it.talos)
+        .min();
+    if let Some(oldest) = oldest.filter(|it| downgrades_etcd(*it, wanted)) {
+        return refuse(
+            format!("is now {wanted}, whose etcd cannot read the data of that in {oldest}"),
+            "take that back: etcd cannot go back a minor",
+        );
+    }
+    // Each node takes its new Talos before its new Kubernetes.
+    let stranded = running().find(|it| !talos_runs(wanted, it.kubelet))?;
+    refuse(
+        format!(
+            "is now {wanted}, which cannot run the cluster's Kubernetes {}",
+            stranded.kubelet
+        ),
+        "upgrade Kubernetes first",
+    )
+}
+
+fn kubernetes_skew(spec: &Spec, state: &State) -> Option<Refusal> {
+    let wanted = spec.kubernetes.version;
+    machine_config::given_releases(state).find_map(|Releases { kubelet, .. }| {
+        let remedy = match wanted.minor.checked_sub(kubelet.minor) {
+            Some(0 | 1) => return None,
+            Some(_) => ONE_MINOR,
+            None => "Kubernetes cannot go back a minor; `butler etcd restore` brings back a snapshot's data",
+        };
+        Some(Refusal {
+            field: "kubernetes.version".to_owned(),
+            change: format!("is now {wanted}, and a node has {kubelet}"),
+            remedy: Remedy::Instead(remedy),
+        })
+    })
+}
+
+/// etcd's only member cannot leave before its successor joins, which cannot have its address before.
+fn last_control_plane(spec: &Spec, state: &State) -> Option<Refusal> {
+    let roster = spec.roster(state);
+    let successors = roster
+        .newcomers
+        .iter()
+        .filter(|it| it.is_unobstructed(state));
+    let has_heir =
+        (roster.kept.iter().chain(successors)).any(|it| it.pool.role == Role::ControlPlane);
+    let mut leaders = (roster.outgoing.iter()).filter(|it| it.role == Role::ControlPlane);
+    let last = leaders.next().filter(|_| leaders.next().is_none())?;
+    (state.may_have_joined(&last.node) && !has_heir).then(|| Refusal {
+        field: format!("pools[{}]:", last.pool),
+        change: format!(
+            "{} {}, and is the only control plane",
+            last.node, last.misfit
+        ),
+        remedy: Remedy::Instead(
+            "give its successor another address, so that both can run for a while",
+        ),
+    })
+}
+
+/// The warning to give before a Flux that has applied one place is pointed at another. The caller
+/// gets consent for that.
+pub fn repointing(spec: &Spec, state: &State) -> Option<String> {
+    state.evidence::<kind::FluxSync>(None)?;
+    let was = state.intent::<kind::FluxSync>(None)?;
+    let now = flux::target(spec.gitops.as_ref()?);
+    let fields = [
+        ("url", &was.url, &now.url),
+        ("branch", &was.branch, &now.branch),
+        ("path", &was.path, &now.path),
+    ];
+    let changes: Vec<_> = (fields.iter().filter(|(_, was, now)| was != now))
+        .map(|(key, was, now)| format!("gitops.{key} was {was}, and is now {now}"))
+        .collect();
+    (!changes.is_empty()).then(|| {
+        let changes = changes.join("; ");
+        format!("{changes}, so Flux will delete all that it applied and does not find there")
+    })
+}
+
+fn provider_name(spec: &Spec) -> String {
+    spec.provider.name().to_owned()
+}
+
+fn endpoint(spec: &Spec) -> String {
+    match &spec.network.endpoint {
+        Endpoint::KubeVip { .. } => "kube-vip".to_owned(),
+        Endpoint::TalosVip { .. } => "talos-vip".to_owned(),
+        Endpoint::LoadBalancer { .. } => "the provider's load balancer".to_owned(),
+        Endpoint::External { endpoint } => endpoint.to_string(),
+    }
+}
+
+fn disk_key(spec: &Spec) -> String {
+    let key = serde_json::json!(spec.talos.options.disk_encryption);
+    or_unset(key.as_str())
+}
+
+fn addressing(spec: &Spec) -> String {
+    (if is_static(spec) { "static" } else { "DHCP" }).to_owned()
+}
+
+fn is_static(spec: &Spec) -> bool {
+    spec.pools.iter().any(|pool| !pool.addresses.is_empty())
+}
+
+fn or_unset(value: Option<impl fmt::Display>) -> String {
+    value.map_or_else(|| "unset".to_owned(), |value| value.to_string())
+}

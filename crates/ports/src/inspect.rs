@@ -1,0 +1,157 @@
+//! What `plan` and the preflight checks ask of the outside world. No step uses any of it.
+
+use std::fmt;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use secrecy::SecretString;
+use serde::{Serialize, Serializer};
+
+use super::{NodeRef, Release, Result};
+use butler_model::{Identity, NodeName, Shape};
+use butler_spec::Version;
+
+#[derive(Clone)]
+pub struct Inspectors {
+    /// Each check goes to the first of these that knows it.
+    pub checkers: Vec<Arc<dyn Checker>>,
+    pub network: Arc<dyn Network>,
+    pub configs: Arc<dyn LiveConfigs>,
+}
+
+/// An adapter that can tell beforehand whether its part of the work would fail.
+#[async_trait]
+pub trait Checker: Send + Sync {
+    /// Changes nothing. `None` for a check that is not this adapter's; `Refused` for one that fails.
+    async fn check(&self, check: Check, work: &Work) -> Result<Option<Finding>>;
+}
+
+#[async_trait]
+pub trait Network: Send + Sync {
+    /// The evidence that some machine has this address, if there is any.
+    async fn sign_of_life(&self, address: Ipv4Addr) -> Option<String>;
+}
+
+#[async_trait]
+pub trait LiveConfigs: Send + Sync {
+    /// The machine config that a node of ours runs.
+    async fn live_config(&self, node: NodeRef) -> Result<SecretString>;
+}
+
+/// In the order in which they are reported.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Check {
+    Tools,
+    Credentials,
+    Permissions,
+    Hosts,
+    Storage,
+    Bridge,
+    Subnet,
+    Image,
+    Capacity,
+    Names,
+    Vip,
+    Addresses,
+    Patches,
+    Chart,
+    Addons,
+    Forge,
+    Git,
+}
+
+impl Check {
+    pub const ALL: [Self; 17] = [
+        Self::Tools,
+        Self::Credentials,
+        Self::Permissions,
+        Self::Hosts,
+        Self::Storage,
+        Self::Bridge,
+        Self::Subnet,
+        Self::Image,
+        Self::Capacity,
+        Self::Names,
+        Self::Vip,
+        Self::Addresses,
+        Self::Patches,
+        Self::Chart,
+        Self::Addons,
+        Self::Forge,
+        Self::Git,
+    ];
+
+    pub const fn name(self) -> &'static str {
+        match self {
+            Self::Tools => "tools",
+            Self::Credentials => "credentials",
+            Self::Permissions => "permissions",
+            Self::Hosts => "hosts",
+            Self::Storage => "storage",
+            Self::Bridge => "bridge",
+            Self::Subnet => "subnet",
+            Self::Image => "image",
+            Self::Capacity => "capacity",
+            Self::Names => "names",
+            Self::Vip => "vip",
+            Self::Addresses => "addresses",
+            Self::Patches => "patches",
+            Self::Chart => "chart",
+            Self::Addons => "addons",
+            Self::Forge => "forge",
+            Self::Git => "git",
+        }
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+impl Serialize for Check {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+/// What a check that was not refused has seen.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Finding {
+    Fine(String),
+    /// Worth a warning, and no reason to stop.
+    Doubtful(String),
+    /// It fails now, and would pass once some machines have booted.
+    Pending {
+        cause: String,
+        hint: String,
+    },
+}
+
+/// What a run has yet to do, as far as adapters are concerned.
+#[derive(Clone, Debug)]
+pub struct Work {
+    pub cluster: Identity,
+    /// Those that have not been requested yet.
+    pub machines: Vec<NewMachine>,
+    /// Some of the cluster's machines are half made or about to go, so the provider's figures for
+    /// what is free are off by the cluster's own doing.
+    pub in_transition: bool,
+    /// The version that talosctl has to generate something for.
+    pub talos: Option<Version>,
+    pub kubernetes: Version,
+    /// The CNI's, with stand-ins for addresses that are not known yet.
+    pub release: Option<Release>,
+    /// Flux's manifests are not known to be in Git.
+    pub flux: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct NewMachine {
+    pub node: NodeName,
+    /// As for [`Provider::place`](super::Provider::place).
+    pub ordinal: usize,
+    pub shape: Shape,
+}

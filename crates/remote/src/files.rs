@@ -1,0 +1,99 @@
+//! The encrypted files, between the state folder and the store. None is ever sent in plaintext.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use super::segment::{Inventory, Stored};
+use butler_adapters::bucket::Bucket;
+use butler_adapters::file_error;
+use butler_adapters::vault::{Item, Shelf, measure};
+use butler_model::Digest;
+use butler_os::fs::{commit, create_private_dir, if_found, partial_file};
+use butler_ports::{PortError, Result, VaultFile};
+
+/// Only these are ever rewritten. The rest are named after their content, or their moment.
+fn is_credential(name: &str) -> bool {
+    VaultFile::named(name).is_some()
+}
+
+/// Only these are ever removed.
+pub fn is_removable(name: &str) -> bool {
+    is_credential(name) && name != VaultFile::Secrets.name()
+}
+
+fn digest(path: &Path) -> Result<Option<Digest>> {
+    let measured =
+        if_found(File::open(path).and_then(measure)).map_err(file_error("read", path))?;
+    Ok(measured.map(|(digest, _)| digest))
+}
+
+/// Whether the folder lacks the store's version of a file. Other recipients make every file differ.
+pub fn is_outdated(
+    shelf: &Shelf,
+    (name, stored): (&String, &Stored),
+    is_readdressed: bool,
+) -> Result<bool> {
+    let path = shelf.sealed_path(name);
+    match is_credential(name) || is_readdressed {
+        true => Ok(digest(&path)? != Some(stored.sha256)),
+        false => Ok(!path.exists()),
+    }
+}
+
+pub async fn download(bucket: &Bucket, shelf: &Shelf, name: &str, stored: &Stored) -> Result<()> {
+    let path = shelf.sealed_path(name);
+    let unwritable = || file_error("write", &path);
+    let mut file = (path.parent().map_or(Ok(()), create_private_dir))
+        .and_then(|()| partial_file(&path))
+        .map_err(unwritable())?;
+    let write = |piece: &[u8]| file.write_all(piece).map_err(unwritable());
+    bucket.download(&stored.object(), write).await?;
+    if digest(file.path())? != Some(stored.sha256) {
+        return Err(PortError::refused(
+            format!(
+                "{}/{}, which holds {name}, is damaged",
+                bucket.location,
+                stored.object()
+            ),
+            "restore it from a backup, or from that file in another computer's state folder",
+        ));
+    }
+    (file.as_file().set_modified(stored.modified.into()))
+        .and_then(|()| commit(file, &path))
+        .map_err(unwritable())
+}
+
+/// Uploads what the store lacks, and returns the inventory that has it all.
+pub async fn upload(bucket: &Bucket, shelf: &Shelf, known: &Inventory) -> Result<Inventory> {
+    let (recipients, items) = (shelf.recipients()?, shelf.items()?);
+    let mut files = known.files.clone();
+    files.retain(|name, _| !is_removable(name) || items.iter().any(|it| it.name == *name));
+    for Item { name, modified, .. } in items {
+        if !is_credential(&name) && files.contains_key(&name) && recipients == known.recipients {
+            continue;
+        }
+        let path = shelf.sealed_path(&name);
+        let Some(sha256) = digest(&path)? else {
+            continue;
+        };
+        if files.get(&name).is_none_or(|it| it.sha256 != sha256) {
+            let stored = Stored { sha256, modified };
+            bucket.upload(&stored.object(), &path).await?;
+            files.insert(name, stored);
+        }
+    }
+    Ok(Inventory { recipients, files })
+}
+
+/// The objects that hold none of the inventory's files.
+pub async fn unlisted(bucket: &Bucket, inventory: &Inventory) -> Result<Vec<String>> {
+    let listed = BTreeSet::from_iter(inventory.files.values().map(Stored::object));
+    let names = bucket.list(Stored::FOLDER).await?;
+    let digests = (names.iter()).filter_map(|name| name.strip_suffix(".age")?.parse().ok());
+    Ok(digests
+        .map(Stored::object_of)
+        .filter(|it| !listed.contains(it))
+        .collect())
+}

@@ -1,0 +1,66 @@
+//! Upgrading Talos: the checks before a node says yes, and those that its installer makes later.
+
+use tonic::Status;
+
+use super::boot::Departure;
+use super::{Config, Fleet, Image, Machine, MachineId};
+use butler_model::Role;
+use butler_talos_api::machine::UpgradeRequest;
+
+impl Fleet {
+    /// Any image that is tagged with a Talos version exists.
+    pub fn upgrade(&mut self, id: MachineId, request: &UpgradeRequest) -> Result<(), Status> {
+        let reference = &request.image;
+        let image = Image::from_installer(reference).ok_or_else(|| {
+            Status::unknown(format!(
+                "error validating installer image {reference:?}: failed to pull image: not found"
+            ))
+        })?;
+        let config = self.machine(id)?.config();
+        if config.is_some_and(|it| it.role == Role::ControlPlane) && !request.force {
+            self.check_etcd_for_upgrade(id).map_err(Status::unknown)?;
+        }
+        self.machine(id)?
+            .running()?
+            .depart(Departure::Upgrade(image));
+        self.count_change(Some(id));
+        Ok(())
+    }
+
+    fn check_etcd_for_upgrade(&self, id: MachineId) -> Result<(), String> {
+        let etcd = (self.etcd_member(id))
+            .filter(|&(cluster, _)| self.has_quorum(cluster))
+            .and_then(|(cluster, _)| self.etcd.get(&cluster))
+            .ok_or("failed to acquire upgrade mutex: etcdserver: no leader")?;
+        let sick = (etcd.members.iter()).find(|it| it.is_learner() || !self.is_running(it));
+        let cause = match (etcd.members.len(), sick) {
+            (2, _) => "etcd member count(2) is insufficient to maintain quorum".to_owned(),
+            (_, Some(member)) => format!("etcd member {:016x} is not healthy", member.id),
+            (_, None) => return Ok(()),
+        };
+        Err(format!("error validating etcd for upgrade: {cause}"))
+    }
+}
+
+impl Machine {
+    /// Replaces the system and leaves STATE and EPHEMERAL. If it fails, the old system boots.
+    pub(super) fn run_installer(&mut self, image: Image) -> Result<(), String> {
+        let installation = self.installation.as_mut().ok_or("system disk not found")?;
+        let (host, target) = (&installation.image.version, &image.version);
+        if host.minor < target.minor.saturating_sub(2) {
+            return Err(format!(
+                "host version {host} is too old to upgrade to Talos {target}"
+            ));
+        }
+        if host.minor > target.minor.saturating_add(1) {
+            return Err(format!(
+                "host version {host} is too new to downgrade to Talos {target}"
+            ));
+        }
+        if let Some(config) = &installation.config {
+            Config::parse(&config.bytes, &image)?;
+        }
+        installation.image = image;
+        Ok(())
+    }
+}

@@ -1,0 +1,256 @@
+//! The API's rules, on paused time.
+
+use super::*;
+use crate::addresses::Block;
+
+const VM: &str = "name=n&cpu=host&scsihw=virtio-scsi-pci&scsi0=local-lvm:20&agent=1\
+    &ide2=local:iso/t.iso,media=cdrom&boot=order=scsi0;ide2&net0=virtio,bridge=vmbr0";
+
+struct Lab(Proxmox, Fleet);
+
+impl Lab {
+    /// A cluster whose first host has an ISO with the guest agent.
+    async fn new(platform: &str) -> Self {
+        let mut lab = Self(Proxmox::default(), Fleet::new(Block::nth(0).leases()));
+        assert_eq!(lab.task(&download(platform)).await, "OK");
+        lab
+    }
+
+    fn call(&mut self, line: &str) -> Reply {
+        let (method, target) = line.split_once(' ').unwrap();
+        let (path, query) = target.split_once('?').unwrap_or((target, ""));
+        let params = form_urlencoded::parse(query.as_bytes())
+            .into_owned()
+            .collect();
+        let call = Call {
+            method: method.parse().unwrap(),
+            path: Call::split(path),
+            params,
+            caller: USER,
+        };
+        self.0.handle(&mut self.1, &call)
+    }
+
+    fn get(&mut self, path: &str) -> Value {
+        self.call(&format!("GET {path}")).unwrap()
+    }
+
+    fn refusal(&mut self, line: &str) -> String {
+        self.call(line).unwrap_err().reason
+    }
+
+    async fn pass(&mut self, seconds: u64) {
+        tokio::time::advance(Duration::from_secs(seconds)).await;
+        self.0.advance(&mut self.1);
+        self.1.advance();
+    }
+
+    async fn task(&mut self, line: &str) -> String {
+        let upid = self.call(line).unwrap();
+        self.pass(1).await;
+        self.exit_status(&upid)
+    }
+
+    fn exit_status(&mut self, upid: &Value) -> String {
+        let upid = upid.as_str().unwrap();
+        let host = upid.split(':').nth(1).unwrap();
+        let status = self.get(&format!("/nodes/{host}/tasks/{upid}/status"));
+        status["exitstatus"].as_str().unwrap().into()
+    }
+}
+
+fn download(platform: &str) -> String {
+    let url = format!(
+        "https://factory.test/image/{}/v1.12.6/{platform}-amd64.iso",
+        "c".repeat(64)
+    );
+    format!("POST /nodes/pve1/storage/local/download-url?content=iso&filename=t.iso&url={url}")
+}
+
+/// Later parameters replace earlier ones.
+fn create(vmid: u32, changes: &str) -> String {
+    format!("POST /nodes/pve1/qemu?vmid={vmid}&{VM}&{changes}")
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_new_vm_is_a_nameless_locked_stub_and_then_missing_from_the_statistics() {
+    let mut lab = Lab::new("metal").await;
+    lab.call(&create(100, "tags=Lab,butler")).unwrap();
+    let stub = lab.get("/nodes/pve1/qemu/100/config");
+    assert_eq!(
+        (&stub["lock"], stub.get("name"), stub.get("tags")),
+        (&json!("create"), None, None)
+    );
+    assert!(
+        lab.refusal(&create(100, ""))
+            .contains("already exists on node 'pve1'")
+    );
+    assert!(
+        lab.refusal("DELETE /nodes/pve1/qemu/100")
+            .contains("is locked (create)")
+    );
+    assert_eq!(lab.get("/nodes/pve1/tasks?vmid=100"), json!([]));
+    assert_eq!(
+        lab.get("/nodes/pve1/tasks?vmid=100&source=all")[0]["type"],
+        "qmcreate"
+    );
+    assert_eq!(lab.get("/cluster/nextid"), "101");
+
+    lab.pass(1).await;
+    let listed = lab.get("/cluster/resources?type=vm")[0].take();
+    assert_eq!(
+        (&listed["status"], listed.get("name")),
+        (&json!("unknown"), None)
+    );
+    assert_eq!(listed["tags"], "butler;lab");
+    lab.pass(10).await;
+    assert_eq!(lab.get("/cluster/resources?type=vm")[0]["name"], "n");
+    assert!(
+        lab.refusal("GET /nodes/pve2/qemu/100/config")
+            .contains("does not exist")
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn bad_parameters_are_named_and_change_nothing() {
+    let mut lab = Lab::new("metal").await;
+    let changes = lab.1.changes;
+    for bad in [
+        "colour=red",
+        "tags=cluster=lab",
+        "tags=a:b",
+        "name=a_b",
+        "vmid=7",
+        "cores=0",
+        "smbios1=uuid=1",
+        "scsi0=local-lvm:20G",
+        "net0=virtio,vlan=3",
+        "ipconfig0=ip=192.0.2.1/24",
+    ] {
+        let error = lab.call(&create(100, bad)).unwrap_err();
+        assert_eq!(error.status, StatusCode::BAD_REQUEST, "{bad}");
+        assert!(bad.starts_with(&error.parameter.unwrap().0), "{bad}");
+    }
+    assert!(
+        lab.refusal(&create(100, "scsi0=local:20"))
+            .contains("does not support")
+    );
+    assert_eq!((lab.1.changes, lab.1.machines.len()), (changes, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failed_create_takes_its_stub_away() {
+    let mut lab = Lab::new("metal").await;
+    let elsewhere = create(100, "").replace("pve1", "pve2");
+    assert!(
+        lab.task(&elsewhere)
+            .await
+            .contains("volume 'local:iso/t.iso' does not exist")
+    );
+
+    let tasks: Vec<Value> = (100..105)
+        .map(|vmid| lab.call(&create(vmid, "")).unwrap())
+        .collect();
+    lab.pass(1).await;
+    assert_eq!(lab.exit_status(&tasks[3]), "OK");
+    assert!(lab.exit_status(&tasks[4]).contains("got timeout"));
+    assert_eq!((lab.0.vms.len(), lab.1.machines.len()), (4, 4));
+}
+
+#[tokio::test(start_paused = true)]
+async fn power_and_deletion_follow_the_vms_state() {
+    let mut lab = Lab::new("metal").await;
+    assert_eq!(
+        lab.task(&create(101, "net0=virtio,bridge=vmbr9&start=1"))
+            .await,
+        "OK"
+    );
+    assert_eq!(
+        lab.get("/nodes/pve1/qemu/101/status/current")["status"],
+        "stopped"
+    );
+
+    lab.task(&create(100, "")).await;
+    let start = "POST /nodes/pve1/qemu/100/status/start";
+    assert_eq!(lab.task(start).await, "OK");
+    assert_eq!(lab.task(start).await, "VM 100 already running");
+    assert!(
+        lab.refusal("DELETE /nodes/pve1/qemu/100")
+            .contains("is running - destroy failed")
+    );
+    assert_eq!(
+        lab.task("POST /nodes/pve1/qemu/100/status/stop").await,
+        "OK"
+    );
+
+    lab.task("DELETE /nodes/pve1/storage/local/content/local:iso%2Ft.iso")
+        .await;
+    assert!(lab.task(start).await.contains("does not exist"));
+    assert_eq!(lab.task("DELETE /nodes/pve1/qemu/100?purge=1").await, "OK");
+    assert_eq!(
+        (lab.get("/cluster/nextid"), lab.1.machines.len()),
+        (json!("100"), 1)
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_guest_agent_reports_the_cloud_init_address() {
+    let mut lab = Lab::new("nocloud").await;
+    let uuid = "0e3b6f5c-7d4a-4c1e-9b2f-5a6d7e8f9a0b";
+    let address = "ipconfig0=ip=127.0.9.9/24,gw=127.0.9.1&start=1";
+    lab.task(&create(
+        100,
+        &format!("{address}&ide0=local-lvm:cloudinit&smbios1=uuid={uuid}"),
+    ))
+    .await;
+    lab.task(&create(101, address)).await;
+    lab.task(&create(102, "agent=0&start=1")).await;
+    lab.task(&create(103, "cpu=kvm64&start=1")).await;
+
+    let agent = |vmid| format!("/nodes/pve1/qemu/{vmid}/agent/network-get-interfaces");
+    let mut address =
+        |vmid| lab.get(&agent(vmid))["result"][2]["ip-addresses"][0]["ip-address"].take();
+    assert_eq!(address(100), "127.0.9.9");
+    assert_eq!(address(101), "127.16.1.2");
+    assert!(
+        lab.refusal(&format!("GET {}", agent(102)))
+            .contains("No QEMU guest agent")
+    );
+    assert!(
+        lab.refusal(&format!("GET {}", agent(103)))
+            .contains("agent is not running")
+    );
+    assert_eq!(
+        lab.1
+            .machines
+            .values()
+            .next()
+            .unwrap()
+            .hardware
+            .uuid
+            .to_string(),
+        uuid
+    );
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_download_overwrites_nothing() {
+    let mut lab = Lab::new("metal").await;
+    assert!(
+        lab.task(&download("metal"))
+            .await
+            .contains("refusing to override existing file")
+    );
+    let checked = format!(
+        "{}&checksum=ab&checksum-algorithm=sha256",
+        download("metal")
+    );
+    assert_eq!(lab.task(&checked).await, "OK");
+    assert!(
+        lab.task(&download("other"))
+            .await
+            .contains("download failed")
+    );
+    assert_eq!(Vec::from_iter(lab.0.isos()), ["pve1/local:iso/t.iso"]);
+    assert_eq!(lab.get("/nodes/pve2/storage/local/content"), json!([]));
+}

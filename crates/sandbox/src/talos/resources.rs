@@ -1,0 +1,305 @@
+//! A node's COSI resources.
+
+use serde_json::{Value, json};
+use tonic::Status;
+
+use super::node::{LINK, Node};
+use crate::fleet;
+use butler_model::Mac;
+use butler_talos_api::control_plane::{ApiServerConfig, ControllerManagerConfig, SchedulerConfig};
+use butler_talos_api::cosi::{
+    AddressStatus, Disk, Found, GetRequest, IpPrefix, Kind, LinkStatus, ListRequest, MachineConfig,
+    MachineStage, MachineStatus, Metadata, PrintColumn, Readiness, Resource, ResourceDefinition,
+    Singleton, Spec, SystemInformation, UnmetCondition,
+};
+use butler_talos_api::kubelet::KubeletSpec;
+use butler_talos_api::machine::Timestamp;
+
+pub fn get(node: &Node, request: &GetRequest, admin: bool) -> Result<Found, Status> {
+    let GetRequest {
+        namespace,
+        r#type,
+        id,
+    } = request;
+    let all = ListRequest {
+        namespace: namespace.clone(),
+        r#type: r#type.clone(),
+    };
+    let found = list(node, &all, admin)?
+        .into_iter()
+        .find(|it| metadata(it).is_some_and(|it| it.id == *id));
+    found.ok_or_else(|| {
+        Status::not_found(format!("resource {type}({namespace}/{id}) doesn't exist"))
+    })
+}
+
+pub fn list(node: &Node, request: &ListRequest, admin: bool) -> Result<Vec<Found>, Status> {
+    let mut found = match request.r#type.as_str() {
+        ResourceDefinition::TYPE => definitions(),
+        MachineStatus::TYPE => vec![machine_status(node)],
+        AddressStatus::TYPE => addresses(node),
+        LinkStatus::TYPE => links(node),
+        Disk::TYPE => disks(node),
+        SystemInformation::TYPE => Vec::from_iter(system_information(node)),
+        ApiServerConfig::TYPE => component(node, |_, image| ApiServerConfig { image }),
+        ControllerManagerConfig::TYPE => component(node, |enabled, image| {
+            ControllerManagerConfig { enabled, image }
+        }),
+        SchedulerConfig::TYPE => {
+            component(node, |enabled, image| SchedulerConfig { enabled, image })
+        }
+        KubeletSpec::TYPE => Vec::from_iter(kubelet_spec(node)),
+        MachineConfig::TYPE if admin => Vec::from_iter(machine_config(node)),
+        MachineConfig::TYPE => return Err(Status::permission_denied("not authorized")),
+        other => {
+            return Err(Status::permission_denied(format!(
+                "resource type {other:?} is not supported"
+            )));
+        }
+    };
+    found.retain(|it| metadata(it).is_some_and(|it| it.namespace == request.namespace));
+    Ok(found)
+}
+
+fn metadata(found: &Found) -> Option<&Metadata> {
+    found.resource.as_ref()?.metadata.as_ref()
+}
+
+/// The spec travels twice: encoded for programs, and as YAML for `talosctl get`.
+fn resource<K: Kind>(id: &str, spec: &K, yaml: &Value) -> Found {
+    versioned(id, (1, None), spec, yaml)
+}
+
+fn versioned<K: Kind>(
+    id: &str,
+    (version, updated): (u64, Option<Timestamp>),
+    spec: &K,
+    yaml: &Value,
+) -> Found {
+    let yaml_spec = match yaml {
+        Value::String(verbatim) => verbatim.clone(),
+        tree => serde_saphyr::to_string(tree).unwrap_or_default(),
+    };
+    let metadata = Metadata {
+        namespace: K::NAMESPACE.into(),
+        r#type: K::TYPE.into(),
+        id: id.into(),
+        version: version.to_string(),
+        phase: "running".into(),
+        updated,
+    };
+    let spec = Spec {
+        proto_spec: spec.encode_to_vec(),
+        yaml_spec,
+    };
+    Found {
+        resource: Some(Resource {
+            metadata: Some(metadata),
+            spec: Some(spec),
+        }),
+    }
+}
+
+fn machine_status(node: &Node) -> Found {
+    let stage = node.machine.stage().unwrap_or(MachineStage::Unknown);
+    let checked = matches!(stage, MachineStage::Booting | MachineStage::Running);
+    let services = node.fleet.services(node.post.machine);
+    let down = services.iter().filter(|it| !it.is_up());
+    let down = Vec::from_iter(down.map(|it| format!("{} not running", it.id))).join(", ");
+    // Only Kubernetes knows whether the Node is Ready.
+    let conditions = [
+        ("time", !node.machine.clock_skewed, "time is not synced"),
+        ("services", down.is_empty(), &down),
+        (
+            "nodeReady",
+            node.machine.data().kubelet,
+            "node status is not available yet",
+        ),
+    ];
+    let unmet = conditions
+        .into_iter()
+        .filter(|&(_, met, _)| checked && !met);
+    let ready = unmet.clone().next().is_none();
+    let yaml = json!({"stage": node.machine.stage_name(), "status": {
+        "ready": ready,
+        "unmetConditions": Value::from_iter(
+            unmet.clone().map(|(name, _, reason)| json!({"name": name, "reason": reason}))
+        ),
+    }});
+    let unmet_conditions = unmet
+        .map(|(name, _, reason)| UnmetCondition {
+            name: name.into(),
+            reason: reason.into(),
+        })
+        .collect();
+    let spec = MachineStatus {
+        stage: stage.into(),
+        status: Some(Readiness {
+            ready,
+            unmet_conditions,
+        }),
+    };
+    resource(MachineStatus::ID, &spec, &yaml)
+}
+
+fn addresses(node: &Node) -> Vec<Found> {
+    let status = |(link, address): (&str, ipnet::Ipv4Net)| {
+        let prefix = IpPrefix {
+            ip: address.addr().octets().into(),
+            prefix_length: address.prefix_len().into(),
+        };
+        let spec = AddressStatus {
+            address: Some(prefix),
+            link_name: link.into(),
+        };
+        resource(
+            &format!("{link}/{address}"),
+            &spec,
+            &json!({"address": address, "linkName": link}),
+        )
+    };
+    node.addresses().into_iter().map(status).collect()
+}
+
+fn links(node: &Node) -> Vec<Found> {
+    const LOOPBACK: i32 = 772;
+    let link = |name, r#type, mac: Mac| {
+        let spec = LinkStatus {
+            r#type,
+            hardware_addr: mac.0.into(),
+            ..LinkStatus::default()
+        };
+        resource(name, &spec, &json!({"hardwareAddr": mac}))
+    };
+    vec![
+        link(LINK, LinkStatus::ETHERNET, node.machine.hardware.mac),
+        link("lo", LOOPBACK, Mac([0; 6])),
+    ]
+}
+
+fn disks(node: &Node) -> Vec<Found> {
+    let knows_links = (node.machine.boot()).is_some_and(|boot| boot.image.version.minor >= 10);
+    let describe = |disk: &fleet::Disk| {
+        let wwn = disk.id.as_ref().and_then(|id| id.strip_prefix("wwn-0x"));
+        let spec = Disk {
+            wwid: wwn.map(|it| format!("naa.{it}")).unwrap_or_default(),
+            transport: if disk.usb { "usb" } else { "sata" }.into(),
+            dev_path: disk.device.clone(),
+            symlinks: Vec::from_iter(disk.link().filter(|_| knows_links)),
+        };
+        let yaml = json!({
+            "dev_path": spec.dev_path,
+            "size": disk.bytes,
+            "wwid": spec.wwid,
+            "transport": spec.transport,
+            "symlinks": spec.symlinks,
+        });
+        resource(disk.device.trim_start_matches("/dev/"), &spec, &yaml)
+    };
+    node.machine.hardware.disks.iter().map(describe).collect()
+}
+
+/// A board without SMBIOS tables has no such resource.
+fn system_information(node: &Node) -> Option<Found> {
+    let uuid = Some(node.machine.hardware.uuid).filter(|it| !it.is_nil())?;
+    let spec = SystemInformation {
+        manufacturer: "QEMU".into(),
+        uuid: uuid.to_string(),
+    };
+    let yaml = json!({"manufacturer": spec.manufacturer, "uuid": spec.uuid});
+    Some(resource(SystemInformation::ID, &spec, &yaml))
+}
+
+fn machine_config(node: &Node) -> Option<Found> {
+    let bytes = &node.machine.config()?.bytes;
+    let revision = node.machine.boot()?.config_revision;
+    let spec = MachineConfig {
+        yaml_marshalled: bytes.clone(),
+    };
+    Some(versioned(
+        MachineConfig::ID,
+        (revision.number, node.time(revision.at)),
+        &spec,
+        &String::from_utf8_lossy(bytes).into(),
+    ))
+}
+
+fn kubelet_spec(node: &Node) -> Option<Found> {
+    let kubelet = &node.machine.boot()?.kubelet;
+    let (settings, revision) = (kubelet.wanted.settings.as_ref()?, kubelet.spec_revision);
+    let image = settings["image"].as_str().unwrap_or_default().to_owned();
+    let yaml = json!({"image": image, "config": settings["extraConfig"]});
+    Some(versioned(
+        KubeletSpec::ID,
+        (revision.number, node.time(revision.at)),
+        &KubeletSpec { image },
+        &yaml,
+    ))
+}
+
+/// A worker has none.
+fn component<K: Singleton>(node: &Node, spec: impl Fn(bool, String) -> K) -> Vec<Found> {
+    let kubelet = node.machine.boot().map(|boot| &boot.kubelet);
+    let updated = kubelet.and_then(|it| node.time(it.static_pods_changed));
+    let component = kubelet.and_then(|it| it.wanted.component(K::ID));
+    Vec::from_iter(component.map(|it| {
+        let spec = spec(it.enabled, it.pod.image.clone());
+        versioned(
+            K::ID,
+            (it.pod.revision, updated),
+            &spec,
+            &json!({"image": it.pod.image}),
+        )
+    }))
+}
+
+fn definitions() -> Vec<Found> {
+    vec![
+        definition::<AddressStatus>(
+            "AddressStatus",
+            &["address", "addresses"],
+            &[("Address", "address"), ("Link", "linkName")],
+        ),
+        definition::<ApiServerConfig>("APIServerConfig", &[], &[]),
+        definition::<ControllerManagerConfig>("ControllerManagerConfig", &[], &[]),
+        definition::<SchedulerConfig>("SchedulerConfig", &[], &[]),
+        definition::<Disk>("Disk", &[], &[("Size", "size"), ("WWID", "wwid")]),
+        definition::<KubeletSpec>("KubeletSpec", &[], &[]),
+        definition::<LinkStatus>(
+            "LinkStatus",
+            &["link", "links"],
+            &[("Hw Addr", "hardwareAddr")],
+        ),
+        definition::<MachineConfig>("MachineConfig", &["mc"], &[]),
+        definition::<MachineStatus>(
+            "MachineStatus",
+            &["ms"],
+            &[("Stage", "stage"), ("Ready", "status.ready")],
+        ),
+        definition::<ResourceDefinition>("ResourceDefinition", &["rd"], &[]),
+        definition::<SystemInformation>("SystemInformation", &[], &[("UUID", "uuid")]),
+    ]
+}
+
+fn definition<K: Kind>(name: &str, short: &[&str], columns: &[(&str, &str)]) -> Found {
+    let plural = K::TYPE.split('.').next().unwrap_or_default();
+    let aliases: Vec<String> = [name, plural]
+        .iter()
+        .chain(short)
+        .map(|it| it.to_lowercase())
+        .collect();
+    let column = |&(name, path): &(&str, &str)| PrintColumn {
+        name: name.into(),
+        json_path: format!("{{.{path}}}"),
+    };
+    let yaml = json!({"type": K::TYPE, "defaultNamespace": K::NAMESPACE, "aliases": aliases});
+    let spec = ResourceDefinition {
+        resource_type: K::TYPE.into(),
+        display_type: name.into(),
+        default_namespace: K::NAMESPACE.into(),
+        all_aliases: aliases.clone(),
+        aliases,
+        print_columns: columns.iter().map(column).collect(),
+    };
+    resource(&K::TYPE.to_lowercase(), &spec, &yaml)
+}

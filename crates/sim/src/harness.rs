@@ -1,0 +1,407 @@
+//! Runs butler's commands in a world, as the command line would, and checks what comes of them.
+
+use std::fmt::Write;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::gate::{Gate, LATEST_LANDING, Trouble};
+use super::ports::{CANARY, MemoryLog, ports};
+use super::world::{VIP, World};
+use butler_engine::{Activity, Engine, Error, Progress, SnapshotPolicy};
+use butler_model::{Command, Digest, Invocation, NodeName, Note, Phase, State};
+use butler_plan::repair::Policy;
+use butler_ports::SavedSnapshot;
+use butler_spec::{Draft, Endpoint, LoadBalancer, Spec, Surroundings};
+
+/// Three control planes, two workers and Flux.
+pub static FULL_SPEC: LazyLock<Spec> = LazyLock::new(|| {
+    let settle = LATEST_LANDING.as_secs();
+    let file = format!(
+        "name: lab
+provider:
+  proxmox: {{endpoint: 'https://127.0.0.1:8006', token: 'a@pve!b={CANARY}', hosts: [host], storage: s}}
+network: {{vip: {VIP}}}
+pools:
+  - {{name: cp, role: control-plane, count: 3}}
+  - {{name: worker, role: worker, count: 2}}
+gitops: {{url: 'https://127.0.0.1/fleet.git', token: {CANARY}}}
+timeouts: {{machine: 1m, talos: 1m, kubernetes: 1m, settle: {settle}s, silence: 8s}}
+"
+    );
+    resolve(&file)
+});
+
+fn resolve(file: &str) -> Spec {
+    let around = Surroundings {
+        folder: Path::new("/"),
+        home: None,
+        read: &|_| Err(std::io::ErrorKind::NotFound.into()),
+    };
+    let draft = Draft::read("butler.yaml", file.as_bytes(), around).unwrap();
+    draft.resolve(None, None).unwrap()
+}
+
+/// The same cluster on borrowed machines, which makes its world a [rack](World::is_rack).
+pub fn in_a_rack(mut file: Spec) -> Spec {
+    static RACK: LazyLock<Spec> = LazyLock::new(|| {
+        let host = |n| {
+            format!(
+                "{{ipAddress: 127.2.0.1{n}, mac: '02:00:00:00:00:0{n}', netmask: 8, gateway: 127.0.0.1}}"
+            )
+        };
+        let hosts = Vec::from_iter((1..=8).map(host)).join(", ");
+        resolve(&format!(
+            "{{name: lab, provider: {{metal: {{hardware: [{hosts}]}}}}, network: {{vip: {VIP}}}, \
+             pools: {{name: cp, role: cp}}}}"
+        ))
+    });
+    file.provider = RACK.provider.clone();
+    file
+}
+
+/// The same cluster behind a load balancer, which makes its world a [cloud](World::is_cloud).
+pub fn in_a_cloud(mut file: Spec) -> Spec {
+    let r#type = "small".into();
+    let load_balancer = LoadBalancer { r#type };
+    file.network.endpoint = Endpoint::LoadBalancer { load_balancer };
+    file
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// To this phase, or as near to it as the file goes.
+    Up(Phase),
+    Rollback(Phase),
+    /// The node of this pool and number.
+    Replace(&'static str, u32),
+    /// One pass, with a short grace and no budget.
+    Repair,
+    Snapshot,
+    /// From the oldest snapshot, if there is one.
+    Restore,
+}
+
+#[derive(Debug)]
+pub enum Ending {
+    Succeeded,
+    Failed(Error),
+    Crashed,
+}
+
+pub struct Lab {
+    world: Arc<Mutex<World>>,
+    /// Today's butler.yaml.
+    pub file: Spec,
+    /// The crash points that the last process reached.
+    pub passed: Vec<(&'static str, &'static str)>,
+    /// What has been done, for the report of a failure.
+    pub story: Vec<String>,
+    /// If set, it collects what steps say that they do or wait for.
+    pub screen: Option<Arc<Mutex<Vec<String>>>>,
+}
+
+impl Clone for Lab {
+    fn clone(&self) -> Self {
+        Self {
+            world: Arc::new(Mutex::new(self.world().clone())),
+            file: self.file.clone(),
+            passed: Vec::new(),
+            story: self.story.clone(),
+            screen: None,
+        }
+    }
+}
+
+pub type Verdict = Result<(), String>;
+
+impl Lab {
+    pub fn new(seed: u64, file: Spec) -> Self {
+        let mut world = World::new(seed, file.network.endpoint.vip().is_none());
+        if let Some(inventory) = file.inventory() {
+            world.stock(inventory.hardware.len() as u32);
+        }
+        Self {
+            world: Arc::new(Mutex::new(world)),
+            file,
+            passed: Vec::new(),
+            story: Vec::new(),
+            screen: None,
+        }
+    }
+
+    pub fn world(&self) -> MutexGuard<'_, World> {
+        self.world.lock()
+    }
+
+    pub fn gate(&self, trouble: Trouble) -> Arc<Gate> {
+        Gate::new(&self.world, trouble)
+    }
+
+    pub fn wait(&self, time: Duration) {
+        let mut world = self.world();
+        let until = world.now + time;
+        world.advance_to(until);
+    }
+
+    pub fn recorded_spec(&self) -> Option<Spec> {
+        let world = self.world();
+        Some(serde_json::from_slice(&world.blobs[&world.journaled.spec()?]).unwrap())
+    }
+
+    /// One butler process, from its start to its end. Fails if it broke a guarantee.
+    pub fn run(&mut self, order: Order, trouble: Trouble) -> Result<Ending, String> {
+        let ending = paused_runtime().block_on(async {
+            let gate = self.gate(trouble);
+            let outcome = tokio::select! {
+                biased;
+                () = gate.death() => Ok(()),
+                outcome = self.carry_out(order, &gate) => outcome,
+            };
+            drop(gate.world());
+            self.passed = gate.passed();
+            match outcome {
+                _ if gate.is_dead() => Ending::Crashed,
+                Ok(()) => Ending::Succeeded,
+                Err(error) => Ending::Failed(error),
+            }
+        });
+        let at = self
+            .passed
+            .last()
+            .filter(|_| matches!(ending, Ending::Crashed));
+        (self.story).push(format!("{order:?} with {trouble:?}: {ending:?} {at:?}"));
+        if let Ending::Failed(bug @ (Error::Illegal(_) | Error::Unproven(_))) = &ending {
+            return Err(bug.to_string());
+        }
+        if let (
+            Order::Up(Phase::Bootstrapped | Phase::Networked | Phase::GitOps) | Order::Restore,
+            Ending::Succeeded,
+        ) = (order, &ending)
+        {
+            self.world().consent = false;
+        }
+        self.check_guarantees().and(Ok(ending))
+    }
+
+    async fn carry_out(&self, order: Order, gate: &Arc<Gate>) -> Result<(), Error> {
+        let state = gate.world().journaled.clone();
+        let recorded = self.recorded_spec();
+        let by = Invocation {
+            user: Note::new("user"),
+            host: Note::new("host"),
+            pid: 1,
+            version: String::new(),
+        };
+        let equip = |spec: &Spec| {
+            let log = Box::new(MemoryLog::new(gate, spec.clone()));
+            let screen = self.screen.clone();
+            let show = move |progress: Progress<'_>| {
+                if let Progress::Step(id, Activity::Acting(text) | Activity::Waiting(text)) =
+                    progress
+                    && let Some(screen) = &screen
+                {
+                    screen.lock().push(format!("{id}: {text}"));
+                }
+            };
+            (Engine::new(ports(gate), spec.clone(), state, show), log)
+        };
+        match (order, recorded) {
+            (Order::Up(phase), recorded) => {
+                let (engine, log) = equip(&self.file);
+                let survey = engine.survey(recorded.as_ref(), false).await?;
+                condemn(&mut gate.world(), survey.removals.iter().map(|it| &it.node));
+                let target = phase.min(self.file.last_phase());
+                let run = engine.start(log, Command::Up, target, by).await?;
+                let outcome = run.up(survey).await;
+                run.finish(outcome).await.map(drop)
+            }
+            (
+                Order::Rollback(Phase::Empty) | Order::Replace(..) | Order::Repair | Order::Restore,
+                None,
+            ) => Ok(()),
+            (Order::Replace(pool, number), Some(spec)) => {
+                let node = NodeName::new(&spec.name, pool, number);
+                let (is_retired, is_due) = {
+                    let state = &gate.world().journaled;
+                    (state.is_retired(&node), is_in_service(state))
+                };
+                if !is_due {
+                    return Ok(());
+                }
+                let (engine, log) = equip(&spec);
+                engine.survey_for_mending(&spec.provider).await?;
+                if !is_retired {
+                    engine.check_dispensable(&node).await?;
+                }
+                condemn(&mut gate.world(), [&node]);
+                let run = engine
+                    .start(log, Command::Replace, Phase::Networked, by)
+                    .await?;
+                let outcome = run.replace(&[node], "as asked").await;
+                run.finish(outcome).await.map(drop)
+            }
+            (Order::Repair, Some(spec)) => {
+                if !is_in_service(&gate.world().journaled) {
+                    return Ok(());
+                }
+                let (engine, log) = equip(&spec);
+                let policy = Policy {
+                    grace: spec.timeouts.silence.0,
+                    budget: usize::MAX,
+                };
+                let diagnosis = engine.diagnose(policy).await?;
+                let Some(target) = diagnosis.target else {
+                    return Ok(());
+                };
+                condemn(&mut gate.world(), &diagnosis.prescription.replace);
+                let run = engine.start(log, Command::Repair, target, by).await?;
+                let outcome = run.repair(diagnosis).await;
+                run.finish(outcome).await.map(drop)
+            }
+            (Order::Restore, Some(spec)) => {
+                let Some(snapshot) = oldest_snapshot(&gate.world()) else {
+                    return Ok(());
+                };
+                let (engine, log) = equip(&spec);
+                let wipes = engine.plan_restore(&snapshot, &spec.provider).await?;
+                gate.world().consent |= wipes;
+                let run = engine
+                    .start(log, Command::Restore, spec.last_phase(), by)
+                    .await?;
+                let outcome = run.restore(snapshot, SnapshotPolicy::IfPossible).await;
+                run.finish(outcome).await.map(drop)
+            }
+            (Order::Snapshot, recorded) => {
+                let (engine, log) = equip(&recorded.unwrap());
+                let run = engine
+                    .start(log, Command::Snapshot, Phase::Empty, by)
+                    .await?;
+                let outcome = run.back_up().await;
+                run.finish(outcome).await.map(drop)
+            }
+            (Order::Rollback(target), None) => Err(Error::Ahead {
+                target,
+                phase: Phase::Empty,
+            }),
+            (Order::Rollback(target), Some(spec)) => {
+                let (engine, log) = equip(&spec);
+                let snapshot = SnapshotPolicy::Take;
+                let plan = engine
+                    .plan_rollback(target, &spec.provider, snapshot)
+                    .await?;
+                gate.world().consent |= plan.erases_data() && target < Phase::Bootstrapped;
+                let run = engine.start(log, Command::Rollback, target, by).await?;
+                let outcome = run.roll_back(snapshot).await;
+                run.finish(outcome).await.map(drop)
+            }
+        }
+    }
+
+    /// With no trouble, the order must succeed, and the cluster must then really be in its phase.
+    pub fn converge(&mut self, order: Order) -> Verdict {
+        match self.run(order, Trouble::default())? {
+            Ending::Succeeded => self.check_outcome(order),
+            other => Err(format!("{order:?} did not converge: {other:?}")),
+        }
+    }
+
+    pub fn check_outcome(&self, order: Order) -> Verdict {
+        // Whatever was still on its way lands now.
+        self.wait(LATEST_LANDING * 3);
+        self.check_guarantees()?;
+        let recorded = self.recorded_spec();
+        let (world, spec) = (self.world(), recorded.as_ref().unwrap_or(&self.file));
+        let reported = world.journaled.phase();
+        let fault = match order {
+            Order::Up(phase) => {
+                let phase = phase.min(spec.last_phase());
+                let is_final = phase >= Phase::Networked;
+                let surplus = world.ours().count() > spec.nodes(&world.journaled).len()
+                    && !world.journaled.has_etcd();
+                (world.short_of(phase, spec))
+                    .or((reported < phase).then(|| format!("the journal says {reported}")))
+                    .or(surplus.then(|| "there is a machine too many".to_owned()))
+                    .or_else(|| is_final.then(|| world.unlike(spec))?)
+            }
+            Order::Replace(pool, number) if is_in_service(&world.journaled) => {
+                let name = NodeName::new(&spec.name, pool, number);
+                let stays = world.ours().any(|vm| vm.name == name.as_str());
+                (world.short_of(Phase::Networked, spec))
+                    .or(stays.then(|| format!("{name} is still there")))
+            }
+            Order::Restore if !world.snapshot_files.is_empty() => {
+                world.short_of(spec.last_phase(), spec)
+            }
+            Order::Replace(..) | Order::Repair | Order::Snapshot | Order::Restore => None,
+            Order::Rollback(phase) => (world.short_of(phase, spec))
+                .or_else(|| world.beyond(phase))
+                .or((reported != phase).then(|| format!("the journal says {reported}"))),
+        };
+        fault.map_or(Ok(()), |fault| Err(format!("after {order:?}, {fault}")))
+    }
+
+    /// `up` reaches the end, a second `up` changes nothing, and `destroy` leaves nothing.
+    pub fn finish(&mut self) -> Verdict {
+        self.converge(Order::Up(Phase::GitOps))?;
+        let changes = self.world().changes;
+        self.converge(Order::Up(Phase::GitOps))?;
+        if self.world().changes != changes {
+            return Err("a second `up` changed something".to_owned());
+        }
+        self.converge(Order::Rollback(Phase::Empty))
+    }
+
+    fn check_guarantees(&self) -> Verdict {
+        self.world().violations.first().cloned().map_or(Ok(()), Err)
+    }
+
+    pub fn report(&self, failure: &str) -> String {
+        let mut report = format!(
+            "{failure}\n\n{}\n\nThe journal ends:\n",
+            self.story.join("\n")
+        );
+        let world = self.world();
+        for entry in world.journal.iter().rev().take(60).rev() {
+            let (time, event) = (entry.time.as_millisecond(), serde_json::json!(entry.event));
+            writeln!(
+                report,
+                "{time:>7} ms {event:.240}",
+                event = event.to_string()
+            )
+            .unwrap();
+        }
+        report
+    }
+}
+
+/// Where the command line would go ahead with a replacement or a repair.
+fn is_in_service(state: &State) -> bool {
+    state.phase() >= Phase::Networked
+        && state.unfinished_rollback().is_none()
+        && state.restore().is_none()
+}
+
+fn condemn<'a>(world: &mut World, nodes: impl IntoIterator<Item = &'a NodeName>) {
+    for node in nodes {
+        let machine = world.ours().find(|vm| vm.name == node.as_str());
+        let uuid = machine.map(|vm| vm.uuid);
+        world.condemned.extend(uuid);
+    }
+}
+
+fn oldest_snapshot(world: &World) -> Option<SavedSnapshot> {
+    let (file, bytes) = world.snapshot_files.first_key_value()?;
+    Some(SavedSnapshot {
+        file: file.clone(),
+        bytes: bytes.len() as u64,
+        digest: Digest::of(bytes),
+    })
+}
+
+pub fn paused_runtime() -> tokio::runtime::Runtime {
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    builder.enable_time().start_paused(true).build().unwrap()
+}

@@ -1,0 +1,83 @@
+//! The service that hosts the repository. Like GitHub, it takes each key once.
+
+use async_trait::async_trait;
+use secrecy::{ExposeSecret, SecretString};
+
+use super::{CANARY, Memory};
+use crate::world::World;
+use butler_ports::{Forge, ListedKey, PortError, PublicKey, Result, VaultFile};
+
+#[async_trait]
+impl Forge for Memory {
+    fn page(&self) -> &str {
+        "https://127.0.0.1/ops/fleet"
+    }
+
+    async fn exists(&self) -> Result<bool> {
+        (self.gate.look(|world| Ok(!world.repository.is_missing))).await
+    }
+
+    async fn create(&self) -> Result<()> {
+        let create = |world: &mut World| {
+            world.repository.is_missing = false;
+            Ok(())
+        };
+        self.gate.change("create the repository", create).await
+    }
+
+    async fn keys(&self) -> Result<Vec<ListedKey>> {
+        let list = |world: &mut World| match &world.repository.trouble {
+            Some(error) => Err(error.clone()),
+            None => Ok(world.repository.keys.clone()),
+        };
+        self.gate.look(list).await
+    }
+
+    async fn add_key(&self, title: &str, key: &str, writable: bool) -> Result<()> {
+        let stored = self.gate.world().files.get(&VaultFile::DeployKey).cloned();
+        let stored = stored.and_then(|private| self.public_half(&private.into()));
+        if stored.is_none_or(|it| it.key != key) {
+            (self.gate.world()).violation("a key was registered before it was durable");
+        }
+        let (title, key) = (title.to_owned(), key.to_owned());
+        let add = move |world: &mut World| {
+            if world.repository.is_missing {
+                return Err(PortError::refused("no such repository", ""));
+            }
+            let (id, title, key) = (world.serial(), title.clone(), key.clone());
+            let keys = &mut world.repository.keys;
+            if keys.iter().all(|it| it.key != key) {
+                keys.push(ListedKey {
+                    id,
+                    title,
+                    key,
+                    writable,
+                });
+            }
+            Ok(())
+        };
+        self.gate.change("add a deploy key", add).await
+    }
+
+    async fn remove_key(&self, id: u64) -> Result<()> {
+        let remove = move |world: &mut World| {
+            world.repository.keys.retain(|it| it.id != id);
+            Ok(())
+        };
+        self.gate.change("remove a deploy key", remove).await
+    }
+
+    fn new_key(&self, comment: &str) -> Result<SecretString> {
+        Ok(format!("{CANARY} {} {comment}", self.gate.world().serial()).into())
+    }
+
+    fn public_half(&self, private: &SecretString) -> Option<PublicKey> {
+        let (_, public) = private.expose_secret().split_once(' ')?;
+        let (number, comment) = public.split_once(' ')?;
+        Some(PublicKey {
+            key: format!("ssh-ed25519 {number}"),
+            fingerprint: format!("SHA256:{number}"),
+            comment: comment.into(),
+        })
+    }
+}

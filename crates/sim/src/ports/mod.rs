@@ -1,0 +1,82 @@
+//! The ports, in memory. The contract suite holds them to the behaviour of the real adapters.
+
+mod disk;
+mod forge;
+mod git;
+mod helm;
+mod kube;
+mod provider;
+mod rack;
+mod render;
+mod sources;
+mod talos;
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+
+pub use disk::MemoryLog;
+pub use render::flux_objects;
+
+use super::gate::Gate;
+use butler_ports::{ByteStream, Clock, Entropy, GitAccess, PortError, Ports};
+
+/// Every secret of the simulation holds this, and the journal never may.
+pub const CANARY: &str = "canary";
+
+/// Implements every port.
+struct Memory {
+    gate: Arc<Gate>,
+    git_access: GitAccess,
+    age_key: secrecy::SecretString,
+    proposed_places: parking_lot::Mutex<Vec<u32>>,
+}
+
+pub fn ports(gate: &Arc<Gate>) -> Ports {
+    let memory = Arc::new(Memory {
+        gate: Arc::clone(gate),
+        git_access: GitAccess::Https {
+            username: "git".into(),
+            token: CANARY.into(),
+            ca: None,
+        },
+        age_key: format!("AGE-SECRET-KEY-{CANARY}").into(),
+        proposed_places: Default::default(),
+    });
+    Ports {
+        provider: match gate.world().is_rack {
+            true => Arc::new(rack::Rack(Arc::clone(gate))),
+            false => memory.clone(),
+        },
+        talos: memory.clone(),
+        kube: memory.clone(),
+        helm: memory.clone(),
+        sources: memory.clone(),
+        git: Some(memory.clone()),
+        forge: Some(memory.clone()),
+        renderer: memory.clone(),
+        vault: memory.clone(),
+        clock: memory.clone(),
+        entropy: memory,
+    }
+}
+
+impl Clock for Memory {
+    fn now(&self) -> jiff::Timestamp {
+        jiff::Timestamp::UNIX_EPOCH + self.gate.world().now
+    }
+}
+
+impl Entropy for Memory {
+    fn uuid(&self) -> uuid::Uuid {
+        uuid::Builder::from_random_bytes(self.gate.world().rng.u128(..).to_le_bytes()).into_uuid()
+    }
+}
+
+fn streamed(bytes: Vec<u8>) -> ByteStream {
+    futures::stream::iter([Ok(bytes.into())]).boxed()
+}
+
+fn unavailable<T>(why: &str) -> butler_ports::Result<T> {
+    Err(PortError::Unavailable(why.to_owned()))
+}

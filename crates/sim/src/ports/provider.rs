@@ -1,0 +1,233 @@
+//! A hypervisor like Proxmox: ids are unique, names are not, and a create takes a while.
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use async_trait::async_trait;
+
+use super::{Memory, unavailable};
+use crate::gate::Flaw;
+use crate::world::{Boot, VIP, World};
+use butler_model::{Asset, Claim, Identity, Placement};
+use butler_ports::{MachineOrder, MachineStatus, Presence, Provider, Result};
+
+const CREATE: Duration = Duration::from_millis(400);
+const BALANCER: &str = "balancer";
+
+impl Memory {
+    /// How to find the machine that a claim is taken to stand for.
+    fn finder(&self, claim: &Claim) -> impl Fn(&World) -> Option<u32> + use<> {
+        let (claim, by_name) = (
+            claim.clone(),
+            self.gate.trouble.flaw == Some(Flaw::AdoptsByName),
+        );
+        move |world| {
+            let mut vms = world.vms.iter().filter(|(_, vm)| !vm.locked);
+            let found = vms.find(|(_, vm)| match by_name {
+                true => vm.name == claim.node.as_str(),
+                false => vm.mark.as_ref() == Some(&claim),
+            });
+            found.map(|(id, _)| *id)
+        }
+    }
+}
+
+#[async_trait]
+impl Provider for Memory {
+    fn concurrency(&self) -> usize {
+        2
+    }
+
+    fn sets_uuid(&self) -> bool {
+        !self.gate.world().is_cloud
+    }
+
+    async fn marked(&self, cluster: &str) -> Result<Vec<Claim>> {
+        let list = |world: &mut World| {
+            let visible = world.vms.values().filter(|vm| !vm.locked);
+            let marks = visible.filter_map(|vm| vm.mark.clone());
+            Ok(marks.filter(|mark| mark.cluster.name == cluster).collect())
+        };
+        self.gate.look(list).await
+    }
+
+    async fn assets(&self, cluster: &Identity) -> Result<Vec<Asset>> {
+        let asset = |(tier, kind): (u8, &&str)| Asset {
+            kind: (*kind).into(),
+            location: (*kind).into(),
+            id: cluster.id.to_string(),
+            tier,
+        };
+        let list = |world: &mut World| {
+            let kinds: &[_] = match world.is_cloud {
+                true => &["network", BALANCER],
+                false => &["iso"],
+            };
+            Ok((0..).zip(kinds).map(asset).collect())
+        };
+        self.gate.look(list).await
+    }
+
+    async fn observe_asset(&self, asset: &Asset) -> Result<Presence> {
+        let observe = |world: &mut World| {
+            let address = world.balancer.filter(|_| asset.kind == BALANCER);
+            Ok(match world.assets.contains(&asset.kind) {
+                true => address.map_or(Presence::Present, Presence::Balancing),
+                false => Presence::Absent,
+            })
+        };
+        self.gate.look(observe).await
+    }
+
+    async fn create_asset(&self, asset: &Asset) -> Result<()> {
+        let kind = asset.kind.clone();
+        let create = move |world: &mut World| {
+            if world.assets.insert(kind.clone()) && kind == BALANCER {
+                world.balancer = Some(world.lease());
+            }
+            world.judge_assets();
+            Ok(())
+        };
+        self.gate.change("create an asset", create).await
+    }
+
+    async fn delete_asset(&self, asset: &Asset) -> Result<()> {
+        let kind = asset.kind.clone();
+        let delete = move |world: &mut World| {
+            world.assets.remove(&kind);
+            world.balancer.take_if(|_| kind == BALANCER);
+            world.judge_assets();
+            Ok(())
+        };
+        self.gate.change("delete an asset", delete).await
+    }
+
+    async fn place(&self, _: usize, avoid: &BTreeSet<String>) -> Result<Placement> {
+        let propose = |world: &mut World| {
+            let mut proposed = self.proposed_places.lock();
+            let is_free = |id: &u32| {
+                !world.vms.contains_key(id)
+                    && !proposed.contains(id)
+                    && !avoid.contains(&id.to_string())
+            };
+            let id = (100..).find(is_free).unwrap();
+            proposed.push(id);
+            Ok(Placement {
+                id: id.to_string(),
+                host: "host".into(),
+            })
+        };
+        self.gate.look(propose).await
+    }
+
+    async fn observe(&self, claim: &Claim) -> Result<MachineStatus> {
+        let find = self.finder(claim);
+        let observe = |world: &mut World| {
+            let ours = find(world).map(|id| world.vms[&id].boot);
+            Ok(match (ours, world.vms.get(&place_of(claim))) {
+                (Some(Boot::Off), _) => MachineStatus::Off,
+                (Some(_), _) => MachineStatus::On,
+                (None, None) => MachineStatus::Absent,
+                (None, Some(vm)) if vm.locked => MachineStatus::Busy("it is locked".into()),
+                (None, Some(vm)) => MachineStatus::Foreign(format!("{} is there", vm.name)),
+            })
+        };
+        self.gate.look(observe).await
+    }
+
+    async fn create(&self, claim: &Claim, _: &MachineOrder) -> Result<()> {
+        let (claim, id) = (claim.clone(), place_of(claim));
+        let create = move |world: &mut World| {
+            if world.vms.contains_key(&id) {
+                return unavailable("that id is taken");
+            }
+            world.judge_creation(&claim);
+            world.add_vm(id, claim.node.as_str(), Some(claim.clone()));
+            world.vm(id).locked = true;
+            world.after(CREATE, move |world| world.vm(id).locked = false);
+            Ok(())
+        };
+        self.gate.change("create a machine", create).await?;
+        tokio::time::sleep(CREATE).await;
+        Ok(())
+    }
+
+    async fn power_on(&self, claim: &Claim) -> Result<()> {
+        let find = self.finder(claim);
+        let start = move |world: &mut World| {
+            let Some(id) = find(world) else {
+                return unavailable("it is not ours");
+            };
+            world.judge_touch(id);
+            if world.vm(id).boot == Boot::Off {
+                world.restart(id);
+            }
+            Ok(())
+        };
+        self.gate.change("start a machine", start).await
+    }
+
+    async fn power_off(&self, claim: &Claim) -> Result<()> {
+        let find = self.finder(claim);
+        let stop = move |world: &mut World| {
+            if let Some(id) = find(world) {
+                world.judge_touch(id);
+                world.power_off(id);
+            }
+            Ok(())
+        };
+        self.gate.change("stop a machine", stop).await
+    }
+
+    async fn delete(&self, claim: &Claim) -> Result<()> {
+        self.power_off(claim).await?;
+        let find = self.finder(claim);
+        let delete = move |world: &mut World| match find(world) {
+            Some(id) if world.vms[&id].boot != Boot::Off => unavailable("it is running"),
+            Some(id) => {
+                world.judge_erasure(id);
+                Ok(_ = world.vms.remove(&id))
+            }
+            None => Ok(()),
+        };
+        self.gate.change("delete a machine", delete).await
+    }
+
+    async fn addresses(&self, claim: &Claim) -> Result<Vec<Ipv4Addr>> {
+        let find = self.finder(claim);
+        let ask_agent = |world: &mut World| {
+            let Some(vm) = find(world)
+                .map(|id| &world.vms[&id])
+                .filter(|vm| vm.boot == Boot::Up)
+            else {
+                return Ok(Vec::new());
+            };
+            let has_vip = world
+                .vip_holder()
+                .is_some_and(|holder| holder.uuid == vm.uuid);
+            Ok(has_vip
+                .then_some(VIP)
+                .into_iter()
+                .chain([vm.address])
+                .collect())
+        };
+        self.gate.look(ask_agent).await
+    }
+
+    async fn private_address(&self, claim: &Claim) -> Result<Option<Ipv4Addr>> {
+        if !self.gate.world().is_cloud {
+            return Ok(None);
+        }
+        let find = self.finder(claim);
+        let ask = |world: &mut World| match find(world) {
+            Some(id) => Ok(world.vms[&id].private_address),
+            None => unavailable("it is gone"),
+        };
+        self.gate.look(ask).await
+    }
+}
+
+fn place_of(claim: &Claim) -> u32 {
+    claim.placement.id.parse().unwrap()
+}

@@ -1,0 +1,44 @@
+//! Add-ons' sources, and the Image Factory.
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use serde_json::json;
+use url::Url;
+
+use super::Memory;
+use super::render::definition;
+use crate::world::World;
+use butler_model::Digest;
+use butler_ports::{Result, Sources};
+use butler_spec::Source;
+
+#[async_trait]
+impl Sources for Memory {
+    /// A chart is any bytes. Manifests are an operator, whose ConfigMap is named after the edition.
+    async fn fetch(&self, source: &Source) -> Result<Bytes> {
+        let edition = self.gate.look(|world| Ok(world.edition)).await?;
+        let edition = if source.is_local() { 0 } else { edition };
+        let object = |api_version, kind, name: &str| json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
+        let mut operator = object("apps/v1", "Deployment", "addon-operator");
+        operator["spec"] = json!({"replicas": 1});
+        let objects = [
+            object("addon.example/v1", "Widget", "addon-widget"),
+            definition("addon.example", "Widget", "widgets"),
+            operator,
+            object("v1", "ConfigMap", &format!("addon-edition-{edition}")),
+        ];
+        Ok(objects.map(|it| format!("---\n{it}\n")).concat().into())
+    }
+
+    async fn upload_schematic(&self, _: &Url, schematic: &str) -> Result<Digest> {
+        let id = Digest::of(schematic);
+        let upload = move |world: &mut World| {
+            world.schematics.insert(id);
+            Ok(())
+        };
+        self.gate
+            .change("upload a schematic", upload)
+            .await
+            .map(|()| id)
+    }
+}

@@ -1,0 +1,346 @@
+//! The Talos API.
+
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use ipnet::Ipv4Net;
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
+
+use super::{CANARY, Memory, streamed, unavailable};
+use crate::gate::Flaw;
+use crate::world::{Boot, COMPONENTS, NodeConfig, VIP, World, version_of};
+use butler_model::{Mac, Role};
+use butler_ports::{
+    Access, ByteStream, ConfigChanges, Disk, EtcdMember, NodeRef, NodeStatus, PortError, Result,
+    RuntimeStatus, Stage, StoredData, System, Talos, VaultFile, Wipe,
+};
+
+fn status(world: &World, address: Ipv4Addr) -> NodeStatus {
+    let Some((_, vm)) = world.at(address).filter(|(_, vm)| vm.answers()) else {
+        return NodeStatus::Silent;
+    };
+    let secrets = world.files.get(&VaultFile::Secrets);
+    match &vm.config {
+        None => NodeStatus::Maintenance { uuid: vm.uuid },
+        Some(config) if secrets.is_some_and(|it| it.contains(&config.authority)) => {
+            NodeStatus::Ours {
+                uuid: vm.uuid,
+                stage: if vm.boot == Boot::Up {
+                    Stage::Up
+                } else {
+                    Stage::Changing
+                },
+                config: config.digest,
+            }
+        }
+        Some(_) => NodeStatus::Foreign,
+    }
+}
+
+/// The machine that a call reaches, if it is the one that was meant and is in the expected mode.
+fn connect(world: &World, node: NodeRef, access: Access) -> Result<u32> {
+    match (status(world, node.address), access) {
+        (NodeStatus::Maintenance { uuid }, Access::Maintenance)
+        | (NodeStatus::Ours { uuid, .. }, Access::Configured)
+            if uuid == node.uuid
+                && (node.mac).is_none_or(|mac| world.at(node.address).unwrap().1.mac == mac) =>
+        {
+            Ok(world.at(node.address).unwrap().0)
+        }
+        _ => unavailable("that node does not answer there"),
+    }
+}
+
+fn running(world: &World, node: NodeRef) -> Result<u32> {
+    let id = connect(world, node, Access::Configured)?;
+    match world.vms[&id].boot {
+        Boot::Up => Ok(id),
+        _ => unavailable("it is going down"),
+    }
+}
+
+fn own_etcd(world: &World, node: NodeRef) -> Result<u64> {
+    let etcd = world.vms[&running(world, node)?].running_etcd();
+    etcd.map_or_else(|| unavailable("etcd is not running"), Ok)
+}
+
+impl Memory {
+    async fn request_bootstrap(&self, node: NodeRef, snapshot: Option<usize>) -> Result<()> {
+        let request = move |world: &mut World| {
+            let id = running(world, node)?;
+            if world.vm(id).role() == Some(Role::Worker) {
+                return Err(PortError::refused("it is a worker", "ask a control plane"));
+            }
+            let snapshot = snapshot.map(|number| world.snapshots[number].clone());
+            world.request_bootstrap(id, snapshot);
+            Ok(())
+        };
+        let call = snapshot.map_or("bootstrap", |_| "recover");
+        self.gate.change(call, request).await
+    }
+
+    fn another_control_plane(&self, than: NodeRef) -> Option<NodeRef> {
+        let world = self.gate.world();
+        let mut control_planes = world
+            .ours()
+            .filter(|vm| vm.role() == Some(Role::ControlPlane));
+        let other = control_planes.find(|vm| vm.uuid != than.uuid)?;
+        Some(NodeRef {
+            address: other.address,
+            uuid: other.uuid,
+            mac: None,
+        })
+    }
+}
+
+#[async_trait]
+impl Talos for Memory {
+    async fn probe(&self, address: Ipv4Addr) -> Result<NodeStatus> {
+        self.gate.look(|world| Ok(status(world, address))).await
+    }
+
+    async fn disks(&self, node: NodeRef, access: Access) -> Result<Vec<Disk>> {
+        self.gate.look(|world| connect(world, node, access)).await?;
+        Ok(vec![Disk {
+            device: "/dev/sda".into(),
+            bytes: 50 << 30,
+            writable: true,
+            ..Disk::default()
+        }])
+    }
+
+    async fn macs(&self, node: NodeRef, access: Access) -> Result<Vec<Mac>> {
+        let list = |world: &mut World| Ok(vec![world.vms[&connect(world, node, access)?].mac]);
+        self.gate.look(list).await
+    }
+
+    async fn subnet(&self, node: NodeRef, access: Access) -> Result<Option<Ipv4Net>> {
+        self.gate.look(|world| connect(world, node, access)).await?;
+        Ok(Some(Ipv4Net::new_assert(node.address, 16).trunc()))
+    }
+
+    async fn needs_reboot(&self, node: NodeRef, text: &SecretString) -> Result<bool> {
+        let config = NodeConfig::parse(text.expose_secret());
+        let try_out =
+            |world: &mut World| Ok(world.vms[&running(world, node)?].needs_reboot_for(&config));
+        self.gate.look(try_out).await
+    }
+
+    async fn apply_config(&self, node: NodeRef, access: Access, text: &SecretString) -> Result<()> {
+        let config = NodeConfig::parse(text.expose_secret());
+        let apply = move |world: &mut World| {
+            let id = connect(world, node, access)?;
+            world.judge_touch(id);
+            let secrets = world.files.get(&VaultFile::Secrets);
+            if !secrets.is_some_and(|it| it.contains(&config.authority)) {
+                world.violation("a node was given an authority that is not on disk");
+            }
+            if config.endpoint != world.balancer.unwrap_or(VIP) {
+                world.violation("a node was given an endpoint that is not the cluster's");
+            }
+            world.judge_skew(&config);
+            world.judge_issuer(&config);
+            match access {
+                Access::Maintenance => world.install(id, config.clone()),
+                Access::Configured => {
+                    if world.vms[&id].needs_reboot_for(&config) {
+                        world.judge_outage(id);
+                    }
+                    world.reconfigure(id, config.clone());
+                }
+            }
+            Ok(())
+        };
+        self.gate.change("apply a config", apply).await
+    }
+
+    async fn bootstrap(&self, node: NodeRef) -> Result<()> {
+        let outcome = self.request_bootstrap(node, None).await;
+        let tries_elsewhere = self.gate.trouble.flaw == Some(Flaw::BootstrapsElsewhere);
+        match self.another_control_plane(node) {
+            Some(other) if outcome.is_err() && tries_elsewhere => {
+                self.request_bootstrap(other, None).await
+            }
+            _ => outcome,
+        }
+    }
+
+    async fn recover(&self, node: NodeRef, snapshot: ByteStream) -> Result<()> {
+        let bytes = snapshot.try_collect::<Vec<_>>().await?.concat();
+        let (_, number): (u64, usize) = serde_json::from_slice(&bytes).unwrap();
+        self.request_bootstrap(node, Some(number)).await
+    }
+
+    async fn stored_data(&self, node: NodeRef) -> Result<StoredData> {
+        let list = |world: &mut World| {
+            let vm = &world.vms[&running(world, node)?];
+            Ok(StoredData {
+                etcd: vm.etcd.is_some(),
+                is_bootstrapping: vm.services.bootstrap.is_some(),
+                kubelet: vm.kubelet.is_some(),
+            })
+        };
+        self.gate.look(list).await
+    }
+
+    async fn etcd_members(&self, node: NodeRef) -> Result<Vec<EtcdMember>> {
+        let list = |world: &mut World| {
+            let etcd = own_etcd(world, node)?;
+            match world.has_quorum(etcd) {
+                true => Ok(world.etcds[&etcd].members.clone()),
+                false => unavailable("etcd has no leader"),
+            }
+        };
+        self.gate.look(list).await
+    }
+
+    /// Its content is the etcd's id, and the snapshot's number in [`World::snapshots`].
+    async fn etcd_snapshot(&self, node: NodeRef) -> Result<ByteStream> {
+        let take = |world: &mut World| {
+            let (etcd, number) = (own_etcd(world, node)?, world.snapshots.len());
+            let store = world.etcds[&etcd].store.clone();
+            world.snapshots.push(store.into());
+            Ok(streamed(json!([etcd, number]).to_string().into()))
+        };
+        self.gate.look(take).await
+    }
+
+    async fn remove_etcd_member(&self, via: NodeRef, member: u64) -> Result<()> {
+        let remove = move |world: &mut World| {
+            let etcd = own_etcd(world, via)?;
+            world.remove_member(etcd, member).or_else(unavailable)
+        };
+        self.gate.change("remove an etcd member", remove).await
+    }
+
+    async fn kubeconfig(&self, node: NodeRef) -> Result<SecretString> {
+        let mint = |world: &mut World| {
+            let vm = &world.vms[&running(world, node)?];
+            let name = &vm.mark.as_ref().unwrap().cluster.name;
+            let context = format!("admin@{name}");
+            let cluster = json!({
+                "server": format!("https://{}:6443", vm.config.as_ref().unwrap().endpoint),
+                "certificate-authority-data": vm.config.as_ref().unwrap().authority,
+            });
+            let file = json!({
+                "clusters": [{"name": name, "cluster": cluster}],
+                "contexts": [{"name": context, "context": {"cluster": name}}],
+                "current-context": context,
+                "key": CANARY,
+            });
+            Ok(file.to_string().into())
+        };
+        self.gate.look(mint).await
+    }
+
+    async fn addresses(&self, node: NodeRef) -> Result<Vec<Ipv4Addr>> {
+        let list = |world: &mut World| {
+            let config = world.vms[&running(world, node)?].config.as_ref().unwrap();
+            let has_vip = world
+                .vip_holder()
+                .is_some_and(|vm| vm.address == node.address)
+                || config.addresses.contains(&VIP);
+            Ok([node.address]
+                .into_iter()
+                .chain(has_vip.then_some(VIP))
+                .collect())
+        };
+        self.gate.look(list).await
+    }
+
+    async fn reset(&self, node: NodeRef, wipe: Wipe) -> Result<()> {
+        let reset = move |world: &mut World| {
+            let id = running(world, node)?;
+            world.reset(id, wipe);
+            Ok(())
+        };
+        self.gate.change("reset", reset).await
+    }
+
+    async fn restart_kubelet(&self, node: NodeRef) -> Result<()> {
+        let restart = move |world: &mut World| {
+            let id = running(world, node)?;
+            world.judge_touch(id);
+            let now = world.now;
+            world.vm(id).start_kubelet(now);
+            Ok(())
+        };
+        self.gate.change("restart the kubelet", restart).await
+    }
+
+    async fn reboot(&self, node: NodeRef) -> Result<()> {
+        let reboot = move |world: &mut World| {
+            let id = running(world, node)?;
+            world.judge_touch(id);
+            world.judge_outage(id);
+            world.reboot(id);
+            Ok(())
+        };
+        self.gate.change("reboot", reboot).await
+    }
+
+    async fn runtime_status(&self, node: NodeRef) -> Result<RuntimeStatus> {
+        let ask = |world: &mut World| Ok(world.runtime_status(running(world, node)?));
+        self.gate.look(ask).await
+    }
+
+    async fn config_changes(&self, node: NodeRef) -> Result<ConfigChanges> {
+        let ask =
+            |world: &mut World| Ok(world.vms[&running(world, node)?].services.changes.clone());
+        self.gate.look(ask).await
+    }
+
+    async fn system(&self, node: NodeRef) -> Result<System> {
+        let ask = |world: &mut World| {
+            let vm = &world.vms[&connect(world, node, Access::Configured)?];
+            Ok(System {
+                version: vm.version,
+                boot_id: vm.boot_id.clone(),
+            })
+        };
+        self.gate.look(ask).await
+    }
+
+    async fn upgrade(&self, node: NodeRef, installer_image: &str, timeout: Duration) -> Result<()> {
+        let pull = self.gate.world().pull;
+        if !pull.is_zero() {
+            tokio::time::sleep(pull.min(timeout)).await;
+        }
+        if pull > timeout {
+            return Err(PortError::Unanswered("timed out".into()));
+        }
+        let version = version_of(installer_image);
+        let upgrade = move |world: &mut World| {
+            let id = running(world, node)?;
+            world.judge_touch(id);
+            let version = version
+                .ok_or_else(|| PortError::refused("the image does not exist", "name another"))?;
+            if world.vm(id).role() == Some(Role::ControlPlane) {
+                world
+                    .allows_upgrade(own_etcd(world, node)?)
+                    .or_else(unavailable)?;
+            }
+            world.judge_outage(id);
+            world.upgrade(id, version);
+            Ok(())
+        };
+        self.gate.change("upgrade", upgrade).await
+    }
+
+    async fn control_plane_revisions(&self, node: NodeRef) -> Result<BTreeMap<String, String>> {
+        let ask = |world: &mut World| {
+            let vm = &world.vms[&connect(world, node, Access::Configured)?];
+            if vm.role() == Some(Role::Worker) {
+                return unavailable("it is a worker");
+            }
+            Ok(COMPONENTS
+                .map(|it| (it.to_owned(), vm.revision.to_string()))
+                .into())
+        };
+        self.gate.look(ask).await
+    }
+}

@@ -1,0 +1,160 @@
+//! Everything outside the butler process, and the referee that watches what is done to it.
+
+mod config;
+mod etcd;
+mod git;
+mod kubelets;
+mod kubernetes;
+mod machines;
+mod referee;
+mod services;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use config::{NodeConfig, version_of};
+pub use etcd::Etcd;
+pub use git::Repository;
+pub use kubelets::COMPONENTS;
+pub use kubernetes::{SECRET, Store};
+pub use machines::{Boot, Vm};
+use services::Services;
+
+use butler_model::{Digest, Entry, State};
+use butler_ports::VaultFile;
+
+pub const VIP: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 10);
+
+/// How long controllers take to notice a change.
+const TICK: Duration = Duration::from_millis(150);
+
+type Happening = Arc<dyn Fn(&mut World) + Send + Sync>;
+
+#[derive(Clone)]
+pub struct World {
+    pub now: Duration,
+    pub rng: fastrand::Rng,
+    agenda: BTreeMap<(Duration, u64), Happening>,
+    serial: u64,
+    tick_is_due: bool,
+
+    /// The provider has a private network and a load balancer, and chooses the hardware UUIDs. A
+    /// machine keeps its addresses for life.
+    pub is_cloud: bool,
+    /// The machines are borrowed. They share one UUID, and have a static address only with a config.
+    pub is_rack: bool,
+    pub vms: BTreeMap<u32, Vm>,
+    pub assets: BTreeSet<String>,
+    pub balancer: Option<Ipv4Addr>,
+    pub etcds: BTreeMap<u64, Etcd>,
+    /// What etcd held when each snapshot was taken, by the number in that snapshot.
+    pub snapshots: Vec<Arc<Store>>,
+    pub repository: Repository,
+    /// Rises when what a URL serves changes.
+    pub edition: u32,
+    pub schematics: BTreeSet<Digest>,
+    /// How long a node takes to pull etcd's image, or an upgrade's installer.
+    pub pull: Duration,
+    /// Every node has an extension whose service waits for a config of its own.
+    pub has_extension: bool,
+
+    pub files: BTreeMap<VaultFile, String>,
+    pub snapshot_files: BTreeMap<String, Vec<u8>>,
+    pub blobs: BTreeMap<Digest, Vec<u8>>,
+    pub kept: BTreeMap<Digest, Vec<u8>>,
+    /// Only what is durable.
+    pub journal: Vec<Entry>,
+    pub journaled: State,
+
+    /// How many calls have changed something.
+    pub changes: u64,
+    /// The user has agreed to lose data, and has not had a working cluster since.
+    pub consent: bool,
+    /// The hardware whose deletion the user has agreed to.
+    pub condemned: BTreeSet<uuid::Uuid>,
+    /// Nothing has befallen a machine, and the file has not been edited in the middle of a roll.
+    pub is_calm: bool,
+    /// When a machine last suffered something that butler did not ask for.
+    pub last_mishap: Option<Duration>,
+    pub violations: Vec<String>,
+}
+
+impl World {
+    pub fn new(seed: u64, is_cloud: bool) -> Self {
+        Self {
+            now: Duration::ZERO,
+            rng: fastrand::Rng::with_seed(seed),
+            agenda: BTreeMap::new(),
+            serial: 0,
+            tick_is_due: false,
+            is_cloud,
+            is_rack: false,
+            balancer: None,
+            vms: BTreeMap::new(),
+            assets: BTreeSet::new(),
+            etcds: BTreeMap::new(),
+            snapshots: Vec::new(),
+            repository: Repository::default(),
+            edition: 0,
+            schematics: BTreeSet::new(),
+            pull: Duration::ZERO,
+            has_extension: false,
+            files: BTreeMap::new(),
+            snapshot_files: BTreeMap::new(),
+            blobs: BTreeMap::new(),
+            kept: BTreeMap::new(),
+            journal: Vec::new(),
+            journaled: State::default(),
+            changes: 0,
+            consent: false,
+            condemned: BTreeSet::new(),
+            is_calm: true,
+            last_mishap: None,
+            violations: Vec::new(),
+        }
+    }
+
+    /// A number that has not been used before.
+    pub fn serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    /// Between half of `typical` and all of it.
+    pub fn about(&mut self, typical: Duration) -> Duration {
+        typical.mul_f64(0.5 + self.rng.f64() / 2.0)
+    }
+
+    pub fn after(
+        &mut self,
+        delay: Duration,
+        happening: impl Fn(&mut Self) + Send + Sync + 'static,
+    ) {
+        let key = (self.now + delay, self.serial());
+        self.agenda.insert(key, Arc::new(happening));
+    }
+
+    /// Lets everything happen that was due by `now`.
+    pub fn advance_to(&mut self, now: Duration) {
+        while let Some(next) = self.agenda.first_entry().filter(|it| it.key().0 <= now) {
+            let ((due, _), happening) = next.remove_entry();
+            self.now = self.now.max(due);
+            happening(self);
+        }
+        self.now = self.now.max(now);
+    }
+
+    /// Wakes the controllers. They take one step a tick, so every stage in between can be seen.
+    pub fn stir(&mut self) {
+        if !std::mem::replace(&mut self.tick_is_due, true) {
+            self.after(TICK, |world| {
+                world.tick_is_due = false;
+                if world.tend_etcd() | world.tend_kubernetes() {
+                    world.stir();
+                }
+            });
+        }
+    }
+}

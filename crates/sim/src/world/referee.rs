@@ -1,0 +1,303 @@
+//! The guarantees, judged from what really happens and not from what butler believes.
+
+use serde_json::Value;
+
+use super::{Boot, Etcd, NodeConfig, VIP, Vm, World};
+use butler_manifests::node_marks::role_label;
+use butler_model::{Claim, Event, Phase, Role, Status, StepKind};
+use butler_ports::ObjectRef;
+use butler_spec::Spec;
+
+impl World {
+    pub fn violation(&mut self, what: impl Into<String>) {
+        self.violations.push(what.into());
+    }
+
+    /// At the moment that any call to change something is sent.
+    pub fn judge_call(&mut self, call: &str) {
+        let is_announced = (self.journaled.live_steps())
+            .any(|(id, record)| record.status != Status::Done && !id.kind.only_observes());
+        if !is_announced {
+            self.violation(format!("{call} was sent with no intent in the journal"));
+        }
+    }
+
+    pub fn judge_creation(&mut self, claim: &Claim) {
+        if !self.journaled.machines().any(|it| it.claim == *claim) {
+            self.violation(format!(
+                "{} was created with no intent in the journal",
+                claim.node
+            ));
+        }
+        if self.ours().any(|vm| vm.name == claim.node.as_str()) {
+            self.violation(format!("a second machine was created for {}", claim.node));
+        }
+    }
+
+    /// Whenever an asset has been created or deleted.
+    pub fn judge_assets(&mut self) {
+        if self.balancer.is_some() && !self.assets.contains("network") {
+            self.violation("the load balancer exists without its network");
+        }
+    }
+
+    pub fn judge_founding(&mut self, vm: u32) {
+        if self.ours().any(|vm| vm.etcd.is_some()) {
+            let name = self.vm(vm).name.clone();
+            self.violation(format!("a second etcd cluster was founded on {name}"));
+        }
+    }
+
+    pub fn judge_touch(&mut self, vm: u32) {
+        if self.vm(vm).mark.is_none() {
+            let name = self.vm(vm).name.clone();
+            self.violation(format!("somebody else's machine {name} was touched"));
+        }
+    }
+
+    /// Before a node takes a config. The tokens of running Pods are those that API servers issued.
+    pub fn judge_issuer(&mut self, config: &NodeConfig) {
+        let differs = |vm: &Vm| {
+            vm.etcd.is_some() && (vm.config.as_ref()).is_some_and(|it| it.tokens != config.tokens)
+        };
+        if config.role == Role::ControlPlane && self.ours().any(differs) {
+            self.violation("an API server was set to reject the tokens of running Pods");
+        }
+    }
+
+    /// Before a wipe or a deletion.
+    pub fn judge_erasure(&mut self, id: u32) {
+        self.judge_touch(id);
+        let vm = self.vm(id).clone();
+        if vm.config.is_some() && !self.consent && !self.condemned.contains(&vm.uuid) {
+            self.violation(format!("{} was erased without consent", vm.name));
+        }
+        let is_member = |etcd: &Etcd| etcd.members.iter().any(|it| it.hostname == vm.name);
+        let etcd = vm.etcd.map(|etcd| &self.etcds[&etcd]);
+        if etcd.is_some_and(|etcd| is_member(etcd) && !etcd.is_accounted_for) {
+            self.violation(format!("etcd on {} was erased with no snapshot", vm.name));
+        }
+    }
+
+    /// Before butler reboots a node, or deletes one from a cluster that goes on.
+    pub fn judge_outage(&mut self, id: u32) {
+        let vm = self.vm(id).clone();
+        let Some(etcd) = vm.kubelet.filter(|it| {
+            self.is_calm
+                && self.journaled.has_joined(&vm.name.as_str().into())
+                && self.etcds.contains_key(it)
+        }) else {
+            return;
+        };
+        let is_down = |other: &&Vm| {
+            other.name != vm.name
+                && other.role() == Some(Role::ControlPlane)
+                && other.running_etcd().is_none()
+        };
+        let other = self
+            .ours()
+            .find(is_down)
+            .filter(|_| vm.running_etcd().is_some());
+        if let Some(other) = other.map(|it| it.name.clone()) {
+            self.violation(format!("{} was taken down while {other} was down", vm.name));
+        }
+        if self.etcds[&etcd]
+            .store
+            .has("Pod", &format!("app-{}", vm.name))
+        {
+            self.violation(format!("{} was taken down without a drain", vm.name));
+        }
+    }
+
+    /// Before a node takes a config.
+    pub fn judge_skew(&mut self, config: &NodeConfig) {
+        let servers = self.ours().filter(|vm| vm.running_etcd().is_some());
+        let oldest = servers
+            .filter_map(|vm| vm.config.as_ref()?.control_plane)
+            .min();
+        if self.journaled.in_service() && oldest.is_some_and(|it| config.kubelet.minor > it.minor) {
+            self.violation(format!(
+                "a kubelet was given {}, ahead of an API server",
+                config.kubelet
+            ));
+        }
+    }
+
+    /// A snapshot may bring back an add-on that the file has dropped since, which butler leaves.
+    fn was_restored(&self) -> bool {
+        (self.journal.iter()).any(|it| matches!(it.event, Event::RestoreRequested { .. }))
+    }
+
+    /// How a networked cluster differs from the spec, if it does.
+    pub fn unlike(&self, spec: &Spec) -> Option<String> {
+        let wanted = spec.nodes(&self.journaled);
+        let etcd = &self.etcds[&self.ours().find_map(|vm| self.api_at(vm.address))?];
+        let leaders = wanted
+            .iter()
+            .filter(|it| it.pool.role == Role::ControlPlane);
+        let counts = [
+            self.ours().count(),
+            etcd.store.of_kind("Node").count(),
+            etcd.members.len(),
+        ];
+        if counts != [wanted.len(), wanted.len(), leaders.count()] {
+            return Some(format!(
+                "there are {counts:?} machines, Nodes and etcd members"
+            ));
+        }
+        let workloads =
+            ["addon-operator", "addon-chart"].map(|it| etcd.store.has("Deployment", it));
+        let listed = ["operator", "chart"].map(|it| spec.addon(it).is_some());
+        let is_wrong = |(has, listed)| has != listed && (listed || !self.was_restored());
+        if workloads.into_iter().zip(listed).any(is_wrong) {
+            return Some(format!("the add-ons' workloads are {workloads:?}"));
+        }
+        let mut requests = etcd.store.of_kind("CertificateSigningRequest");
+        let waits = |(id, request): (&ObjectRef, &Value)| {
+            request["status"].is_null() && etcd.store.has("Node", &id.name)
+        };
+        if spec.kubernetes.options.kubelet_serving_certificates && requests.any(waits) {
+            return Some("a kubelet waits for its certificate".to_owned());
+        }
+        let release = spec.kubernetes.version;
+        let is_behind = |vm: &&Vm| {
+            let config = vm.config.as_ref().unwrap();
+            let node = etcd.store.find("Node", &vm.name).unwrap();
+            vm.version != spec.talos.version
+                || [Some(config.kubelet), config.control_plane]
+                    .iter()
+                    .flatten()
+                    .any(|it| *it != release)
+                || node["spec"]["unschedulable"] == true
+        };
+        self.ours()
+            .find(is_behind)
+            .map(|vm| format!("{} is behind, or cordoned", vm.name))
+    }
+
+    /// What keeps the cluster from being in `phase` or beyond, if anything does.
+    pub fn short_of(&self, phase: Phase, spec: &Spec) -> Option<String> {
+        let etcd = (self.ours().find_map(|vm| self.api_at(vm.address))).map(|id| &self.etcds[&id]);
+        let store = etcd.map(|etcd| &etcd.store);
+        // Nodes join a cluster in service one move at a time, and only a networked one makes moves.
+        let state = &self.journaled;
+        let mut nodes = spec.nodes(state);
+        if state.in_service() {
+            nodes.retain(|node| state.live(&StepKind::Machine.of(&node.name)).is_some());
+        }
+        for node in nodes {
+            let (name, role) = (node.name.as_str(), node.pool.role);
+            let vm = self.ours().find(|vm| vm.name == name);
+            let is = |test: &dyn Fn(&Vm) -> bool| vm.is_some_and(test);
+            let object = store.and_then(|store| store.find("Node", name));
+            let own = node
+                .pool
+                .labels
+                .iter()
+                .map(|(key, value)| (&**key, &**value));
+            let mut labels = own.chain(role_label(spec.network.cni.name, role));
+            let votes = etcd.is_some_and(|etcd| {
+                (etcd.members.iter()).any(|member| member.hostname == name && !member.learner)
+            });
+            let has_config = |vm: &Vm| vm.config.is_some() || vm.installing.is_some();
+            // It has answered before, and silence is what a config that got through would cause.
+            let may_be_installing = state.live(&StepKind::Config.of(name)).is_some();
+            let facts = [
+                (Phase::Provisioned, "on", is(&|vm| vm.boot != Boot::Off)),
+                (
+                    Phase::Healthy,
+                    "answering",
+                    is(&|vm| vm.answers() || has_config(vm) || may_be_installing),
+                ),
+                (Phase::TalosConfigured, "configured", is(&has_config)),
+                (
+                    Phase::TalosConfigured,
+                    "answering as a control plane",
+                    role == Role::Worker || is(&|vm| vm.answers() && vm.config.is_some()),
+                ),
+                (Phase::Networked, "voting", role == Role::Worker || votes),
+                (
+                    Phase::Networked,
+                    "labelled and Ready",
+                    object.is_some_and(|it| {
+                        labels.all(|(key, value)| it["metadata"]["labels"][key] == value)
+                            && it["status"]["conditions"][0]["status"] == "True"
+                    }),
+                ),
+            ];
+            if let Some((_, fact, _)) = facts.iter().find(|it| it.0 <= phase && !it.2) {
+                return Some(format!("{name} is not {fact}"));
+            }
+        }
+        let applied = store.and_then(|store| store.find("Kustomization", "flux-system"));
+        let facts = [
+            (Phase::Bootstrapped, "no API answers", etcd.is_some()),
+            (
+                Phase::Networked,
+                "the endpoint is down",
+                self.api_at(self.balancer.unwrap_or(VIP)).is_some(),
+            ),
+            (
+                Phase::GitOps,
+                "Flux has applied nothing",
+                applied.is_some_and(|it| it["status"]["lastAppliedRevision"].is_string()),
+            ),
+        ];
+        let unmet = facts.iter().find(|it| it.0 <= phase && !it.2);
+        unmet.map(|(_, fact, _)| (*fact).to_owned())
+    }
+
+    /// What is there that belongs to a phase beyond `phase`, if anything is.
+    pub fn beyond(&self, phase: Phase) -> Option<String> {
+        let stores = || self.etcds.values().map(|etcd| &etcd.store);
+        let any_object = |test: &dyn Fn(&str) -> bool| {
+            stores().any(|store| store.objects.keys().any(|id| test(&id.to_string())))
+        };
+        let is_labelled = stores().flat_map(|it| it.of_kind("Node")).any(|(_, node)| {
+            let labels = node["metadata"]["labels"].as_object();
+            labels.is_some_and(|it| it.values().any(|value| value.is_string()))
+        });
+        let networking = |id: &str| {
+            ["kube-vip", "plndr", "ovn", "cilium"]
+                .iter()
+                .any(|it| id.contains(it))
+        };
+        let things = [
+            (
+                Phase::Provisioned,
+                "a machine",
+                self.ours().next().is_some(),
+            ),
+            (Phase::Provisioned, "an asset", !self.assets.is_empty()),
+            (
+                Phase::TalosConfigured,
+                "a config",
+                self.ours().any(|vm| vm.config.is_some()),
+            ),
+            (
+                Phase::Bootstrapped,
+                "etcd data",
+                self.ours().any(|vm| vm.etcd.is_some()),
+            ),
+            (
+                Phase::Networked,
+                "kube-vip or the CNI",
+                any_object(&networking),
+            ),
+            (Phase::Networked, "a label", is_labelled),
+            (
+                Phase::Networked,
+                "part of an add-on",
+                any_object(&|id| id.contains("addon")) && !self.was_restored(),
+            ),
+            (Phase::GitOps, "Flux", any_object(&|id| id.contains("flux"))),
+            (
+                Phase::GitOps,
+                "a deploy key",
+                self.repository.has_key_of_butlers(),
+            ),
+        ];
+        let extra = things.iter().find(|it| it.0 > phase && it.2);
+        extra.map(|(_, thing, _)| format!("{thing} is left"))
+    }
+}

@@ -1,0 +1,235 @@
+//! Machines that exist already, and which node borrows which.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use ipnet::Ipv4Net;
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::{Credential, Node, Pool, Provider, Spec};
+use butler_model::{Digest, HostId, Mac, NodeName, Placement};
+
+pub type Labels = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Metal {
+    pub hardware: Vec<Host>,
+    pub boot: Boot,
+    /// An ISO, or for Tinkerbell an iPXE script. Unset, it is the Image Factory's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<Url>,
+    /// A PEM file of the authorities that signed the BMCs' certificates.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_file: Option<PathBuf>,
+    /// Where to look for a machine that DHCP has put at an unknown address.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub search: Vec<Ipv4Net>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tinkerbell: Option<Tinkerbell>,
+    /// The machines that Tinkerbell says nodes have, which the journal may not know.
+    #[serde(skip)]
+    pub claims: BTreeMap<NodeName, HostId>,
+    /// Machines in the list that somebody else has claimed.
+    #[serde(skip)]
+    pub taken: BTreeSet<HostId>,
+}
+
+/// How a machine that is off gets into maintenance mode.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Boot {
+    None,
+    VirtualMedia,
+    Pxe,
+    Tinkerbell,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Tinkerbell {
+    pub kubeconfig: PathBuf,
+    pub namespace: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Host {
+    /// Its name in the inventory. Its node is named after the cluster and the pool.
+    pub hostname: String,
+    pub ip_address: Ipv4Addr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mac: Option<Mac>,
+    /// Unset, the machine keeps the address that it has, as from a DHCP reservation.
+    #[serde(flatten)]
+    pub link: Option<Link>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub nameservers: Vec<Ipv4Addr>,
+    /// Where it waits in maintenance mode, if that is not at `ip_address`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub maintenance_ip: Option<Ipv4Addr>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<String>,
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    #[serde(flatten)]
+    pub bmc: Option<Bmc>,
+}
+
+/// What makes an address static.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Link {
+    pub netmask: Ipv4Addr,
+    pub gateway: Ipv4Addr,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vlan_id: Option<u16>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Bmc {
+    /// With a path below `/redfish/v1`, it names the system too.
+    #[serde(rename = "bmcUrl")]
+    pub url: Url,
+    #[serde(rename = "bmcUsername")]
+    pub username: String,
+    #[serde(rename = "bmcPassword")]
+    pub password: Credential,
+    /// Of the one certificate to trust.
+    #[serde(rename = "bmcFingerprint", skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Digest>,
+}
+
+/// The machine that a node has, or would get.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Loan<'a> {
+    pub id: HostId,
+    pub host: &'a Host,
+}
+
+impl Host {
+    pub fn id(&self) -> HostId {
+        self.mac
+            .map_or(HostId::Address(self.ip_address), HostId::Mac)
+    }
+
+    /// A machine that was claimed by its address is still the same once it is given a MAC.
+    pub fn is(&self, id: HostId) -> bool {
+        id == self.id() || id == HostId::Address(self.ip_address)
+    }
+
+    /// The address with its subnet's prefix length, if it is static.
+    pub fn static_address(&self) -> Option<Ipv4Net> {
+        Ipv4Net::with_netmask(self.ip_address, self.link?.netmask).ok()
+    }
+
+    fn has_labels(&self, selector: &Labels) -> bool {
+        (selector.iter()).all(|(key, value)| self.labels.get(key) == Some(value))
+    }
+
+    /// Whether `pool` may take it. A pool without a selector gets what no selector chooses.
+    pub fn suits(&self, pool: &Pool, pools: &[Pool]) -> bool {
+        let chooses = |pool: &Pool| !pool.selector.is_empty() && self.has_labels(&pool.selector);
+        chooses(pool) || (pool.selector.is_empty() && !pools.iter().any(chooses))
+    }
+
+    /// The names of two pools that choose it by different selectors, if any do.
+    pub fn rival_pools<'a>(&self, pools: &'a [Pool]) -> Option<[&'a str; 2]> {
+        let mut takers = pools.iter().filter(|pool| self.suits(pool, pools));
+        let first = takers.next()?;
+        let second = takers.find(|pool| pool.selector != first.selector)?;
+        Some([&first.name, &second.name])
+    }
+}
+
+impl Loan<'_> {
+    pub fn placement(&self) -> Placement {
+        Placement {
+            id: self.id.to_string(),
+            host: self.host.hostname.clone(),
+        }
+    }
+}
+
+impl Metal {
+    pub fn host(&self, id: HostId) -> Option<&Host> {
+        self.hardware.iter().find(|host| host.is(id))
+    }
+
+    /// This inventory, with no machine to be had that is not to be had `today`.
+    pub fn lending_only(mut self, today: Self) -> Self {
+        let listed = self.hardware.iter().map(Host::id);
+        self.taken = listed.filter(|id| today.host(*id).is_none()).collect();
+        self.taken.extend(today.taken);
+        self.claims = today.claims;
+        self
+    }
+
+    /// Gives each newcomer the first machine that suits it. Those that nodes `keep` are not to be
+    /// had, and the rest go in the order of `reluctance`.
+    pub(super) fn lend<'a, R: Ord>(
+        &'a self,
+        newcomers: &mut [Node<'a>],
+        pools: &[Pool],
+        keep: impl Iterator<Item = HostId>,
+        reluctance: impl Fn(&Host) -> R,
+    ) {
+        let mut taken: BTreeSet<_> = keep.chain(self.taken.iter().copied()).collect();
+        for node in &mut *newcomers {
+            node.take_loan(self.claims.get(&node.name).and_then(|id| self.loan(*id)));
+            taken.extend(node.loan.map(|loan| loan.host.id()));
+        }
+        let mut hosts = Vec::from_iter(&self.hardware);
+        hosts.sort_by_key(|host| reluctance(host));
+        for of_pool in newcomers.chunk_by_mut(|a, b| a.pool.name == b.pool.name) {
+            let mut hosts = hosts.iter().copied();
+            for node in of_pool.iter_mut().filter(|node| node.loan.is_none()) {
+                let free = |host: &&Host| host.suits(node.pool, pools) && taken.insert(host.id());
+                node.take_loan(hosts.find(free).map(|host| Loan {
+                    id: host.id(),
+                    host,
+                }));
+            }
+        }
+    }
+
+    pub(super) fn loan(&self, id: HostId) -> Option<Loan<'_>> {
+        self.host(id).map(|host| Loan { id, host })
+    }
+}
+
+impl<'a> Node<'a> {
+    pub(super) fn take_loan(&mut self, loan: Option<Loan<'a>>) {
+        let address = loan.and_then(|loan| loan.host.static_address());
+        (self.loan, self.address) = (loan, address.map(|it| it.addr()));
+    }
+}
+
+impl Spec {
+    /// Present if the machines are borrowed.
+    pub fn inventory(&self) -> Option<&Metal> {
+        match &self.provider {
+            Provider::Metal(metal) => Some(metal),
+            _ => None,
+        }
+    }
+
+    /// The borrowed machine with this id, unless it is no longer listed.
+    pub fn host(&self, id: HostId) -> Option<&Host> {
+        self.inventory()?.host(id)
+    }
+
+    /// The Image Factory's iPXE script for this cluster.
+    pub fn ipxe_url(&self) -> Url {
+        let talos = &self.talos;
+        let mut url = talos.factory.clone();
+        // The public factory serves it under a name whose TLS suits iPXE.
+        if url.host_str() == Some("factory.talos.dev") {
+            let _ = url.set_host(Some("pxe.factory.talos.dev"));
+        }
+        let (schematic, version) = (talos.schematic, talos.version);
+        url.set_path(&format!("pxe/{schematic}/v{version}/metal-amd64"));
+        url
+    }
+}

@@ -1,0 +1,135 @@
+//! `network.cni`.
+
+use serde_json::{Map, Value as Json};
+
+use super::chart::{CHART_VERSION, ChartForm};
+use super::pin::Pin;
+use super::{Context, fixed_url};
+use crate::form::{Choice, FreeMap, Key, Nested, Shorthand, block};
+use crate::problem::Report;
+use crate::{Chart, Cni, CniName, HelmChart, Version};
+
+pub const CNI: Shorthand<CniKeys> = Shorthand {
+    key: "name",
+    block: Nested::like("{name: kube-ovn, version: v1.16.2}"),
+};
+
+const NAME: Choice<CniName> = Choice(&[
+    (CniName::KubeOvn, &["kube-ovn"]),
+    (CniName::Cilium, &["cilium"]),
+    (CniName::Flannel, &["flannel"]),
+    (CniName::None, &["none"]),
+]);
+
+block! {
+    pub struct CniKeys {
+        /// Which CNI the cluster has. With `none`, an add-on or a patch has to bring one.
+        name: CniName = NAME,
+        /// The version of its chart. A local chart has its own.
+        version: String = CHART_VERSION,
+        /// The chart: an `oci://` reference, an archive's address, a path, or a repository and a name.
+        chart: Chart = ChartForm,
+        /// Helm values, merged over butler's own.
+        values: Map<String, Json> = FreeMap,
+    }
+}
+
+/// The chart that butler installs unless told otherwise.
+struct Stock {
+    chart: &'static str,
+    version: &'static str,
+    /// What the chart's versions start with.
+    version_prefix: &'static str,
+    oldest_kubernetes: Version,
+}
+
+const fn stock(name: CniName) -> Option<Stock> {
+    match name {
+        CniName::KubeOvn => Some(Stock {
+            chart: "oci://ghcr.io/kubeovn/charts/kube-ovn",
+            version: "v1.16.2",
+            version_prefix: "v",
+            oldest_kubernetes: Version::new(1, 29, 0),
+        }),
+        CniName::Cilium => Some(Stock {
+            chart: "oci://quay.io/cilium/charts/cilium",
+            version: "1.20.1",
+            version_prefix: "",
+            oldest_kubernetes: Version::new(1, 21, 0),
+        }),
+        CniName::Flannel | CniName::None => None,
+    }
+}
+
+impl CniKeys {
+    pub fn name(&self, context: Context<'_>) -> CniName {
+        let was = context.recorded.map(|spec| &spec.network.cni.name);
+        self.name.or_recorded(was, CniName::KubeOvn)
+    }
+
+    pub fn resolve(&self, context: Context<'_>, report: &mut Report) -> Cni {
+        let (name, helm) = (self.name(context), self.helm(context));
+        let given = [
+            self.version.get().map(|_| &self.version.place),
+            self.chart.get().map(|_| &self.chart.place),
+            self.values.get().map(|_| &self.values.place),
+        ];
+        for place in given.into_iter().flatten().filter(|_| helm.is_none()) {
+            let what = format!("is for a chart, and `{}` has none", name.name());
+            report.error(place.problem(&what, "remove it; another CNI's chart goes in `addons`"));
+        }
+        Cni { name, helm }
+    }
+
+    fn helm(&self, context: Context<'_>) -> Option<HelmChart> {
+        let name = self.name(context);
+        let stock = stock(name)?;
+        let was = context.recorded.map(|spec| &spec.network.cni);
+        let was = was
+            .filter(|was| was.name == name)
+            .and_then(|was| was.helm.as_ref());
+        let supplied = (context.supplied).map(|it| Chart::Local(it.charts.join(name.name())));
+        // A path was never a default, so it goes when the file stops naming it.
+        let recorded = (was.map(|was| &was.chart)).filter(|it| !matches!(it, Chart::Local(_)));
+        let default = Chart::Remote(fixed_url(stock.chart));
+        let version = match self.version.get() {
+            Some(typed) if self.chart.is_unset() => {
+                format!("{}{}", stock.version_prefix, typed.trim_start_matches('v'))
+            }
+            _ => (self.version).or_recorded(was.and_then(|it| it.version.as_ref()), stock.version),
+        };
+        Some(HelmChart {
+            chart: self
+                .chart
+                .or_recorded(supplied.as_ref().or(recorded), default),
+            version: Some(version),
+            values: self.values.value().unwrap_or_default(),
+        })
+    }
+
+    pub fn check_kubernetes(
+        &self,
+        key: &Key<Pin>,
+        kubernetes: Version,
+        context: Context<'_>,
+        report: &mut Report,
+    ) {
+        let (Some(stock), Some(helm)) = (stock(self.name(context)), self.helm(context)) else {
+            return;
+        };
+        let Stock {
+            version,
+            oldest_kubernetes: oldest,
+            ..
+        } = stock;
+        if self.chart.is_unset() && helm.version.as_deref() == Some(version) && kubernetes < oldest
+        {
+            let what = format!("is too old for the CNI's chart {version}, which needs {oldest}");
+            let fix = "use a newer Kubernetes, or set `network.cni.version` to an older chart";
+            report.error(
+                key.problem(&what, fix)
+                    .provisional_if(self.version.is_unset() || self.name.is_unset()),
+            );
+        }
+    }
+}

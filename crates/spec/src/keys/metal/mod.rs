@@ -1,0 +1,155 @@
+//! `provider.metal`.
+
+mod checks;
+mod host;
+mod sheet;
+#[cfg(test)]
+mod tests;
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use ipnet::Ipv4Net;
+use serde_json::{Value as Json, json};
+use url::Url;
+
+pub use checks::check;
+use host::{HOST, HostKeys};
+pub use host::{HOSTNAME, LabelsForm, is_label};
+
+use crate::form::{
+    Choice, FilePath, Form, Key, List, Nested, Place, Reader, Required, Scalar, Secret, any_text,
+    block, cidr, label, parse_url,
+};
+use crate::problem::Report;
+use crate::yaml::Node;
+use crate::{Boot, Credential, Host, Metal, Tinkerbell};
+
+const NAMESPACE: &str = "tinkerbell";
+/// A longer search would outlast a boot.
+const WIDEST_SEARCH: u8 = 20;
+
+const BOOT: Choice<Boot> = Choice(&[
+    (Boot::VirtualMedia, &["virtual-media", "redfish"]),
+    (Boot::Pxe, &["pxe"]),
+    (Boot::Tinkerbell, &["tinkerbell"]),
+    (Boot::None, &["none"]),
+]);
+
+const IMAGE: Scalar<Url> = Scalar {
+    example: "http://images.example.net/talos/v1.12.6/metal-amd64.iso",
+    parse: |text| parse_url(text, &["https", "http"]),
+};
+
+block! {
+    pub struct MetalKeys {
+        /// The machines: the path of a CSV file, or a list.
+        hardware: Vec<Key<HostKeys>> = Hardware,
+        /// How a machine that is off gets into maintenance mode.
+        boot: Boot = BOOT,
+        /// The Talos ISO, or for Tinkerbell the iPXE script. Unset, it is the Image Factory's.
+        image: Url = IMAGE,
+        /// The user of each BMC that is listed without one.
+        bmc_username: String = any_text("butler"),
+        /// The password of each BMC that is listed without one.
+        bmc_password: Credential = Secret { variable: "BMC_PASSWORD" },
+        /// A PEM file of the authorities that signed the BMCs' certificates.
+        ca_file: PathBuf = FilePath { example: "bmc-ca.pem" },
+        /// Ranges in which to look for a machine that DHCP has put at an unknown address.
+        search: Vec<Key<Ipv4Net>> = List(cidr("192.0.2.128/25")),
+        /// The cluster that runs the Tinkerbell stack.
+        tinkerbell: TinkerbellKeys = Nested::like("{kubeconfig: tinkerbell.kubeconfig}"),
+    }
+}
+
+block! {
+    pub struct TinkerbellKeys {
+        /// A kubeconfig, whose current context is used.
+        kubeconfig: PathBuf = Required(FilePath { example: "tinkerbell.kubeconfig" }),
+        /// The namespace of the Hardware objects.
+        namespace: String = label(NAMESPACE),
+    }
+}
+
+impl MetalKeys {
+    pub fn resolve(&self, report: &mut Report) -> Option<Metal> {
+        if self.tinkerbell.is_unset() {
+            let fix = "name a CSV file, or list the machines, as in `hardware: [192.0.2.11]`";
+            self.hardware.or_missing(None, fix, report);
+        }
+        for (place, range) in self.search.items() {
+            if range.prefix_len() < WIDEST_SEARCH {
+                let fix = format!("give only DHCP's pool, as /{WIDEST_SEARCH} or smaller");
+                report.error(place.problem("is too large to search", fix));
+            }
+        }
+        let hardware = self.hosts(report).map(|(_, host)| host).collect();
+        Some(Metal {
+            hardware,
+            boot: self.boot(report),
+            image: self.image.value(),
+            ca_file: self.ca_file.value(),
+            search: self.search.values(),
+            tinkerbell: match self.tinkerbell.get() {
+                Some(keys) => Some(Tinkerbell {
+                    kubeconfig: keys.kubeconfig.value()?,
+                    namespace: keys.namespace.or(NAMESPACE),
+                }),
+                None => None,
+            },
+            claims: Default::default(),
+            taken: Default::default(),
+        })
+    }
+
+    fn hosts(&self, report: &mut Report) -> impl Iterator<Item = (&HostKeys, Host)> {
+        (self.hardware.items()).filter_map(|(_, keys)| Some((keys, keys.resolve(self, report)?)))
+    }
+
+    fn boot(&self, report: &mut Report) -> Boot {
+        let usual = match self.tinkerbell.is_unset() {
+            true => Boot::VirtualMedia,
+            false => Boot::Tinkerbell,
+        };
+        let boot = self.boot.or(usual);
+        if (boot == Boot::Tinkerbell) != (usual == Boot::Tinkerbell) {
+            let fix = "machines boot through Tinkerbell exactly when there is a `tinkerbell` block";
+            report.error(self.boot.problem("does not fit the keys beside it", fix));
+        }
+        boot
+    }
+}
+
+/// The path of a CSV file, or machines listed in place.
+struct Hardware;
+
+impl Form for Hardware {
+    type Value = Vec<Key<HostKeys>>;
+
+    fn read(&self, node: &Node, place: &Place, reader: &mut Reader<'_>) -> Option<Self::Value> {
+        let is_address = |text: &str| {
+            let first = text.split(',').next().unwrap_or_default();
+            first.trim().parse::<Ipv4Addr>().is_ok()
+        };
+        let Some(name) = node.text().filter(|text| !is_address(text)) else {
+            return List(HOST).read(node, place, reader);
+        };
+        let example = "hardware.csv";
+        let path = FilePath { example }.read(node, place, reader)?;
+        match (reader.around.read)(&path) {
+            Ok(bytes) => sheet::read(name.trim(), &bytes, place, reader),
+            Err(error) => {
+                let fix = "correct the path, which starts from this file's folder";
+                reader.refuse(place, &format!("cannot be read: {error}"), fix)
+            }
+        }
+    }
+
+    fn schema(&self) -> Json {
+        json!({"anyOf": [{"type": "string"}, List(HOST).schema()]})
+    }
+
+    fn example(&self) -> String {
+        "hardware.csv".into()
+    }
+}

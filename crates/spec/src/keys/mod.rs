@@ -1,0 +1,257 @@
+//! The keys of butler.yaml, one block a file, each with its defaults and its checks.
+//!
+//! A new key is one line in its `block!`, which gives it errors, suggestions and a schema, and
+//! one line in that block's `resolve`. A `resolve` goes on after an error, to find the others.
+
+mod addons;
+mod addresses;
+mod api;
+mod chart;
+mod cni;
+mod endpoint;
+mod git_host;
+mod gitops;
+mod hetzner;
+pub mod legacy;
+mod libvirt;
+mod metal;
+mod nat;
+mod network;
+mod nutanix;
+mod options;
+mod patches;
+mod pin;
+mod pools;
+mod provider;
+mod proxmox;
+mod secrets;
+mod state;
+mod talos;
+mod timeouts;
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use url::Url;
+
+use super::form::{Key, List, Nested, Required, block, label};
+use super::problem::Report;
+use super::{CniName, Credential, LibvirtHost, Network, Spec};
+use addons::AddonKeys;
+use butler_model::Edition;
+use gitops::GitOpsKeys;
+use nat::Nat;
+use network::NetworkKeys;
+use pools::PoolKeys;
+use provider::{ProviderForm, ProviderKeys};
+use state::StateKeys;
+use talos::{KubernetesKeys, TalosKeys};
+use timeouts::TimeoutKeys;
+
+pub const FILE: Nested<FileKeys> = Nested::like("name: lab");
+
+block! {
+    pub struct FileKeys {
+        /// The cluster's name, which starts the name of every node.
+        name: String = Required(label("lab")),
+        /// Where the machines come from.
+        provider: ProviderKeys = Required(ProviderForm),
+        /// Addresses, ranges and the CNI.
+        network: NetworkKeys = Nested::like("{vip: 192.0.2.10}"),
+        /// The operating system.
+        talos: TalosKeys = Nested::like("{version: v1.12.6}"),
+        /// The Kubernetes release.
+        kubernetes: KubernetesKeys = Nested::like("{version: 1.34.3}"),
+        /// Groups of like machines.
+        pools: Vec<Key<PoolKeys>> = Required(List(pools::POOL)),
+        /// Charts and manifests that must be there before Flux.
+        addons: Vec<Key<AddonKeys>> = List(addons::ADDON),
+        /// The repository that Flux follows. Without it, the cluster is complete once networked.
+        gitops: GitOpsKeys = Nested::like("{url: 'https://git.example.net/ops/fleet.git', token: {env: GIT_TOKEN}}"),
+        /// How the cluster's state is encrypted and shared.
+        state: StateKeys = Nested::like("{recipients: [age1…]}"),
+        /// How long butler waits.
+        timeouts: TimeoutKeys = Nested::like("{machine: 10m}"),
+    }
+}
+
+/// What the sandbox supplies, unless the file names it. Other providers ignore it.
+#[derive(Clone, Debug)]
+pub struct Supplied {
+    pub vip: Ipv4Addr,
+    pub git_url: Url,
+    pub git_token: Credential,
+    pub git_ca_file: PathBuf,
+    /// A folder with a chart for each CNI that has one.
+    pub charts: PathBuf,
+}
+
+impl Supplied {
+    /// Lets a sandbox's file be checked while no sandbox runs.
+    pub(super) fn placeholder() -> Self {
+        Self {
+            vip: Ipv4Addr::LOCALHOST,
+            git_url: fixed_url("https://localhost/"),
+            git_token: Credential::Literal("".into()),
+            git_ca_file: PathBuf::new(),
+            charts: PathBuf::new(),
+        }
+    }
+}
+
+/// What every block resolves against.
+#[derive(Clone, Copy)]
+pub struct Context<'a> {
+    cluster: &'a str,
+    recorded: Option<&'a Spec>,
+    supplied: Option<&'a Supplied>,
+    /// Unset while the file is only being checked.
+    libvirt_host: Option<&'a LibvirtHost>,
+    /// Where butler makes the nodes' network.
+    nat: Option<Nat>,
+    in_sandbox: bool,
+    /// Channels move on from what is recorded.
+    upgrading: bool,
+    on_metal: bool,
+    on_nutanix: bool,
+    on_hetzner: bool,
+    on_libvirt: bool,
+    /// The provider is not one that butler knows, so nothing can be said of what suits it.
+    in_doubt: bool,
+}
+
+impl FileKeys {
+    /// The result stands only if no error is reported.
+    pub fn resolve(
+        &self,
+        recorded: Option<&Spec>,
+        supplied: Option<&Supplied>,
+        libvirt_host: Option<&LibvirtHost>,
+        upgrading: bool,
+        report: &mut Report,
+    ) -> Option<Spec> {
+        let sandbox = self.provider.get().and_then(ProviderKeys::sandbox);
+        let libvirt = self.provider.get().and_then(|keys| keys.libvirt.get());
+        let mut context = Context {
+            cluster: self.name.get().map_or("", String::as_str),
+            recorded,
+            // While the provider is in doubt, so is whether anything that it could supply is missing.
+            supplied: supplied.filter(|_| sandbox.is_some() || self.provider.is_faulty()),
+            libvirt_host,
+            nat: None,
+            in_sandbox: sandbox.is_some(),
+            upgrading,
+            on_metal: self.provider.keys().metal.get().is_some(),
+            on_nutanix: self.provider.keys().nutanix.get().is_some(),
+            on_hetzner: self.provider.keys().hetzner.get().is_some(),
+            on_libvirt: libvirt.is_some(),
+            in_doubt: self.provider.is_faulty(),
+        };
+        let mut pools = pools::resolve(&self.pools, context, report);
+        if libvirt.is_some_and(|keys| keys.bridge.is_unset()) {
+            let nat = Nat::allocate(&self.network.keys(), &self.pools, context, report);
+            nat.assign(&mut pools, &self.network.keys(), context, report);
+            context.nat = Some(nat);
+        }
+        let nodes = pools.iter().map(|pool| pool.count).sum();
+        let provider = self
+            .provider
+            .get()
+            .and_then(|keys| keys.resolve(nodes, context, report));
+        let talos = (self.talos.keys()).resolve(&self.kubernetes.keys(), context, report);
+        let kubernetes =
+            self.kubernetes
+                .keys()
+                .resolve((&self.talos.keys(), talos.version), context, report);
+        let network = self.network.keys().resolve(nodes, context, report);
+        let cni = network.as_ref().map(|network| &network.cni);
+        let addons = addons::resolve(&self.addons, cni, report);
+        if cni.is_some_and(|it| it.name == CniName::None)
+            && self.addons.is_unset()
+            && talos.patches.is_empty()
+        {
+            let what = "is `none`, and no node becomes Ready without a CNI";
+            report.warn(
+                self.network
+                    .keys()
+                    .cni
+                    .problem(what, "list yours under `addons`"),
+            );
+        }
+        let gitops = self
+            .gitops
+            .get()
+            .and_then(|keys| keys.resolve(context, report));
+        let timeouts = self.timeouts.keys().resolve(provider.as_ref(), report);
+
+        let uses_dhcp = pools.iter().any(|pool| pool.addresses.is_empty());
+        if uses_dhcp && (context.on_libvirt || self.provider.keys().proxmox.get().is_some()) {
+            self.talos.keys().check_guest_agent(report);
+        }
+        if context.on_hetzner {
+            let pools = (&self.pools, &pools[..]);
+            hetzner::check(&self.network.keys(), pools, context, report);
+        } else {
+            addresses::check(&self.network.keys(), &self.pools, context, report);
+        }
+        self.state.keys().check(report);
+        patches::check(self, talos.config_version, report);
+        metal::check(self, &pools, context, report);
+        if let Some(kubernetes) = &kubernetes {
+            let key = &self.kubernetes.keys().version;
+            self.network.keys().cni.keys().check_kubernetes(
+                key,
+                kubernetes.version,
+                context,
+                report,
+            );
+        }
+        // Nodes whose defaults did no harm so far would take the Services' addresses.
+        let raises_services = |it: &Network| it.endpoint.kube_vip().is_some_and(|it| it.services);
+        let begins_services = network.as_ref().is_some_and(raises_services)
+            && recorded.is_some_and(|was| !raises_services(&was.network));
+        Some(Spec {
+            name: self.name.value()?,
+            provider: provider?,
+            network: network?,
+            talos,
+            kubernetes: kubernetes?,
+            pools,
+            addons,
+            gitops,
+            timeouts,
+            edition: match upgrading || begins_services {
+                true => Edition::NEWEST,
+                false => recorded.map(|was| was.edition).unwrap_or_default(),
+            },
+        })
+    }
+
+    /// The paths of the keys that the sandbox fills in.
+    pub fn left_to_sandbox(&self) -> Vec<String> {
+        fn unset<T>(key: &Key<T>) -> Option<String> {
+            key.is_unset().then(|| key.place.path.clone())
+        }
+        if self
+            .provider
+            .get()
+            .and_then(ProviderKeys::sandbox)
+            .is_none()
+        {
+            return Vec::new();
+        }
+        let (network, gitops) = (self.network.keys(), self.gitops.keys());
+        let keys = [
+            unset(&network.vip),
+            unset(&network.cni.keys().chart),
+            unset(&gitops.url),
+            unset(&gitops.token),
+            unset(&gitops.ca_file),
+        ];
+        keys.into_iter().flatten().collect()
+    }
+}
+
+fn fixed_url(text: &'static str) -> Url {
+    Url::parse(text).expect("a URL written in the source is valid")
+}

@@ -1,0 +1,291 @@
+//! `talos` and `kubernetes`, whose versions must suit each other.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use url::Url;
+
+use super::chart::is_loopback;
+use super::options::{CERTIFICATE_NAME, DISK_KEY, EXTENSION, FEATURE_GATES, MIRRORS, host};
+use super::patches::{self, PatchForm, TypedPatch};
+use super::pin::{Choices, Pin};
+use super::secrets::SecretsFile;
+use super::{Context, fixed_url};
+use crate::form::{Flag, Key, List, SHA256, Scalar, Wrong, block, parse_url};
+use crate::problem::{Report, one_of};
+use crate::talos_release::{DEFAULT_TALOS, KUBERNETES_PATCHES, RELEASES, Release};
+use crate::{
+    DiskKey, Kubernetes, KubernetesOptions, Provider, Spec, SuppliedSecrets, Talos, TalosOptions,
+    Version, schematic,
+};
+use butler_model::Digest;
+
+const FACTORY: &str = "https://factory.talos.dev";
+
+const GUEST_AGENT: &str = "siderolabs/qemu-guest-agent";
+
+block! {
+    pub struct TalosKeys {
+        /// The Talos release, or a channel: `stable`, or a minor such as `1.12`.
+        version: Pin = TALOS_VERSION,
+        /// The Talos release whose config format and defaults are generated. Upgrades leave it be.
+        config_version: Pin = CONFIG_VERSION,
+        /// The Image Factory that serves the boot image and the installer.
+        factory: Url = FACTORY_URL,
+        /// The id of the Image Factory schematic, which lists the system extensions.
+        schematic: Digest = SHA256,
+        /// Official system extensions, of which butler makes the schematic.
+        extensions: Vec<Key<String>> = List(EXTENSION),
+        /// For each registry, the mirrors to try before it.
+        registry_mirrors: BTreeMap<String, Vec<Key<Url>>> = MIRRORS,
+        /// The nodes' NTP servers.
+        time_servers: Vec<Key<String>> = List(host("time.example.net")),
+        /// Encrypts STATE and EPHEMERAL, with a key from `node-id`, `tpm` or a KMS at this address.
+        /// `none` leaves even a metal machine's EPHEMERAL plain.
+        disk_encryption: DiskKey = DISK_KEY,
+        /// The disk that Talos is installed on, and erases.
+        install_disk: String = DISK,
+        /// Machine config patches for every node: inline, or paths relative to this file.
+        patches: Vec<Key<TypedPatch>> = List(PatchForm),
+        /// The path of an existing talosctl secrets.yaml, to use in place of new authorities.
+        secrets: SuppliedSecrets = SecretsFile,
+    }
+}
+
+block! {
+    pub struct KubernetesKeys {
+        /// The Kubernetes release, or a channel: `stable`, or a minor such as `1.34`.
+        version: Pin = Scalar { example: "1.34.3", parse: Pin::parse },
+        /// Whether ordinary Pods may run on control planes. Unset, they may while there is no worker.
+        schedule_on_control_planes: bool = Flag,
+        /// Feature gates for every component.
+        feature_gates: BTreeMap<String, bool> = FEATURE_GATES,
+        /// Further names and addresses for the certificates of the Kubernetes and Talos APIs.
+        certificate_names: Vec<Key<String>> = List(CERTIFICATE_NAME),
+        /// Kubelets serve with certificates from the cluster's authority, which butler approves.
+        kubelet_serving_certificates: bool = Flag,
+    }
+}
+
+impl TalosKeys {
+    pub fn resolve(
+        &self,
+        kubernetes: &KubernetesKeys,
+        context: Context<'_>,
+        report: &mut Report,
+    ) -> Talos {
+        let was = context.recorded.map(|spec| &spec.talos);
+        let version = self.version(kubernetes, context, report);
+        if Release::of(version).is_none() {
+            let what = format!("is {version} in this cluster, which this butler cannot configure");
+            report.error(
+                self.version
+                    .problem(&what, "use the butler that built the cluster"),
+            );
+        }
+        let factory = (self.factory).or_recorded(was.map(|was| &was.factory), fixed_url(FACTORY));
+        let (schematic, extensions) = self.schematic(context, report);
+        if context.in_sandbox && !extensions.is_empty() && !is_loopback(&factory) {
+            let what = "are sent to the Image Factory, and the sandbox never leaves this computer";
+            report.error(
+                self.extensions
+                    .problem(what, "remove them, or name a factory on loopback"),
+            );
+        }
+        let disk = match context.on_libvirt {
+            true => Talos::VIRTIO_DISK,
+            false => Talos::USUAL_DISK,
+        };
+        let same_disks = context
+            .recorded
+            .filter(|was| was.libvirt().is_some() == context.on_libvirt);
+        let urls = |list: Vec<Key<Url>>| list.iter().filter_map(Key::value).collect();
+        let mirrors = self.registry_mirrors.value().into_iter().flatten();
+        Talos {
+            version,
+            config_version: self.config_version(version, context, report),
+            factory,
+            schematic,
+            options: TalosOptions {
+                extensions,
+                registry_mirrors: mirrors
+                    .map(|(registry, list)| (registry, urls(list)))
+                    .collect(),
+                time_servers: self.time_servers.values(),
+                disk_encryption: self.disk_encryption.value(),
+            },
+            install_disk: self
+                .install_disk
+                .or_recorded(same_disks.map(|was| &was.talos.install_disk), disk),
+            patches: patches::resolve(&self.patches, "talos"),
+            secrets: self.secrets.value(),
+        }
+    }
+
+    /// Its id, and its extensions if butler has to make it.
+    fn schematic(&self, context: Context<'_>, report: &mut Report) -> (Digest, Vec<String>) {
+        // Without a port to a hypervisor, which AHV lacks too, the agent keeps Talos from booting.
+        let is_bare = context.on_metal || context.on_nutanix;
+        let mut all = BTreeSet::from_iter(self.extensions.values());
+        let has_own = !all.is_empty();
+        all.extend((!is_bare).then(|| GUEST_AGENT.to_owned()));
+        let all = Vec::from_iter(all);
+        let id = Digest::of(schematic(&all));
+        if !has_own {
+            let suits = |was: &&Spec| {
+                matches!(was.provider, Provider::Metal(_) | Provider::Nutanix(_)) == is_bare
+                    && was.talos.options.extensions.is_empty()
+            };
+            let earlier = (context.recorded.filter(suits)).map(|was| &was.talos.schematic);
+            return (self.schematic.or_recorded(earlier, id), Vec::new());
+        }
+        if self.schematic.get().is_some_and(|typed| *typed != id) {
+            let what = "is not the one that `talos.extensions` makes";
+            report.error(self.schematic.problem(what, "keep one of the two keys"));
+        }
+        (id, all)
+    }
+
+    /// On Proxmox and libvirt, only the guest agent can tell which address DHCP gave a machine.
+    pub fn check_guest_agent(&self, report: &mut Report) {
+        if self.schematic.get() == Some(&Digest::of(schematic(&[]))) {
+            let what = "has no QEMU guest agent, so butler cannot find nodes that use DHCP";
+            let fix = "remove it, or give every pool `addresses`";
+            report.warn(self.schematic.problem(what, fix));
+        }
+    }
+
+    fn version(
+        &self,
+        kubernetes: &KubernetesKeys,
+        context: Context<'_>,
+        report: &mut Report,
+    ) -> Version {
+        let choices = Choices {
+            known: RELEASES.iter().map(|release| release.default).collect(),
+            stable: DEFAULT_TALOS,
+            recorded: context.recorded.map(|spec| spec.talos.version),
+            upgrading: context.upgrading,
+        };
+        // Talos is upgraded first, so it has to run the old Kubernetes as well as the new.
+        let to_run = [
+            context.recorded.map(|spec| spec.kubernetes.version),
+            kubernetes.version.pin().named(),
+        ];
+        let runs_both = |release: &Release| to_run.iter().flatten().all(|it| release.runs(*it));
+        self.version.check_reach(&choices, report);
+        (self.version).choose(&choices, |it| Release::of(it).is_some_and(runs_both))
+    }
+
+    /// Talos reads the configs of earlier releases, and not those of later ones.
+    fn config_version(&self, talos: Version, context: Context<'_>, report: &mut Report) -> Version {
+        let is_readable = |config: &Version| *config <= talos || config.same_minor(talos);
+        let recorded = context.recorded.map(|spec| spec.talos.config_version);
+        let default = recorded.filter(is_readable).unwrap_or(talos);
+        let choices = Choices {
+            known: RELEASES.iter().map(|release| release.default).collect(),
+            stable: default,
+            recorded: Some(default),
+            upgrading: false,
+        };
+        let version = self.config_version.choose(&choices, |_| true);
+        if !is_readable(&version) && !self.version.is_faulty() {
+            let what = format!("is of a later minor than Talos v{talos}, which cannot read it");
+            let fix = "remove it, or raise `talos.version` first";
+            report.error(self.config_version.problem(&what, fix));
+        }
+        version
+    }
+}
+
+impl KubernetesKeys {
+    pub fn resolve(
+        &self,
+        (talos, talos_version): (&TalosKeys, Version),
+        context: Context<'_>,
+        report: &mut Report,
+    ) -> Option<Kubernetes> {
+        let release = Release::of(talos_version)?;
+        let choices = Choices {
+            known: KUBERNETES_PATCHES.into(),
+            stable: release.default_kubernetes,
+            recorded: context.recorded.map(|spec| spec.kubernetes.version),
+            upgrading: context.upgrading,
+        };
+        self.version.check_reach(&choices, report);
+        let version = self.version.choose(&choices, |it| release.runs(it));
+        if release.runs(version) {
+            let options = KubernetesOptions {
+                schedule_on_control_planes: self.schedule_on_control_planes.value(),
+                feature_gates: self.feature_gates.value().unwrap_or_default(),
+                certificate_names: self.certificate_names.values(),
+                kubelet_serving_certificates: self.kubelet_serving_certificates.or(false),
+            };
+            return Some(Kubernetes { version, options });
+        }
+        if !talos.version.is_faulty() {
+            let blamed = if self.version.is_stable() {
+                &talos.version
+            } else {
+                &self.version
+            };
+            let what = format!(
+                "does not fit: Talos {} cannot run Kubernetes {}.{}",
+                release.name(),
+                version.major,
+                version.minor
+            );
+            let problem = blamed.problem(&what, suitable_pairs(release, version));
+            report.error(problem.provisional_if(talos.version.is_stable()));
+        }
+        None
+    }
+}
+
+fn suitable_pairs(release: &Release, kubernetes: Version) -> String {
+    let (oldest, newest) = (release.kubernetes.start(), release.kubernetes.end());
+    let fix = format!("set `kubernetes.version` between 1.{oldest} and 1.{newest}");
+    let others = RELEASES.iter().filter(|other| other.runs(kubernetes));
+    match one_of(others.map(Release::name)) {
+        none if none.is_empty() => fix,
+        others => format!("{fix}, or `talos.version` to {others}"),
+    }
+}
+
+pub const TALOS_VERSION: Scalar<Pin> = Scalar {
+    example: "v1.12.6",
+    parse: |text| match Pin::parse(text)? {
+        pin if pin.named().is_none_or(|it| Release::of(it).is_some()) => Ok(pin),
+        _ => Err(
+            Wrong::new("is not a Talos release that butler can configure").fix(format!(
+                "use {}",
+                one_of(RELEASES.iter().map(Release::name))
+            )),
+        ),
+    },
+};
+
+const CONFIG_VERSION: Scalar<Pin> = Scalar {
+    example: "v1.12.6",
+    parse: |text| match (TALOS_VERSION.parse)(text)? {
+        Pin::Stable => Err(Wrong::new("takes a release or a minor, not `stable`")),
+        pin => Ok(pin),
+    },
+};
+
+const FACTORY_URL: Scalar<Url> = Scalar {
+    example: FACTORY,
+    parse: |text| match parse_url(text, &["https", "http"])? {
+        url if url.path() == "/" && url.query().is_none() && url.fragment().is_none() => Ok(url),
+        _ => Err(Wrong::new("takes only a host and a port")),
+    },
+};
+
+pub const DISK: Scalar<String> = Scalar {
+    example: "/dev/sda",
+    parse: |text| match text.strip_prefix("/dev/") {
+        Some(name) if !name.is_empty() && name.chars().all(|c| c.is_ascii_graphic()) => {
+            Ok(text.into())
+        }
+        _ => Err(Wrong::new("is not a device under /dev")),
+    },
+};

@@ -1,0 +1,57 @@
+//! butler.yaml: parsing, defaults and validation. Pure: the caller reads the files.
+//!
+//! Bytes become a [`yaml`] tree, whose values are read in the [`form`]s that [`keys`] declares.
+//! The result is a [`Draft`], which resolves to a [`Spec`] once the defaults are known.
+
+mod addon;
+mod clouds;
+mod credential;
+mod draft;
+mod excerpt;
+mod form;
+#[cfg(test)]
+mod git_tests;
+mod gitops;
+mod inventory;
+mod keys;
+mod libvirt;
+#[cfg(test)]
+mod libvirt_tests;
+pub mod limits;
+mod network;
+mod options;
+mod problem;
+mod recipient;
+mod roster;
+mod schema;
+#[cfg(test)]
+mod state_tests;
+mod storage;
+mod talos_release;
+#[cfg(test)]
+mod tests;
+mod types;
+mod units;
+mod yaml;
+
+pub use addon::*;
+pub use clouds::{Hetzner, HetznerBoot, Nutanix, NutanixLogin};
+pub use credential::{Credential, SuppliedSecrets};
+pub use draft::{Draft, Findings, Preview};
+pub use form::Surroundings;
+pub use gitops::*;
+pub use inventory::{Bmc, Boot, Host, Labels, Link, Loan, Metal, Tinkerbell};
+pub use keys::Supplied;
+pub use libvirt::{Libvirt, LibvirtHost, overlaps};
+pub use network::*;
+pub use options::*;
+pub use recipient::Recipient;
+pub use roster::{Misfit, Node, Outgoing, Roster};
+pub use schema::schema;
+pub use storage::{Remote, Storage};
+pub use talos_release::{downgrades_etcd, hostname_patch, talos_runs};
+pub use types::*;
+pub use units::{Size, Span};
+pub use yaml::Node as Tree;
+
+pub use butler_model::Version;

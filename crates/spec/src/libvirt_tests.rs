@@ -1,0 +1,153 @@
+//! What butler chooses for a cluster on libvirt, and that it keeps to its choice.
+
+use std::path::Path;
+
+use ipnet::Ipv4Net;
+
+use super::*;
+
+const INIT: &str = include_str!("../../../src/cli/init/libvirt.yaml");
+
+fn try_on(host: &LibvirtHost, text: &str, recorded: Option<&Spec>) -> Result<Spec, Findings> {
+    let around = Surroundings {
+        folder: Path::new("/ops/lab"),
+        home: None,
+        read: &|_| Err(std::io::ErrorKind::NotFound.into()),
+    };
+    Draft::read("butler.yaml", text.as_bytes(), around)?.resolve_on(host, recorded)
+}
+
+fn on(host: &LibvirtHost, text: &str, recorded: Option<&Spec>) -> Spec {
+    try_on(host, text, recorded).unwrap()
+}
+
+fn routing(ranges: &[&str]) -> LibvirtHost {
+    LibvirtHost {
+        taken: ranges.iter().map(|it| it.parse().unwrap()).collect(),
+        ..LibvirtHost::default()
+    }
+}
+
+fn with_network(keys: &str) -> String {
+    INIT.replace("network:\n", &format!("network:\n  {keys}\n"))
+}
+
+fn subnet(spec: &Spec) -> Ipv4Net {
+    spec.network.subnet.unwrap()
+}
+
+/// The last octets of the gateway and the VIP, and then of each pool's nodes.
+fn layout(spec: &Spec) -> Vec<Vec<u8>> {
+    let singles = [spec.network.gateway, spec.network.endpoint.vip()];
+    let lists = [singles.into_iter().flatten().collect()].into_iter();
+    let lists = lists.chain(spec.pools.iter().map(|pool| pool.addresses.clone()));
+    lists
+        .map(|list: Vec<_>| list.iter().map(|it| it.octets()[3]).collect())
+        .collect()
+}
+
+#[test]
+fn the_subnet_avoids_the_hosts_routes_and_the_clusters_ranges() {
+    let inside = |range: &str, spec| range.parse::<Ipv4Net>().unwrap().contains(&subnet(&spec));
+    assert!(inside("10.5.0.0/16", on(&routing(&[]), INIT, None)));
+    let vpn = routing(&["10.0.0.0/8"]);
+    assert!(inside("172.30.0.0/16", on(&vpn, INIT, None)));
+    let pods = with_network("podCidr: 172.30.0.0/16");
+    assert!(inside("192.168.192.0/18", on(&vpn, &pods, None)));
+
+    let full = routing(&["10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"]);
+    let errors = try_on(&full, INIT, None).unwrap_err().shown;
+    assert!(
+        matches!(&errors[..], [only] if only.contains("all in use")),
+        "{errors:?}"
+    );
+}
+
+#[test]
+fn choices_stand_once_there_are_machines_whatever_the_host_says() {
+    let first = on(&routing(&[]), INIT, None);
+    assert!(first.libvirt().unwrap().emulate);
+    let mut host = routing(&["10.0.0.0/8"]);
+    host.has_kvm = true;
+    let afresh = on(&host, INIT, Some(&first));
+    assert!(!afresh.libvirt().unwrap().emulate);
+    assert_ne!(subnet(&afresh), subnet(&first));
+    assert!(afresh.timeouts.talos.0 < first.timeouts.talos.0);
+
+    host.emulated = Some(true);
+    assert_eq!(on(&host, INIT, Some(&first)), first);
+}
+
+#[test]
+fn nodes_keep_their_addresses_as_pools_change_and_when_the_state_is_lost() {
+    let mut host = routing(&[]);
+    let first = on(&host, INIT, None);
+    assert_eq!(layout(&first), [vec![1, 2], vec![3], vec![4]]);
+    let three = INIT.replace("control-plane, count: 1", "control-plane, count: 3");
+    let grown = on(&host, &three, Some(&first));
+    assert_eq!(layout(&grown), [vec![1, 2], vec![3, 5, 6], vec![4]]);
+
+    // The leavers still run while the newcomer joins.
+    let traded = INIT.replace("worker, count: 1", "worker, count: 2");
+    let traded = on(&host, &traded, Some(&grown));
+    assert_eq!(layout(&traded), [vec![1, 2], vec![3], vec![4, 7]]);
+
+    host.subnet = grown.network.subnet;
+    host.emulated = Some(true);
+    let held = grown
+        .pools
+        .iter()
+        .map(|it| (it.name.clone(), it.addresses.clone()));
+    host.addresses = held.collect();
+    assert_eq!(on(&host, &three, None), grown);
+}
+
+#[test]
+fn addresses_in_the_file_are_kept_clear_of() {
+    let text = with_network("subnet: 192.0.2.0/24\n  vip: 192.0.2.1")
+        .replace("worker, count: 1", "worker, addresses: [192.0.2.3]");
+    let spec = on(&routing(&[]), &text, None);
+    assert_eq!(layout(&spec), [vec![2, 1], vec![4], vec![3]]);
+}
+
+#[test]
+fn mistakes_are_refused_by_name() {
+    let provider = |keys| INIT.replace(": libvirt\n", &format!(": {{libvirt: {{{keys}}}}}\n"));
+    for (text, said) in [
+        (
+            with_network("vip: 192.0.2.10"),
+            "`network.subnet` is missing",
+        ),
+        (with_network("subnet: 10.0.0.0/16"), "from /22 to /29"),
+        (with_network("subnet: 127.0.0.0/24"), "is reserved"),
+        (
+            with_network("subnet: 10.16.0.0/24"),
+            "overlaps `network.podCidr`",
+        ),
+        (
+            INIT.replace("worker, count: 1", "worker, count: 252"),
+            "too few addresses",
+        ),
+        (provider("bridge: br0"), "`network.vip` is missing"),
+        (
+            provider("uri: 'qemu:///session'"),
+            "not libvirt's system daemon",
+        ),
+        (
+            provider("uri: 'qemu+ssh://ops:hunter2@kvm1/system'"),
+            "holds a password",
+        ),
+        (
+            provider("image: a.iso, imageUrl: 'https://a.test/b.iso'"),
+            "a second image",
+        ),
+        (provider("pool: \"a'/>\""), "may hold only letters"),
+    ] {
+        let errors = try_on(&routing(&[]), &text, None).unwrap_err().shown;
+        assert!(
+            matches!(&errors[..], [only] if only.contains(said)),
+            "{errors:#?}"
+        );
+        assert!(!errors[0].contains("hunter2"), "{errors:#?}");
+    }
+}

@@ -1,0 +1,406 @@
+//! The resolved spec: butler.yaml with every default filled in. It serialises in the file's keys.
+
+use std::net::Ipv4Addr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::credential::HIDDEN;
+use super::{
+    Addon, Credential, GitOps, Hetzner, KubernetesOptions, Labels, Libvirt, Metal, Network,
+    Nutanix, Size, Span, SuppliedSecrets, Taint, TalosOptions, Version,
+};
+use butler_model::{Digest, Edition, Phase, Role};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Spec {
+    pub name: String,
+    pub provider: Provider,
+    pub network: Network,
+    pub talos: Talos,
+    pub kubernetes: Kubernetes,
+    pub pools: Vec<Pool>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addons: Vec<Addon>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gitops: Option<GitOps>,
+    pub timeouts: Timeouts,
+    /// The newest edition that has been asked for, as with `--upgrade`. A node that an older one
+    /// harms leaves that. It is no key of the file.
+    #[serde(default, skip_serializing_if = "Edition::is_first")]
+    pub edition: Edition,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Provider {
+    Proxmox(Box<Proxmox>),
+    Nutanix(Box<Nutanix>),
+    Hetzner(Box<Hetzner>),
+    Libvirt(Box<Libvirt>),
+    Metal(Box<Metal>),
+    Sandbox(Sandbox),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Proxmox {
+    /// Scheme, host and port, without `/api2/json`.
+    pub endpoint: Url,
+    #[serde(flatten)]
+    pub login: ProxmoxLogin,
+    /// A PEM file of authorities to trust in place of the system's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ca_file: Option<PathBuf>,
+    pub hosts: Vec<String>,
+    /// Holds the machines' disks.
+    pub storage: String,
+    pub bridge: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub vlan: Option<u16>,
+    pub cpu_type: String,
+    /// Unset, the image is downloaded from the Talos Image Factory.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iso: Option<Iso>,
+    /// Holds a downloaded image.
+    pub iso_storage: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub iso_sha256: Option<Digest>,
+    pub vm_ids: VmIds,
+    /// How many machines are created, started or deleted at once.
+    pub concurrency: usize,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum ProxmoxLogin {
+    /// `user@realm!id=secret`.
+    Token { token: Credential },
+    Password {
+        username: String,
+        password: Credential,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum Iso {
+    Download { url: Url },
+    Volume(String),
+}
+
+/// The VMIDs that butler may use, both ends included.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct VmIds {
+    pub from: u32,
+    pub to: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Sandbox {
+    pub delays: Delays,
+}
+
+/// How slow the stand-in machines are.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Delays {
+    pub create: Span,
+    pub boot: Span,
+    pub install: Span,
+    /// In percent.
+    #[serde(default)]
+    pub jitter: u8,
+    #[serde(default)]
+    pub seed: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", from = "StoredTalos")]
+pub struct Talos {
+    #[serde(serialize_with = "Version::serialize_tag")]
+    pub version: Version,
+    /// The release whose config format and defaults talosctl generates. It stays put when
+    /// `version` rises, so that an upgrade changes no default.
+    #[serde(serialize_with = "Version::serialize_tag")]
+    pub config_version: Version,
+    /// The Image Factory that serves the boot image and the installer.
+    pub factory: Url,
+    /// One schematic for boot and install, or extensions would vanish at the first reboot.
+    pub schematic: Digest,
+    pub install_disk: String,
+    #[serde(flatten)]
+    pub options: TalosOptions,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub patches: Vec<Patch>,
+    /// To be used in place of new ones. They are never recorded.
+    #[serde(skip)]
+    pub secrets: Option<SuppliedSecrets>,
+}
+
+/// A stored spec may have no `configVersion`. Its configs were generated for its `version`.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct StoredTalos {
+    version: Version,
+    config_version: Option<Version>,
+    factory: Url,
+    schematic: Digest,
+    install_disk: String,
+    #[serde(flatten)]
+    options: TalosOptions,
+    #[serde(default)]
+    patches: Vec<Patch>,
+}
+
+impl From<StoredTalos> for Talos {
+    fn from(stored: StoredTalos) -> Self {
+        Self {
+            version: stored.version,
+            config_version: stored.config_version.unwrap_or(stored.version),
+            factory: stored.factory,
+            schematic: stored.schematic,
+            install_disk: stored.install_disk,
+            options: stored.options,
+            patches: stored.patches,
+            secrets: None,
+        }
+    }
+}
+
+/// A machine config patch, already read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(from = "String", into = "String")]
+pub struct Patch {
+    /// Where it came from, for error messages: a path, or `talos.patches[0]`.
+    pub origin: String,
+    pub yaml: String,
+}
+
+/// Starts a printed patch, which is then still a patch that the file accepts.
+const ORIGIN_COMMENT: &str = "# from ";
+
+impl From<Patch> for String {
+    fn from(Patch { origin, yaml }: Patch) -> Self {
+        format!("{ORIGIN_COMMENT}{origin}\n{yaml}")
+    }
+}
+
+impl From<String> for Patch {
+    fn from(text: String) -> Self {
+        let commented = text.strip_prefix(ORIGIN_COMMENT);
+        let parts = commented.and_then(|rest| rest.split_once('\n'));
+        let (origin, yaml) = parts.unwrap_or(("", &text));
+        Self {
+            origin: origin.into(),
+            yaml: yaml.into(),
+        }
+    }
+}
+
+impl PartialEq for Patch {
+    fn eq(&self, other: &Self) -> bool {
+        self.yaml == other.yaml
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Kubernetes {
+    pub version: Version,
+    #[serde(flatten)]
+    pub options: KubernetesOptions,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Pool {
+    pub name: String,
+    pub role: Role,
+    pub count: u32,
+    /// How many of its nodes are upgraded or removed at once.
+    #[serde(default = "one")]
+    pub max_unavailable: u32,
+    pub cpu: u32,
+    pub memory: Size,
+    pub disk: Size,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub extra_disks: Vec<Size>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server_type: Option<String>,
+    /// The labels of the borrowed machines that it takes.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub selector: Labels,
+    /// For its Nodes in Kubernetes.
+    #[serde(default, skip_serializing_if = "Labels::is_empty")]
+    pub labels: Labels,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub taints: Vec<Taint>,
+    /// Static addresses, the first for node 1. Empty means DHCP.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub addresses: Vec<Ipv4Addr>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub patches: Vec<Patch>,
+}
+
+impl Pool {
+    /// Its `cpu` in words.
+    pub fn cores(&self) -> String {
+        match self.cpu {
+            1 => "1 core".to_owned(),
+            many => format!("{many} cores"),
+        }
+    }
+
+    /// How many of its nodes no taint of the file's keeps ordinary Pods off.
+    pub fn open_nodes(&self) -> u32 {
+        match self.taints.iter().any(Taint::repels) {
+            true => 0,
+            false => self.count,
+        }
+    }
+}
+
+const fn one() -> u32 {
+    1
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Timeouts {
+    /// For an image to download, or a machine to be created, answer or be deleted.
+    pub machine: Span,
+    /// For Talos to install, reset or start etcd.
+    pub talos: Span,
+    /// For the Kubernetes API, a rollout or Flux.
+    pub kubernetes: Span,
+    /// How long after it was sent an unanswered request can still take effect.
+    pub settle: Span,
+    /// How long a node can be silent because it is rebooting.
+    pub silence: Span,
+}
+
+impl Provider {
+    pub const fn name(&self) -> &'static str {
+        match self {
+            Self::Proxmox(_) => "proxmox",
+            Self::Nutanix(_) => "nutanix",
+            Self::Hetzner(_) => "hetzner",
+            Self::Libvirt(_) => "libvirt",
+            Self::Metal(_) => "metal",
+            Self::Sandbox(_) => "sandbox",
+        }
+    }
+
+    /// The interface on which nodes reach each other, where the provider builds `network.subnet`
+    /// beside the network that butler reaches them on.
+    pub const fn private_interface(&self) -> Option<&'static str> {
+        match self {
+            Self::Hetzner(_) => Some("eth1"),
+            _ => None,
+        }
+    }
+
+    /// A signed URL has a credential in its query.
+    pub fn hide_image_query(&mut self) {
+        let url = match self {
+            Self::Proxmox(proxmox) => match &mut proxmox.iso {
+                Some(Iso::Download { url }) => Some(url),
+                _ => None,
+            },
+            Self::Nutanix(nutanix) => nutanix.image_url.as_mut(),
+            Self::Libvirt(libvirt) => libvirt.image_url.as_mut(),
+            Self::Metal(metal) => metal.image.as_mut(),
+            Self::Hetzner(_) | Self::Sandbox(_) => None,
+        };
+        if let Some(url) = url {
+            url.set_query(None);
+        }
+    }
+
+    /// Where its API is, if the file says.
+    pub fn endpoint(&self) -> Option<&Url> {
+        match self {
+            Self::Proxmox(proxmox) => Some(&proxmox.endpoint),
+            Self::Nutanix(nutanix) => Some(&nutanix.endpoint),
+            Self::Hetzner(hetzner) => Some(&hetzner.endpoint),
+            Self::Libvirt(libvirt) => Some(&libvirt.uri),
+            Self::Metal(_) | Self::Sandbox(_) => None,
+        }
+    }
+}
+
+impl Talos {
+    /// Where Talos goes unless the file says otherwise.
+    pub const USUAL_DISK: &str = "/dev/sda";
+    /// And the same on libvirt, whose disks are virtio's.
+    pub const VIRTIO_DISK: &str = "/dev/vda";
+}
+
+impl Spec {
+    /// A copy that is safe to share. Printing hides credentials already; this also hides where
+    /// else users keep secrets: patches, chart values and the queries of signed URLs.
+    pub fn redacted(&self) -> Self {
+        let mut spec = self.clone();
+        let of_pools = spec.pools.iter_mut().flat_map(|pool| &mut pool.patches);
+        for patch in spec.talos.patches.iter_mut().chain(of_pools) {
+            patch.yaml = HIDDEN.into();
+        }
+        spec.network.cni.helm.iter_mut().for_each(|it| it.redact());
+        spec.addons.iter_mut().for_each(|it| it.source.redact());
+        spec.provider.hide_image_query();
+        spec
+    }
+
+    pub fn addon(&self, name: &str) -> Option<&Addon> {
+        self.addons.iter().find(|addon| addon.name == name)
+    }
+
+    /// The phase in which this cluster is complete.
+    pub fn last_phase(&self) -> Phase {
+        match self.gitops {
+            Some(_) => Phase::GitOps,
+            None => Phase::Networked,
+        }
+    }
+
+    /// The Talos platform. Only `nocloud` takes a static address before it has a config.
+    pub fn platform(&self) -> &'static str {
+        match self.provider {
+            Provider::Hetzner(_) => return "hcloud",
+            // Its own DHCP hands out static addresses.
+            Provider::Nutanix(_) => return "metal",
+            Provider::Libvirt(_) if self.has_own_network() => return "metal",
+            _ => {}
+        }
+        if self.pools.iter().any(|pool| !pool.addresses.is_empty()) {
+            "nocloud"
+        } else {
+            "metal"
+        }
+    }
+
+    /// The Image Factory's boot image for this cluster.
+    pub fn iso_url(&self) -> Url {
+        let talos = &self.talos;
+        let mut url = talos.factory.clone();
+        url.set_path(&format!(
+            "image/{}/v{}/{}-amd64.iso",
+            talos.schematic,
+            talos.version,
+            self.platform()
+        ));
+        url
+    }
+
+    /// The installer that matches [`Self::iso_url`].
+    pub fn installer_image(&self) -> String {
+        let talos = &self.talos;
+        format!(
+            "{}/{}-installer/{}:v{}",
+            talos.factory.authority(),
+            self.platform(),
+            talos.schematic,
+            talos.version
+        )
+    }
+}

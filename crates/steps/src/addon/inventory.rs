@@ -1,0 +1,127 @@
+//! The list of an add-on's objects, kept in a ConfigMap. Each is listed before it is applied, so
+//! the add-on can be removed from any state without its manifests.
+
+use std::collections::BTreeSet;
+
+use futures::future::try_join_all;
+use serde_json::json;
+
+use crate::Result;
+use crate::kubernetes::{CONFIG_MAP, CRD, NAMESPACE, Object, Server};
+use crate::teardown::{Teardown, is_incidental};
+use butler_manifests::addon::{MADE_LABEL, OWNER_LABEL};
+use butler_manifests::kube_vip::MANAGED_BY;
+use butler_model::Digest;
+use butler_ports::ObjectRef;
+
+const HOME: &str = "kube-system";
+
+pub struct Inventory<'a> {
+    server: Server<'a>,
+    addon: &'a str,
+    config_map: Option<Object>,
+    pub listed: BTreeSet<ObjectRef>,
+    /// Those of the listed objects that exist.
+    pub live: Vec<Object>,
+}
+
+fn name_for(addon: &str) -> String {
+    format!("butler-addon-{addon}")
+}
+
+impl<'a> Inventory<'a> {
+    pub async fn read(server: Server<'a>, addon: &'a str) -> Result<Self> {
+        let config_map = server
+            .get(CONFIG_MAP.within(HOME, &name_for(addon)))
+            .await?;
+        let parts = config_map
+            .as_ref()
+            .and_then(|it| it.body["data"].as_object());
+        let listed: BTreeSet<ObjectRef> = (parts.into_iter().flatten())
+            .filter_map(|(_, part)| serde_json::from_str::<Vec<_>>(part.as_str()?).ok())
+            .flatten()
+            .collect();
+        let live = try_join_all(listed.iter().map(|id| server.get(id.clone()))).await?;
+        let live = live.into_iter().flatten().collect();
+        Ok(Self {
+            server,
+            addon,
+            config_map,
+            listed,
+            live,
+        })
+    }
+
+    /// Each addition has a key and a field manager of its own, so one that lands late erases no other.
+    pub async fn add(&self, ids: impl Iterator<Item = &ObjectRef>) -> Result<()> {
+        let new = Vec::from_iter(ids.filter(|id| !self.listed.contains(id)));
+        if new.is_empty() {
+            return Ok(());
+        }
+        let part = json!(new).to_string();
+        let key = format!("butler-{}", Digest::of(&part).short());
+        let labels = json!({MANAGED_BY.0: MANAGED_BY.1});
+        let config_map = json!({
+            "apiVersion": "v1",
+            "kind": "ConfigMap",
+            "metadata": {"name": name_for(self.addon), "namespace": HOME, "labels": labels},
+            "data": {&key: part},
+        });
+        self.server.apply(&key, &config_map).await
+    }
+
+    /// Namespaces and definitions are often shared, and say nothing of who runs the add-on.
+    pub fn is_flux_managed(&self) -> bool {
+        (self.live.iter()).any(|it| ![NAMESPACE, CRD].contains(&it.id.kind) && it.is_flux_managed())
+    }
+
+    pub fn owns(&self, object: &Object) -> bool {
+        object.label(OWNER_LABEL) == Some(self.addon)
+            && !object.is_flux_managed()
+            && !is_incidental(&object.id)
+    }
+
+    /// Deletes the list alone.
+    pub fn forget(self) -> Option<Teardown> {
+        Teardown::delete(Vec::from_iter(self.config_map))
+    }
+
+    /// Custom objects go while their operator is there to see to their finalizers. Definitions go
+    /// once it has stopped, so that it acts on nobody else's objects.
+    pub async fn teardown(mut self) -> Result<Option<Teardown>> {
+        let (namespaces, mut ours): (Vec<_>, Vec<_>) =
+            (std::mem::take(&mut self.live).into_iter()).partition(|it| it.id.kind == NAMESPACE);
+        ours.retain(|it| self.owns(it) && !it.is_kept());
+        let (custom, rest) = ours.into_iter().partition(|it| it.id.kind.is_custom());
+        let (definitions, rest) = Vec::into_iter(rest).partition(|it| it.id.kind == CRD);
+        if let Some(stage) = Teardown::delete(custom).or_else(|| Teardown::delete(rest)) {
+            return Ok(Some(stage));
+        }
+        let unshared = self.unshared(definitions).await?;
+        if let Some(stage) = Teardown::definitions(self.server, unshared).await? {
+            return Ok(Some(stage));
+        }
+        for namespace in namespaces {
+            if namespace.label(MADE_LABEL).is_some()
+                && !namespace.is_flux_managed()
+                && let Some(stage) = Teardown::namespace(self.server, namespace).await?
+            {
+                return Ok(Some(stage));
+            }
+        }
+        Ok(self.forget())
+    }
+
+    /// The definitions of whose kinds neither Flux nor another add-on or release has an object.
+    async fn unshared(&self, mut definitions: Vec<Object>) -> Result<Vec<Object>> {
+        let kinds = Vec::from_iter(definitions.iter().filter_map(Object::defined_kind));
+        let mut theirs = self.server.list(&kinds, None, "").await?;
+        theirs.retain(|it| {
+            let owner = it.label(OWNER_LABEL).or(it.release());
+            it.is_flux_managed() || owner.is_some_and(|owner| owner != self.addon)
+        });
+        let shared = BTreeSet::from_iter(theirs.into_iter().map(|it| it.id.kind));
+        definitions.retain(|it| it.defined_kind().is_none_or(|it| !shared.contains(&it)));
+        Ok(definitions)
+    }
+}

@@ -1,0 +1,315 @@
+//! What every step is given.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
+use std::rc::Rc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use secrecy::{ExposeSecret, SecretString};
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+use super::install::Installs;
+use super::memo::Memo;
+use super::{Result, Sighting, StepError, find_node};
+use butler_manifests::{endpoint, first_document, flux, machine_config};
+use butler_model::{
+    ApiHost, Asset, Claim, Digest, FluxTarget, Identity, Node, NodeName, State, kind,
+};
+use butler_ports::{
+    self as ports, Checkout, ConfigRequest, Git, NodeRef, NodeStatus, ObjectRef, PortError, Ports,
+    Talos, VaultFile,
+};
+use butler_spec::{self as spec, Spec};
+
+/// The engine's state, for reading only.
+#[derive(Clone)]
+pub struct StateView(Rc<RefCell<State>>);
+
+impl From<&Rc<RefCell<State>>> for StateView {
+    fn from(state: &Rc<RefCell<State>>) -> Self {
+        Self(Rc::clone(state))
+    }
+}
+
+pub struct Context {
+    pub ports: Ports,
+    pub spec: Spec,
+    pub identity: Identity,
+    /// The talosconfig and the kubeconfig get new certificates, due or not.
+    pub is_renewing: Cell<bool>,
+    /// Add-ons' own files are read as they are today, like butler.yaml. Otherwise what was last
+    /// installed stands.
+    pub reads_edits: Cell<bool>,
+    /// The hash of the journal's last event, while there is a run.
+    pub journal_head: Cell<Digest>,
+    state: StateView,
+    /// The addresses that were just seen not to be another machine's.
+    undisputed: Memo<Ipv4Addr, ()>,
+    /// Flux's files, as the branch just had them.
+    pub(super) checkout: Memo<(), Checkout>,
+    /// What Kubernetes just said about each workload that is not ready.
+    pub(super) reasons: Memo<ObjectRef, Vec<String>>,
+    /// What each node just said of a service that is failing.
+    pub(super) failing_services: Memo<NodeName, Option<String>>,
+    pub(super) installs: Installs,
+    secrets: OnceCell<SecretString>,
+    configs: RefCell<BTreeMap<Digest, SecretString>>,
+    addons: RefCell<BTreeMap<String, Bytes>>,
+    flux_components: OnceCell<String>,
+}
+
+impl Context {
+    pub fn new(ports: Ports, spec: Spec, identity: Identity, state: StateView) -> Self {
+        Self {
+            ports,
+            spec,
+            identity,
+            is_renewing: Cell::new(false),
+            reads_edits: Cell::new(false),
+            journal_head: Cell::new(Digest::ZERO),
+            state,
+            undisputed: Memo::default(),
+            checkout: Memo::default(),
+            reasons: Memo::default(),
+            failing_services: Memo::default(),
+            installs: Installs::default(),
+            secrets: OnceCell::new(),
+            configs: RefCell::default(),
+            addons: RefCell::default(),
+            flux_components: OnceCell::new(),
+        }
+    }
+
+    /// Not to be held across an `await`.
+    pub fn state(&self) -> Ref<'_, State> {
+        self.state.0.borrow()
+    }
+
+    /// The cluster's secrets. Before it has any, these are the ones that it is going to get, so
+    /// that configs can be checked before anything is created.
+    pub async fn secrets(&self) -> Result<&SecretString> {
+        let load = || async {
+            let supplied = || Some(self.spec.talos.secrets.as_ref()?.yaml.clone());
+            match self.ports.vault.read(VaultFile::Secrets)?.or_else(supplied) {
+                Some(known) => Ok(known),
+                None => Ok((self.ports.renderer.secrets(self.spec.talos.config_version)).await?),
+            }
+        };
+        self.secrets.get_or_try_init(load).await
+    }
+
+    /// What the provider needs for the cluster's machines. Adopted ones need nothing of it.
+    pub async fn assets(&self) -> ports::Result<Vec<Asset>> {
+        let is_all_adopted = {
+            let state = self.state();
+            state.machines().all(|it| it.claim.is_adopted())
+                && self.spec.roster(&state).newcomers.is_empty()
+        };
+        match is_all_adopted {
+            true => Ok(Vec::new()),
+            false => self.ports.provider.assets(&self.identity).await,
+        }
+    }
+
+    /// The host at whose port 6443 the Kubernetes API is to answer, from `provisioned` on.
+    pub(super) fn endpoint(&self) -> Result<ApiHost> {
+        endpoint::host(&self.spec, &self.state())
+            .ok_or_else(|| StepError::Drift("the load balancer has no address yet".into()))
+    }
+
+    /// The node's validated machine config, rendered once a run.
+    pub async fn machine_config(&self, node: &spec::Node<'_>) -> Result<SecretString> {
+        let request = machine_config::request(&self.spec, &self.state(), node);
+        self.render(&request).await
+    }
+
+    pub async fn render(&self, request: &ConfigRequest) -> Result<SecretString> {
+        let inputs = machine_config::digest(request);
+        if let Some(config) = self.configs.borrow().get(&inputs) {
+            return Ok(config.clone());
+        }
+        let secrets = self.secrets().await?;
+        let config = (self.ports.renderer.machine_config(secrets, request)).await?;
+        self.configs.borrow_mut().insert(inputs, config.clone());
+        Ok(config)
+    }
+
+    /// Whether talosctl accepts the node's config. That need not wait for secrets to be made.
+    pub async fn check_config(&self, node: &spec::Node<'_>) -> Result<()> {
+        let is_stored = self.ports.vault.read(VaultFile::Secrets)?.is_some();
+        if is_stored || self.spec.talos.secrets.is_some() {
+            return self.machine_config(node).await.map(drop);
+        }
+        let request = machine_config::request(&self.spec, &self.state(), node);
+        Ok(self.ports.renderer.try_out(&request).await?)
+    }
+
+    /// What the add-on's source holds, fetched once a run and checked against its pin.
+    pub async fn fetch(&self, addon: &spec::Addon) -> Result<Bytes> {
+        if let Some(content) = self.addons.borrow().get(&addon.name) {
+            return Ok(content.clone());
+        }
+        let content = self.ports.sources.fetch(&addon.source).await?;
+        let found = Digest::of(&content);
+        if let Some(pinned) = addon.sha256.filter(|it| *it != found) {
+            return Err(StepError::refused(
+                format!("its content has the SHA-256 {found}, and the file pins {pinned}"),
+                "find out why it differs. If you trust it, put the new digest in `sha256`",
+            ));
+        }
+        self.addons
+            .borrow_mut()
+            .insert(addon.name.clone(), content.clone());
+        Ok(content)
+    }
+
+    /// The main document of that config.
+    pub(super) async fn settings(&self, node: &NodeName) -> Result<serde_json::Value> {
+        let config = self.machine_config(&self.wanted(node)?).await?;
+        Ok(first_document(config.expose_secret()))
+    }
+
+    pub async fn flux_components(&self) -> Result<&String> {
+        let extras = self.git()?.1.extras;
+        let export = || self.ports.renderer.flux_components(&extras);
+        Ok(self.flux_components.get_or_try_init(export).await?)
+    }
+
+    pub fn wanted(&self, name: &NodeName) -> Result<spec::Node<'_>> {
+        let state = self.state();
+        let node = match state.intent::<kind::Machine>(Some(name)) {
+            Some(machine) => self.spec.node_of(machine),
+            None => (self.spec.roster(&state).newcomers.into_iter()).find(|it| it.name == *name),
+        };
+        node.ok_or_else(|| {
+            StepError::refused(
+                format!("{name} is not in the file"),
+                "run `butler up`, which removes what the file no longer lists",
+            )
+        })
+    }
+
+    /// Refuses to give one borrowed machine the address and the disk of another.
+    pub(super) fn wanted_as_claimed(&self, name: &NodeName) -> Result<spec::Node<'_>> {
+        let node = self.wanted(name)?;
+        if node.shape().borrowed != self.state().borrowed(name) {
+            return Err(StepError::refused(
+                format!("the machine of {name} is no longer in the inventory"),
+                "put it back, or run `butler up`, which hands it back",
+            ));
+        }
+        Ok(node)
+    }
+
+    /// Whether another cluster's node answers at this one's address. If that cluster has the same
+    /// secrets, its Kubernetes API would pass for ours, and only Talos can tell them apart.
+    pub(super) async fn is_displaced(&self, node: &Node) -> bool {
+        /// No address passes to another running control plane faster.
+        const HOLDS_FOR: Duration = Duration::from_secs(10);
+        if self.undisputed.recall(&node.address).is_some() {
+            return false;
+        }
+        if identify(self.ports.talos.as_ref(), node.into()).await == Ok(NodeStatus::Foreign) {
+            return true;
+        }
+        self.undisputed.keep(node.address, (), HOLDS_FOR);
+        false
+    }
+
+    pub(super) fn git(&self) -> Result<(&dyn Git, FluxTarget)> {
+        match (&self.ports.git, &self.spec.gitops) {
+            (Some(git), Some(gitops)) => Ok((git.as_ref(), flux::target(gitops))),
+            _ => Err(StepError::refused(
+                "the file has no `gitops` block",
+                "add one, or stop at `networked`",
+            )),
+        }
+    }
+
+    /// For a machine that its provider does not show. So it would look with the credentials of
+    /// another project, or with its mark removed.
+    pub async fn check_gone(&self, claim: &Claim) -> ports::Result<()> {
+        let Some(node) = self.state().node(claim) else {
+            return Ok(());
+        };
+        match identify(self.ports.talos.as_ref(), (&node).into()).await {
+            Ok(NodeStatus::Ours { .. } | NodeStatus::Maintenance { .. }) => {
+                Err(PortError::refused(
+                    format!(
+                        "the provider does not show the machine of {}, and yet it answers at {}",
+                        node.name, node.address
+                    ),
+                    "check that the credentials are for the cluster's project, and that the machine \
+                 still has butler's mark. To be rid of it, delete it yourself",
+                ))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// How the node answers where it belongs. Another machine there counts as silence.
+    pub async fn status(&self, node: &Node) -> Result<NodeStatus> {
+        Ok(match self.locate(node).await? {
+            (NodeStatus::Ours { .. }, at) if at.address != node.address => NodeStatus::Silent,
+            (status, _) => status,
+        })
+    }
+
+    /// How the node answers, and where. Without its config, a borrowed machine is wherever DHCP
+    /// puts it.
+    pub(super) async fn locate(&self, node: &Node) -> Result<(NodeStatus, NodeRef)> {
+        let status = self.status_at(node.into()).await?;
+        let machine = (self.state().intent::<kind::Machine>(Some(&node.name))).cloned();
+        if let Some(machine) = machine.filter(|it| it.shape.borrowed.is_some())
+            && matches!(status, NodeStatus::Silent | NodeStatus::Foreign)
+            && let Sighting::Answers(found) = find_node(self, &machine).await?
+        {
+            return Ok((self.status_at(found).await?, found));
+        }
+        Ok((status, node.into()))
+    }
+
+    async fn status_at(&self, node: NodeRef) -> Result<NodeStatus> {
+        let talos = &self.ports.talos;
+        let status = talos.probe(node.address).await?;
+        Ok(if is_another(talos.as_ref(), node, &status).await? {
+            NodeStatus::Silent
+        } else {
+            status
+        })
+    }
+}
+
+/// Who answers at the node's address. Any other machine there counts as foreign.
+pub async fn identify(talos: &dyn Talos, node: NodeRef) -> ports::Result<NodeStatus> {
+    let status = talos.probe(node.address).await?;
+    Ok(match is_another(talos, node, &status).await? {
+        true => NodeStatus::Foreign,
+        false => status,
+    })
+}
+
+async fn is_another(talos: &dyn Talos, node: NodeRef, status: &NodeStatus) -> ports::Result<bool> {
+    Ok(match (status.answering(node.address), node.mac) {
+        (None, _) => false,
+        (Some((other, _)), _) if !node.may_have_uuid(other.uuid) => true,
+        (Some((other, access)), Some(mac)) => !talos.macs(other, access).await?.contains(&mac),
+        (Some(_), None) => false,
+    })
+}
+
+/// Tells a reboot from lasting silence.
+#[derive(Default)]
+pub struct Silence(Cell<Option<Instant>>);
+
+impl Silence {
+    /// Notes whether there is silence now, and says whether it has outlasted any reboot.
+    pub fn is_lasting(&self, cx: &Context, silent: bool) -> bool {
+        let since = silent.then(|| self.0.get().unwrap_or_else(Instant::now));
+        self.0.set(since);
+        since.is_some_and(|since| since.elapsed() >= cx.spec.timeouts.silence.0)
+    }
+}

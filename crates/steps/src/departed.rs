@@ -1,0 +1,77 @@
+//! Kubernetes and etcd forget the nodes whose machines are gone. This follows the deletion, since a
+//! kubelet that runs registers again, and is checked again in an etcd that has been restored.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use serde_json::json;
+
+use super::kubernetes::{NODE, Object, Server};
+use super::{Context, Gap, Membership, Observation, Past, Result, Step, some_of};
+use butler_model::{Digest, Node, NodeName, kind};
+use butler_spec::Timeouts;
+
+pub struct Departed(pub Vec<Node>);
+
+fn names(cx: &Context) -> BTreeSet<NodeName> {
+    cx.state().departed().collect()
+}
+
+async fn stale_objects(cx: &Context, server: Server<'_>) -> Result<Vec<Object>> {
+    let (mut objects, names) = (server.list(&[NODE], None, "").await?, names(cx));
+    objects.retain(|object| names.contains(&object.id.name.as_str().into()));
+    Ok(objects)
+}
+
+impl Step for Departed {
+    type Kind = kind::Departed;
+    const MENDING: &str = "removing that";
+    const ADVICE: &str =
+        "see `kubectl get nodes` and `talosctl etcd members`: a finalizer may hold a Node";
+
+    fn deadline(timeouts: &Timeouts) -> Duration {
+        timeouts.kubernetes.0
+    }
+
+    async fn intend(&self, cx: &Context, _: Option<&Digest>) -> Result<Digest> {
+        Ok(Digest::of(json!(names(cx)).to_string()))
+    }
+
+    async fn observe(
+        &self,
+        cx: &Context,
+        _: &Digest,
+        past: Past<'_, ()>,
+    ) -> Result<Observation<()>> {
+        // From then on, a node of such a name is somebody else's.
+        if past.proof.is_some() {
+            return Ok(Observation::Done(()));
+        }
+        let etcd = Membership::observe(cx).await?;
+        if let Some(member) = names(cx).iter().find(|name| etcd.member(name).is_some()) {
+            return Ok(Observation::drifted(format!("etcd still counts {member}")));
+        }
+        let stale = stale_objects(cx, Server::among(cx, &self.0).await?).await?;
+        Ok(match stale.as_slice() {
+            [] => Observation::Done(()),
+            _ => Observation::drifted(format!(
+                "Kubernetes still has {}",
+                some_of(stale.iter().map(|it| &it.id))
+            )),
+        })
+    }
+
+    async fn apply(&self, cx: &Context, _: &Digest, _: &Gap) -> Result<()> {
+        let etcd = Membership::observe(cx).await?;
+        for name in &names(cx) {
+            if let (Some(member), Some(peer)) = (etcd.member(name), etcd.peer_of(name)) {
+                cx.ports.talos.remove_etcd_member(peer, member.id).await?;
+            }
+        }
+        let server = Server::among(cx, &self.0).await?;
+        for object in &stale_objects(cx, server).await? {
+            server.delete(object).await?;
+        }
+        Ok(())
+    }
+}

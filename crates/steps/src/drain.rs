@@ -1,0 +1,163 @@
+//! A node is cordoned, and its Pods are evicted within their disruption budgets. Talos drains a node
+//! that it upgrades too, but goes ahead when that fails. Undoing this uncordons the node.
+
+use std::cell::OnceCell;
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::join_all;
+use serde_json::{Value, json};
+
+use super::context::Silence;
+use super::kubernetes::{NODE, Object, Server};
+use super::{Context, Gap, Observation, Past, Remains, Result, Step, some_of};
+use butler_model::{Node, kind};
+use butler_ports::{NodeStatus, PortError};
+use butler_spec::Timeouts;
+
+const CORDON_MARK: &str = "butler-cordoned";
+
+pub struct Drain {
+    node: Node,
+    control_planes: Vec<Node>,
+    /// The UIDs of the Pods that were there at the first look after the cordon. One that tolerates
+    /// the cordon comes straight back, and would be evicted for ever.
+    tenants: OnceCell<BTreeSet<String>>,
+    unreadiness: Silence,
+}
+
+impl Drain {
+    pub fn new(node: Node, control_planes: Vec<Node>) -> Self {
+        Self {
+            node,
+            control_planes,
+            tenants: OnceCell::new(),
+            unreadiness: Silence::default(),
+        }
+    }
+
+    async fn object<'a>(&self, cx: &'a Context) -> Result<(Server<'a>, Option<Object>)> {
+        let server = Server::among(cx, &self.control_planes).await?;
+        Ok((
+            server,
+            server.get(NODE.named(self.node.name.as_str())).await?,
+        ))
+    }
+
+    async fn tenants(&self, server: Server<'_>) -> Result<Vec<Object>> {
+        let mut pods = server.pods_on(&self.node.name).await?;
+        pods.retain(is_evictable);
+        let first =
+            (self.tenants).get_or_init(|| pods.iter().map(|it| it.uid().to_owned()).collect());
+        pods.retain(|pod| first.contains(pod.uid()));
+        Ok(pods)
+    }
+}
+
+impl Step for Drain {
+    type Kind = kind::Drain;
+    const ACTION: &str = "cordoning";
+    const MENDING: &str = "evicting";
+    const ADVICE: &str = "the node stays cordoned, and has not been touched otherwise. Make room for \
+                          its Pods elsewhere or relax their PodDisruptionBudget, or take the change back";
+
+    fn deadline(timeouts: &Timeouts) -> Duration {
+        timeouts.kubernetes.0
+    }
+
+    async fn intend(&self, cx: &Context, recorded: Option<&bool>) -> Result<bool> {
+        match recorded {
+            Some(was_cordoned) => Ok(*was_cordoned),
+            None => Ok(self
+                .object(cx)
+                .await?
+                .1
+                .is_some_and(|it| is_cordoned(&it) && !has_our_cordon(&it))),
+        }
+    }
+
+    async fn observe(&self, cx: &Context, _: &bool, _: Past<'_, ()>) -> Result<Observation<()>> {
+        let (server, Some(object)) = self.object(cx).await? else {
+            return Ok(Observation::Done(()));
+        };
+        if !is_cordoned(&object) {
+            return Ok(Observation::ABSENT);
+        }
+        // No kubelet is there to say that a Pod has stopped.
+        let is_unready = object.unmet("Ready").is_some();
+        if (object.condition("Ready")).is_some_and(|it| it["status"] == "Unknown")
+            || (is_unready && !matches!(cx.status(&self.node).await?, NodeStatus::Ours { .. }))
+        {
+            return Ok(Observation::Done(()));
+        }
+        let is_stuck = self.unreadiness.is_lasting(cx, is_unready);
+        let (leaving, staying): (Vec<_>, Vec<_>) = self
+            .tenants(server)
+            .await?
+            .into_iter()
+            .partition(Object::is_terminating);
+        let names = |pods: &[Object]| some_of(pods.iter().map(|pod| &pod.id));
+        Ok(match (staying.as_slice(), leaving.as_slice()) {
+            ([], []) => Observation::Done(()),
+            ([], _) if is_stuck => Observation::Done(()),
+            ([], pods) => Observation::Pending(format!("still stopping: {}", names(pods))),
+            (pods, _) => Observation::drifted(format!("it runs {}", names(pods))),
+        })
+    }
+
+    async fn apply(&self, cx: &Context, _: &bool, gap: &Gap) -> Result<()> {
+        let server = Server::among(cx, &self.control_planes).await?;
+        if *gap == Gap::Absent {
+            let node = NODE.named(self.node.name.as_str());
+            return server.patch(&node, cordon(true)).await;
+        }
+        // One budget that blocks holds up no other Pod.
+        let pods = self.tenants(server).await?;
+        let staying = pods.iter().filter(|pod| !pod.is_terminating());
+        let evictions = staying.map(|pod| server.kube.evict(server.address, &pod.id, pod.uid()));
+        let failures = join_all(evictions)
+            .await
+            .into_iter()
+            .filter_map(Result::err);
+        (failures.max_by_key(PortError::is_unanswered)).map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    async fn remains(&self, cx: &Context, was_cordoned: &bool) -> Result<Remains> {
+        Ok(match self.object(cx).await?.1 {
+            Some(object) if !was_cordoned && (is_cordoned(&object) || has_our_cordon(&object)) => {
+                Remains::Present("uncordoning".into())
+            }
+            _ => Remains::Gone,
+        })
+    }
+
+    async fn undo(&self, cx: &Context, _: &bool) -> Result<()> {
+        let server = Server::among(cx, &self.control_planes).await?;
+        let node = NODE.named(self.node.name.as_str());
+        server.patch(&node, cordon(false)).await
+    }
+}
+
+/// The mark tells butler's cordon from the user's in a snapshot that was taken during a drain.
+pub fn cordon(is_on: bool) -> Value {
+    json!({
+        "metadata": {"annotations": {CORDON_MARK: is_on.then_some("true")}},
+        "spec": {"unschedulable": is_on.then_some(true)},
+    })
+}
+
+pub fn has_our_cordon(node: &Object) -> bool {
+    node.annotation(CORDON_MARK).is_some()
+}
+
+fn is_cordoned(node: &Object) -> bool {
+    node.body["spec"]["unschedulable"] == true
+}
+
+/// A DaemonSet's Pod and a static one belong to their node, and one that has ended is in no way.
+fn is_evictable(pod: &Object) -> bool {
+    let has_ended = matches!(pod.text("/status/phase"), Some("Succeeded" | "Failed"));
+    !(has_ended
+        || pod.is_owned_by("DaemonSet")
+        || pod.annotation("kubernetes.io/config.mirror").is_some())
+}

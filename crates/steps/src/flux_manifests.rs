@@ -1,0 +1,120 @@
+//! Flux's three files in Git. What is there already is kept wherever it can be: the repository is
+//! the user's, and a newer Flux or their patches in it are no drift. Undoing leaves Git alone.
+
+use std::time::Duration;
+
+use super::flux_layout::Layout;
+use super::{Context, Gap, Observation, Past, Result, Step, StepError};
+use butler_manifests::documents;
+use butler_manifests::flux::{self, COMPONENTS_FILE, SYNC_FILE};
+use butler_model::{FluxTarget, kind};
+use butler_ports::Commit;
+use butler_spec::Timeouts;
+
+pub struct FluxManifests;
+
+impl Step for FluxManifests {
+    type Kind = kind::FluxManifests;
+    const ACTION: &str = "pushing";
+    const ADVICE: &str = "check that `git ls-remote` reaches the repository from this computer";
+
+    fn deadline(timeouts: &Timeouts) -> Duration {
+        timeouts.kubernetes.0
+    }
+
+    async fn intend(&self, cx: &Context, _: Option<&FluxTarget>) -> Result<FluxTarget> {
+        Ok(cx.git()?.1)
+    }
+
+    async fn observe(
+        &self,
+        cx: &Context,
+        _: &FluxTarget,
+        past: Past<'_, String>,
+    ) -> Result<Observation<String>> {
+        let layout = Layout::read(cx).await?;
+        let Some(head) = layout.head().filter(|_| !layout.is_empty()) else {
+            return Ok(Observation::ABSENT);
+        };
+        if let Some(file) = outdated(cx, &layout, past.proof.is_none()).await?.first() {
+            return Ok(Observation::drifted(format!(
+                "{file} is missing or differs"
+            )));
+        }
+        // Later commits are the user's business, and not for butler to wait on.
+        let (git, _) = cx.git()?;
+        Ok(Observation::Done(match past.proof {
+            Some(ours) if ours == head || git.descends_from(head, ours).await? => ours.clone(),
+            _ => head.clone(),
+        }))
+    }
+
+    async fn apply(&self, cx: &Context, target: &FluxTarget, _: &Gap) -> Result<()> {
+        let layout = Layout::recent(cx).await?;
+        let mut commit = Commit {
+            parent: layout.head().cloned(),
+            message: format!("Add Flux manifests for cluster {}", cx.spec.name),
+            files: Default::default(),
+        };
+        for file in outdated(cx, &layout, false).await? {
+            let old = layout.file(file).unwrap_or_default();
+            let content = match file {
+                COMPONENTS_FILE => cx.flux_components().await?.clone(),
+                SYNC_FILE => flux::mended_sync_file(old, target),
+                _ => flux::kustomization_file(),
+            };
+            commit.files.insert(flux::path_of(target, file), content);
+        }
+        if commit.parent.is_none() || !commit.files.is_empty() {
+            cx.git()?.0.push(&commit).await?;
+        }
+        Ok(())
+    }
+}
+
+/// The files to write. The user's patches are tried only when the layout `is_new` to butler, or
+/// when they may stand in for a change: later, a patch that is broken is for Flux to report.
+async fn outdated(cx: &Context, layout: &Layout<'_>, is_new: bool) -> Result<Vec<&'static str>> {
+    let mut files = layout.missing();
+    let target = &layout.target;
+    if let Some(components) = layout.file(COMPONENTS_FILE) {
+        let has = |name: &&String| components.contains(&format!("name: {name}"));
+        if let Some(extra) = target.extras.iter().find(|name| !has(name)) {
+            check_replaceable(cx, layout, components, extra).await?;
+            files.push(COMPONENTS_FILE);
+        }
+    }
+    if let Some(sync) = layout.file(SYNC_FILE) {
+        let as_written = flux::follows(&documents(sync).unwrap_or_default(), target);
+        let built = match files.is_empty() && (is_new || !as_written) {
+            true => layout.build().await?,
+            false => None,
+        };
+        match built.map(|objects| flux::follows(&objects, target)) {
+            Some(false) if as_written => return Err(layout.contradiction()),
+            None | Some(false) if !as_written => files.push(SYNC_FILE),
+            _ => {}
+        }
+    }
+    Ok(files)
+}
+
+/// Writing the file again must not change Flux's version, or drop the flags it was exported with.
+async fn check_replaceable(
+    cx: &Context,
+    layout: &Layout<'_>,
+    old: &str,
+    extra: &str,
+) -> Result<()> {
+    let mut fewer = layout.target.extras.clone();
+    fewer.retain(|name| old.contains(&format!("name: {name}")));
+    if cx.ports.renderer.flux_components(&fewer).await? == old {
+        return Ok(());
+    }
+    let path = flux::path_of(&layout.target, COMPONENTS_FILE);
+    Err(StepError::refused(
+        format!("{path} lacks {extra}, and is from another Flux than butler's or has been edited"),
+        "export it again with your own flux and `--components-extra`; or delete it, and butler \
+         writes its own",
+    ))
+}

@@ -1,0 +1,142 @@
+//! Flux follows the repository, and has applied what was pushed.
+//!
+//! Undoing it removes nothing: the Kustomization must outlive the controllers, so the sync objects
+//! go with them.
+
+use std::time::Duration;
+
+use secrecy::ExposeSecret;
+use serde_json::Value;
+
+use super::flux_layout::Layout;
+use super::kubernetes::{Object, SECRET, Server};
+use super::{Context, Gap, Observation, Past, Result, Step, StepError};
+use butler_manifests::covers;
+use butler_manifests::flux::{self, AGE_SECRET, MANAGER, MARK, NAME};
+use butler_model::{FluxTarget, Node, kind};
+use butler_ports::{GitAccess, Kind, VaultFile};
+use butler_spec::Timeouts;
+
+pub const GIT_REPOSITORY: Kind = Kind::new(
+    "source.toolkit.fluxcd.io/v1",
+    "GitRepository",
+    "gitrepositories",
+);
+pub const KUSTOMIZATION: Kind = Kind::new(
+    "kustomize.toolkit.fluxcd.io/v1",
+    "Kustomization",
+    "kustomizations",
+);
+
+pub struct FluxSync(pub Vec<Node>);
+
+impl Step for FluxSync {
+    type Kind = kind::FluxSync;
+    const ACTION: &str = "pointing Flux at the repository";
+    const ADVICE: &str = "see `flux get all`: the cluster itself must reach the repository";
+
+    fn deadline(timeouts: &Timeouts) -> Duration {
+        timeouts.kubernetes.0
+    }
+
+    async fn intend(&self, cx: &Context, _: Option<&FluxTarget>) -> Result<FluxTarget> {
+        Ok(cx.git()?.1)
+    }
+
+    async fn observe(
+        &self,
+        cx: &Context,
+        target: &FluxTarget,
+        _: Past<'_, String>,
+    ) -> Result<Observation<String>> {
+        let (git, _) = cx.git()?;
+        let server = Server::among(cx, &self.0).await?;
+        let source = server.get(GIT_REPOSITORY.within(NAME, NAME)).await?;
+        let sync = server.get(KUSTOMIZATION.within(NAME, NAME)).await?;
+        let (Some(source), Some(sync)) = (source, sync) else {
+            return Ok(Observation::ABSENT);
+        };
+        for (live, wanted) in [&source, &sync].iter().zip(flux::sync_essentials(target)) {
+            if !covers(&live.body["spec"], &wanted["spec"]) {
+                return Ok(Observation::drifted(format!("{} differs", live.id)));
+            }
+        }
+        let secret = server.get(SECRET.within(NAME, NAME)).await?;
+        let is_current = (secret.zip(git_secret(cx)?))
+            .is_some_and(|(live, wanted)| covers(&live.body["data"], &wanted["data"]));
+        if !is_current {
+            return Ok(Observation::drifted("Flux has other Git credentials"));
+        }
+        if age_secret_to_apply(cx, server).await?.is_some() {
+            return Ok(Observation::drifted("Flux lacks the file's age key"));
+        }
+
+        let pushed = cx.state().evidence::<kind::FluxManifests>(None).cloned();
+        if let (Some(applied), Some(pushed)) = (applied_commit(&sync, target), pushed)
+            && (applied == pushed || git.descends_from(applied, &pushed).await?)
+        {
+            return Ok(Observation::Done(applied.to_owned()));
+        }
+        let complaint = [&source, &sync]
+            .into_iter()
+            .find_map(|object| Some(format!("{}: {}", object.id, object.unmet("Ready")?)));
+        Ok(Observation::Pending(complaint.unwrap_or_else(|| {
+            "Flux has not applied the pushed commit yet".to_owned()
+        })))
+    }
+
+    async fn apply(&self, cx: &Context, _: &FluxTarget, _: &Gap) -> Result<()> {
+        let server = Server::among(cx, &self.0).await?;
+        let secret =
+            git_secret(cx)?.ok_or_else(|| StepError::Drift("the deploy key is missing".into()))?;
+        let mut manifests = vec![secret];
+        manifests.extend(age_secret_to_apply(cx, server).await?);
+        manifests.extend(Layout::recent(cx).await?.sync_objects().await?);
+        for manifest in manifests {
+            server.apply(MANAGER, &manifest).await?;
+        }
+        Ok(())
+    }
+}
+
+/// `None` while the deploy key is yet to be made.
+fn git_secret(cx: &Context) -> Result<Option<Value>> {
+    let Some(gitops) = cx.spec.gitops.as_ref().filter(|it| it.has_deploy_key()) else {
+        return Ok(Some(flux::secret(cx.git()?.0.access())));
+    };
+    let known_hosts = gitops.known_hosts();
+    let key = cx.ports.vault.read(VaultFile::DeployKey)?;
+    Ok(key.map(|key| flux::secret(&GitAccess::Ssh { key, known_hosts })))
+}
+
+/// A Secret of the user's may hold the only copy of a key, so it is never written over.
+async fn age_secret_to_apply(cx: &Context, server: Server<'_>) -> Result<Option<Value>> {
+    let (git, target) = cx.git()?;
+    let Some(wanted) = git.age_key().filter(|_| target.decrypts) else {
+        return Ok(None);
+    };
+    let wanted = flux::age_secret(wanted);
+    let Some(live) = server.get(SECRET.within(NAME, AGE_SECRET)).await? else {
+        return Ok(Some(wanted));
+    };
+    if live.label(MARK.0) == Some(MARK.1) {
+        return Ok((!covers(&live.body["data"], &wanted["data"])).then_some(wanted));
+    }
+    let held = flux::age_identities(&live.body);
+    let is_held = |key: &str| held.iter().any(|it| it.expose_secret() == key);
+    if (flux::age_identities(&wanted).iter()).all(|key| is_held(key.expose_secret())) {
+        return Ok(None);
+    }
+    Err(StepError::refused(
+        format!("{} is not butler's, and has another key", live.id),
+        "save and delete that Secret, or remove `gitops.sopsAgeKey`",
+    ))
+}
+
+/// Flux writes a revision as `<branch>@sha1:<commit>`.
+fn applied_commit<'a>(sync: &'a Object, target: &FluxTarget) -> Option<&'a str> {
+    let revision = sync.text("/status/lastAppliedRevision")?;
+    let (branch, digest) = revision.rsplit_once('@')?;
+    let (_, commit) = digest.split_once(':')?;
+    (branch == target.branch).then_some(commit)
+}

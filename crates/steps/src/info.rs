@@ -1,0 +1,71 @@
+//! The `butler-info` ConfigMap. Its journal head tells an older copy of the state folder that it is one.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::kubernetes::{CONFIG_MAP, Object, Server};
+use super::{Context, Gap, Observation, Past, Result, Step};
+use butler_manifests::covers;
+use butler_manifests::info::{self, NAME, NAMESPACE};
+use butler_model::{Digest, Node, kind};
+use butler_spec::Timeouts;
+
+pub struct Info(pub Vec<Node>);
+
+/// The head that the cluster has for its journal, if it has one.
+pub async fn published_head(cx: &Context) -> Result<Option<Digest>> {
+    let nodes = cx.state().control_planes();
+    Ok(live(cx, &nodes)
+        .await?
+        .and_then(|it| info::head(&it.body, &cx.identity)))
+}
+
+async fn live(cx: &Context, nodes: &[Node]) -> Result<Option<Object>> {
+    Server::among(cx, nodes)
+        .await?
+        .get(CONFIG_MAP.within(NAMESPACE, NAME))
+        .await
+}
+
+fn wanted(cx: &Context, head: Digest) -> Value {
+    info::config_map(&cx.spec, &cx.state(), &cx.identity, head)
+}
+
+impl Step for Info {
+    type Kind = kind::Info;
+    const ACTION: &str = "publishing";
+    const MENDING: &str = "publishing";
+    const ADVICE: &str = "see `kubectl get configmap butler-info -n kube-system`";
+
+    fn deadline(timeouts: &Timeouts) -> Duration {
+        timeouts.kubernetes.0
+    }
+
+    /// Every run moves the head, and one that changes nothing else must not change this.
+    async fn intend(&self, cx: &Context, recorded: Option<&Digest>) -> Result<Digest> {
+        let standing = recorded.copied().filter(|_| !cx.state().has_news());
+        Ok(standing.unwrap_or(cx.journal_head.get()))
+    }
+
+    async fn observe(
+        &self,
+        cx: &Context,
+        head: &Digest,
+        _: Past<'_, ()>,
+    ) -> Result<Observation<()>> {
+        Ok(match live(cx, &self.0).await? {
+            Some(it) if covers(&it.body["data"], &wanted(cx, *head)["data"]) => {
+                Observation::Done(())
+            }
+            _ => Observation::ABSENT,
+        })
+    }
+
+    async fn apply(&self, cx: &Context, head: &Digest, _: &Gap) -> Result<()> {
+        Server::among(cx, &self.0)
+            .await?
+            .apply("butler", &wanted(cx, *head))
+            .await
+    }
+}

@@ -1,0 +1,241 @@
+//! What the steps inside Kubernetes share.
+
+use std::net::Ipv4Addr;
+
+use serde_json::Value;
+
+use super::{Context, Result, StepError};
+use butler_model::{Node, NodeName, Role};
+use butler_ports::{Kind, Kube, ObjectRef, PortError};
+
+const RBAC: &str = "rbac.authorization.k8s.io/v1";
+
+pub const CLUSTER_ROLE: Kind = Kind::new(RBAC, "ClusterRole", "clusterroles");
+pub const CLUSTER_ROLE_BINDING: Kind = Kind::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
+pub const CONFIG_MAP: Kind = Kind::new("v1", "ConfigMap", "configmaps");
+pub const CRD: Kind = Kind::new(
+    "apiextensions.k8s.io/v1",
+    "CustomResourceDefinition",
+    "customresourcedefinitions",
+);
+pub const DAEMON_SET: Kind = Kind::new("apps/v1", "DaemonSet", "daemonsets");
+pub const DEPLOYMENT: Kind = Kind::new("apps/v1", "Deployment", "deployments");
+pub const EVENT: Kind = Kind::new("v1", "Event", "events");
+pub const JOB: Kind = Kind::new("batch/v1", "Job", "jobs");
+pub const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
+pub const NAMESPACE: Kind = Kind::new("v1", "Namespace", "namespaces");
+pub const NETWORK_POLICY: Kind =
+    Kind::new("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
+pub const NODE: Kind = Kind::new("v1", "Node", "nodes");
+pub const POD: Kind = Kind::new("v1", "Pod", "pods");
+pub const RESOURCE_QUOTA: Kind = Kind::new("v1", "ResourceQuota", "resourcequotas");
+pub const ROLE: Kind = Kind::new(RBAC, "Role", "roles");
+pub const ROLE_BINDING: Kind = Kind::new(RBAC, "RoleBinding", "rolebindings");
+pub const SECRET: Kind = Kind::new("v1", "Secret", "secrets");
+pub const SERVICE: Kind = Kind::new("v1", "Service", "services");
+pub const SERVICE_ACCOUNT: Kind = Kind::new("v1", "ServiceAccount", "serviceaccounts");
+pub const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
+
+/// An API server on a node's own address. The VIP is never used: the steps raise and remove it.
+#[derive(Clone, Copy)]
+pub struct Server<'a> {
+    pub kube: &'a dyn Kube,
+    pub address: Ipv4Addr,
+}
+
+impl<'a> Server<'a> {
+    /// The first control plane among `nodes` whose API is ready.
+    pub async fn among(cx: &'a Context, nodes: &[Node]) -> Result<Self> {
+        let kube = cx.ports.kube.as_ref();
+        let mut first_error = None;
+        for node in nodes.iter().filter(|node| node.role == Role::ControlPlane) {
+            let address = node.address;
+            match kube.ready(address).await {
+                Ok(()) if cx.is_displaced(node).await => {
+                    let cause = format!("another cluster's node answers at {address}");
+                    first_error.get_or_insert(PortError::Unavailable(cause));
+                }
+                Ok(()) => return Ok(Self { kube, address }),
+                Err(error) => _ = first_error.get_or_insert(error),
+            }
+        }
+        Err(first_error.map_or_else(
+            || StepError::unavailable("no control plane is known"),
+            Into::into,
+        ))
+    }
+
+    pub async fn get(self, id: ObjectRef) -> Result<Option<Object>> {
+        let body = self.kube.get(self.address, &id).await?;
+        Ok(body.map(|body| Object { id, body }))
+    }
+
+    /// The objects of all these kinds, in one namespace or in all.
+    pub async fn list(
+        self,
+        kinds: &[Kind],
+        namespace: Option<&str>,
+        labels: &str,
+    ) -> Result<Vec<Object>> {
+        let mut objects = Vec::new();
+        for kind in kinds {
+            for body in self
+                .kube
+                .list(self.address, kind, namespace, labels)
+                .await?
+            {
+                objects.extend(kind.locate(&body).map(|id| Object { id, body }));
+            }
+        }
+        Ok(objects)
+    }
+
+    /// The objects that a field selector chooses.
+    pub async fn list_where(
+        self,
+        kind: &Kind,
+        namespace: Option<&str>,
+        fields: &str,
+    ) -> Result<Vec<Object>> {
+        let bodies = (self.kube.list_where(self.address, kind, namespace, fields)).await?;
+        let located = |body| kind.locate(&body).map(|id| Object { id, body });
+        Ok(bodies.into_iter().filter_map(located).collect())
+    }
+
+    pub async fn pods_on(self, node: &NodeName) -> Result<Vec<Object>> {
+        self.list_where(&POD, None, &format!("spec.nodeName={node}"))
+            .await
+    }
+
+    pub async fn apply(self, manager: &str, manifest: &Value) -> Result<()> {
+        Ok(self.kube.apply(self.address, manager, manifest).await?)
+    }
+
+    pub async fn patch(self, id: &ObjectRef, patch: Value) -> Result<()> {
+        Ok(self.kube.patch(self.address, id, &patch).await?)
+    }
+
+    /// Deletes this very object, and no successor of the same name.
+    pub async fn delete(self, object: &Object) -> Result<()> {
+        Ok(self
+            .kube
+            .delete(self.address, &object.id, object.uid())
+            .await?)
+    }
+}
+
+#[derive(Clone)]
+pub struct Object {
+    pub id: ObjectRef,
+    pub body: Value,
+}
+
+impl Object {
+    pub fn text(&self, pointer: &str) -> Option<&str> {
+        self.body.pointer(pointer)?.as_str()
+    }
+
+    pub fn uid(&self) -> &str {
+        self.text("/metadata/uid").unwrap_or_default()
+    }
+
+    pub fn is_owned_by(&self, kind: &str) -> bool {
+        let owners = self.body["metadata"]["ownerReferences"].as_array();
+        owners.into_iter().flatten().any(|it| it["kind"] == kind)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.body["metadata"]["labels"][key].as_str()
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.body["metadata"]["annotations"][key].as_str()
+    }
+
+    pub fn is_flux_managed(&self) -> bool {
+        let labels = [
+            "kustomize.toolkit.fluxcd.io/name",
+            "helm.toolkit.fluxcd.io/name",
+        ];
+        labels.iter().any(|key| self.label(key).is_some())
+    }
+
+    /// The Helm release that it is part of.
+    pub fn release(&self) -> Option<&str> {
+        self.annotation("meta.helm.sh/release-name")
+    }
+
+    /// Whether its makers ask for it to outlive an uninstall.
+    pub fn is_kept(&self) -> bool {
+        self.annotation("helm.sh/resource-policy") == Some("keep")
+    }
+
+    /// For a CustomResourceDefinition.
+    pub fn defined_kind(&self) -> Option<Kind> {
+        let versions = self.body["spec"]["versions"].as_array()?;
+        let version = versions.iter().find(|version| version["storage"] == true)?;
+        let group = self.text("/spec/group")?;
+        Some(Kind {
+            api_version: format!("{group}/{}", version["name"].as_str()?).into(),
+            name: self.text("/spec/names/kind")?.to_owned().into(),
+            plural: self.text("/spec/names/plural")?.to_owned().into(),
+        })
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.text("/metadata/deletionTimestamp").is_some()
+    }
+
+    pub fn condition(&self, name: &str) -> Option<&Value> {
+        let conditions = self.body["status"]["conditions"].as_array()?;
+        conditions.iter().find(|it| it["type"] == name)
+    }
+
+    /// `None` if the condition is true; otherwise what the object says about it.
+    pub fn unmet(&self, condition: &str) -> Option<&str> {
+        match self.condition(condition) {
+            Some(found) if found["status"] == "True" => None,
+            Some(found) => Some(found["message"].as_str().unwrap_or("no reason is given")),
+            None => Some("it has no status yet"),
+        }
+    }
+
+    /// For a workload: what its rollout still lacks, if anything.
+    pub fn rollout_gap(&self) -> Option<String> {
+        if self.id.kind == JOB && self.body["spec"]["suspend"] != true {
+            return self
+                .unmet("Complete")
+                .map(|_| format!("{} has not completed", self.id));
+        } else if ![DAEMON_SET, DEPLOYMENT, STATEFUL_SET].contains(&self.id.kind) {
+            return None;
+        }
+        let number = |pointer| self.body.pointer(pointer).and_then(Value::as_u64);
+        let [wanted, updated, available] = if self.id.kind == DAEMON_SET {
+            [
+                "/status/desiredNumberScheduled",
+                "/status/updatedNumberScheduled",
+                "/status/numberAvailable",
+            ]
+        } else {
+            [
+                "/spec/replicas",
+                "/status/updatedReplicas",
+                "/status/availableReplicas",
+            ]
+        }
+        .map(|pointer| number(pointer).unwrap_or(0));
+        let ready = match self.text("/spec/updateStrategy/type") {
+            Some("OnDelete") => available,
+            _ => updated.min(available),
+        };
+        if number("/status/observedGeneration") < number("/metadata/generation") {
+            Some(format!("{} has not begun to roll out", self.id))
+        } else if ready < wanted {
+            Some(format!("{} has {ready} of {wanted} Pods ready", self.id))
+        } else {
+            // The Pods that are available may be the old ones, which go once the new are ready.
+            let has_old = self.id.kind == DEPLOYMENT && number("/status/replicas") > Some(updated);
+            has_old.then(|| format!("{} still runs Pods of its last version", self.id))
+        }
+    }
+}

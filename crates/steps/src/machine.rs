@@ -1,0 +1,172 @@
+//! A machine: claimed in the journal, then created or borrowed with that claim as its mark, then
+//! switched on.
+
+use std::time::Duration;
+
+use ipnet::Ipv4Net;
+
+use super::borrowed::choose_boot;
+use super::{Context, Gap, Observation, Past, Recovery, Remains, Result, Step, StepError};
+use butler_model::{Claim, MachineIntent, NodeName, Phase, Role, Shape, Status, StepKind, kind};
+use butler_ports::{MachineOrder, MachineStatus, StaticAddress};
+use butler_spec::{Size, Timeouts};
+
+const UNCLAIMED: &str = "it is free";
+
+pub struct Machine(pub NodeName);
+
+impl Step for Machine {
+    type Kind = kind::Machine;
+    const ACTION: &str = "creating";
+    const MENDING: &str = "starting it";
+    const ADVICE: &str = "look at the machine and its tasks at the provider. butler never deletes \
+                          a locked machine, because it cannot tell whose it is";
+    const THROTTLED: bool = true;
+
+    fn deadline(timeouts: &Timeouts) -> Duration {
+        timeouts.machine.0
+    }
+
+    async fn intend(
+        &self,
+        cx: &Context,
+        recorded: Option<&MachineIntent>,
+    ) -> Result<MachineIntent> {
+        if let Some(recorded) = recorded {
+            return Ok(recorded.clone());
+        }
+        let node = cx.wanted(&self.0)?;
+        let used = cx.state().used_places().clone();
+        let claim = Claim {
+            cluster: cx.identity.clone(),
+            node: node.name.clone(),
+            pool: node.pool.name.clone(),
+            role: node.pool.role,
+            uuid: cx.ports.entropy.uuid(),
+            placement: match node.loan {
+                Some(loan) => loan.placement(),
+                None => cx.ports.provider.place(node.ordinal, &used).await?,
+            },
+        };
+        Ok(MachineIntent {
+            claim,
+            shape: node.shape(),
+            slot: Some(node.slot),
+        })
+    }
+
+    async fn observe(
+        &self,
+        cx: &Context,
+        machine: &MachineIntent,
+        _: Past<'_, ()>,
+    ) -> Result<Observation<()>> {
+        Ok(match cx.ports.provider.observe(&machine.claim).await? {
+            MachineStatus::Absent => {
+                cx.check_gone(&machine.claim).await?;
+                Observation::ABSENT
+            }
+            MachineStatus::Busy(why) => Observation::Pending(why),
+            MachineStatus::Unclaimed => Observation::drifted(UNCLAIMED),
+            MachineStatus::Off => Observation::drifted("it is switched off"),
+            MachineStatus::On => Observation::Done(()),
+            MachineStatus::Foreign(what) => Observation::Foreign(what),
+        })
+    }
+
+    async fn apply(&self, cx: &Context, machine: &MachineIntent, gap: &Gap) -> Result<()> {
+        let provider = &cx.ports.provider;
+        Ok(match gap {
+            Gap::Absent => (provider.create(&machine.claim, &order(cx, &machine.shape))).await,
+            Gap::Drifted(how) if how == UNCLAIMED => {
+                (provider.create(&machine.claim, &order(cx, &machine.shape))).await?;
+                return choose_boot(cx, machine).await;
+            }
+            Gap::Drifted(_) => {
+                if machine.shape.borrowed.is_some() {
+                    choose_boot(cx, machine).await?;
+                }
+                provider.power_on(&machine.claim).await
+            }
+        }?)
+    }
+
+    async fn remains(&self, cx: &Context, machine: &MachineIntent) -> Result<Remains> {
+        if machine.claim.is_adopted() {
+            return Ok(Remains::Foreign(
+                "butler did not create it, and does not delete it".into(),
+            ));
+        }
+        if machine.shape.borrowed.is_some() {
+            if cx.state().live(&StepKind::Config.of(&self.0)).is_some() {
+                return Err(StepError::Drift(format!("{} has yet to be wiped", self.0)));
+            }
+            return Ok(match cx.ports.provider.is_held(&machine.claim).await? {
+                true => Remains::Present("handing it back".into()),
+                false => Remains::Gone,
+            });
+        }
+        Ok(match cx.ports.provider.observe(&machine.claim).await? {
+            MachineStatus::Absent | MachineStatus::Unclaimed => Remains::Gone,
+            MachineStatus::Busy(why) => Remains::Going(why),
+            MachineStatus::Off | MachineStatus::On => Remains::Present("deleting".into()),
+            MachineStatus::Foreign(what) => Remains::Foreign(what),
+        })
+    }
+
+    async fn undo(&self, cx: &Context, machine: &MachineIntent) -> Result<()> {
+        Ok(cx.ports.provider.delete(&machine.claim).await?)
+    }
+
+    async fn survived(&self, cx: &Context, machine: &MachineIntent) -> Result<bool> {
+        match cx.ports.provider.observe(&machine.claim).await? {
+            MachineStatus::Off | MachineStatus::On => Ok(true),
+            MachineStatus::Absent | MachineStatus::Unclaimed | MachineStatus::Foreign(_) => {
+                Ok(false)
+            }
+            MachineStatus::Busy(why) => Err(StepError::unavailable(why)),
+        }
+    }
+
+    fn when_lost(&self, cx: &Context, machine: &MachineIntent) -> Result<Recovery> {
+        let state = cx.state();
+        if state.phase() >= Phase::Bootstrapped && state.may_have_joined(&self.0) {
+            return Ok(Recovery::Retire);
+        }
+        let etcd = state.live(&StepKind::Etcd.id());
+        let was_member = machine.claim.role == Role::ControlPlane
+            && state.live(&StepKind::Config.of(&self.0)).is_some()
+            && etcd.is_some_and(|etcd| etcd.status != Status::Undoing);
+        if was_member {
+            return Err(StepError::refused(
+                "the machine has been deleted, and etcd may still count it as a member",
+                "restore it at the provider, or rebuild etcd with \
+                 `butler rollback --to talos-configured`",
+            ));
+        }
+        Ok(Recovery::StartOver)
+    }
+
+    fn can_move(&self, machine: &MachineIntent) -> bool {
+        machine.shape.borrowed.is_none()
+    }
+}
+
+fn order(cx: &Context, shape: &Shape) -> MachineOrder {
+    let network = &cx.spec.network;
+    let address = || {
+        Some(StaticAddress {
+            address: Ipv4Net::new(shape.static_address?, network.subnet?.prefix_len()).ok()?,
+            gateway: network.gateway?,
+            nameservers: network.nameservers.clone(),
+        })
+    };
+    MachineOrder {
+        cpu: shape.cpu,
+        memory: Size::from_mib(shape.memory_mib),
+        disk: Size::from_gib(shape.disk_gib),
+        extra_disks: Vec::from_iter(shape.extra_disks_gib.iter().copied().map(Size::from_gib)),
+        server_type: shape.server_type.clone(),
+        address: address(),
+    }
+}

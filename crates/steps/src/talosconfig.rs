@@ -1,0 +1,74 @@
+//! The user's talosconfig, pointing at the control planes' own addresses and never at the VIP.
+
+use std::net::Ipv4Addr;
+use std::time::Duration;
+
+use secrecy::{ExposeSecret, SecretString};
+use serde_json::json;
+
+use super::{Context, Gap, Observation, Past, Remains, Result, Step, renewal};
+use butler_manifests::first_document;
+use butler_model::{Node, kind};
+use butler_ports::VaultFile;
+use butler_spec::Timeouts;
+
+pub struct Talosconfig(pub Vec<Node>);
+
+impl Step for Talosconfig {
+    type Kind = kind::Talosconfig;
+    const ACTION: &str = "writing";
+    const MENDING: &str = "writing a new one";
+    const ADVICE: &str = "check that `talosctl gen config` works here";
+
+    fn deadline(timeouts: &Timeouts) -> Duration {
+        timeouts.talos.0
+    }
+
+    async fn intend(&self, _: &Context, _: Option<&Vec<Ipv4Addr>>) -> Result<Vec<Ipv4Addr>> {
+        Ok(self.0.iter().map(|node| node.address).collect())
+    }
+
+    async fn observe(
+        &self,
+        cx: &Context,
+        endpoints: &Vec<Ipv4Addr>,
+        past: Past<'_, ()>,
+    ) -> Result<Observation<()>> {
+        let Some(file) = cx.ports.vault.read(VaultFile::Talosconfig)? else {
+            return Ok(Observation::ABSENT);
+        };
+        let document = first_document(file.expose_secret());
+        if document["contexts"][&cx.spec.name]["endpoints"] != json!(endpoints) {
+            return Ok(Observation::drifted(
+                "its endpoints are not the control planes",
+            ));
+        }
+        let held = (VaultFile::Talosconfig, &file);
+        renewal::observe(cx, held, &past, issue(cx, endpoints)).await
+    }
+
+    async fn apply(&self, cx: &Context, endpoints: &Vec<Ipv4Addr>, _: &Gap) -> Result<()> {
+        let file = issue(cx, endpoints).await?;
+        Ok(cx.ports.vault.write(VaultFile::Talosconfig, &file)?)
+    }
+
+    async fn remains(&self, cx: &Context, _: &Vec<Ipv4Addr>) -> Result<Remains> {
+        file_remains(cx, VaultFile::Talosconfig)
+    }
+
+    async fn undo(&self, cx: &Context, _: &Vec<Ipv4Addr>) -> Result<()> {
+        Ok(cx.ports.vault.remove(VaultFile::Talosconfig)?)
+    }
+}
+
+async fn issue(cx: &Context, endpoints: &[Ipv4Addr]) -> Result<SecretString> {
+    let (renderer, secrets) = (&cx.ports.renderer, cx.secrets().await?);
+    Ok((renderer.talosconfig(secrets, &cx.spec.name, endpoints)).await?)
+}
+
+pub fn file_remains(cx: &Context, file: VaultFile) -> Result<Remains> {
+    Ok(match cx.ports.vault.read(file)? {
+        Some(_) => Remains::Present("removing".into()),
+        None => Remains::Gone,
+    })
+}

@@ -1,0 +1,135 @@
+//! The gate after a node's update. What Kubernetes says of a node may be from before the change, so
+//! this takes only evidence that is newer, by the node's own clock.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde_json::Value;
+
+use super::kubernetes::{LEASE, NODE, Object, Server};
+use super::{Context, Observation, Past, Result, Step, services};
+use butler_manifests::{machine_config, release_of};
+use butler_model::{Node, Role, Version, kind};
+use butler_ports::{ConfigChanges, RuntimeStatus};
+use butler_spec::Timeouts;
+
+/// The node, and the control planes.
+pub struct Update(pub Node, pub Vec<Node>);
+
+impl Update {
+    /// What the node has yet to show, if anything.
+    async fn lack(&self, cx: &Context) -> Result<Option<String>> {
+        let node = &self.0;
+        let server = Server::among(cx, &self.1).await?;
+        let Some(object) = server.get(NODE.named(node.name.as_str())).await? else {
+            return Ok(Some("it is not registered".to_owned()));
+        };
+        let status = match services::behind(cx, node, &object).await? {
+            Ok(status) => status,
+            Err(lack) => return Ok(Some(lack)),
+        };
+        let changes = cx.ports.talos.config_changes(node.into()).await?;
+        let lease = LEASE.within("kube-node-lease", node.name.as_str());
+        if let Some(lack) = staleness(&status, &changes, server.get(lease).await?.as_ref()) {
+            return Ok(Some(lack));
+        }
+        let settings = cx.settings(&node.name).await?;
+        if let Some(lack) = kubelet_lack(&object, &settings) {
+            return Ok(Some(lack));
+        }
+        let mut pods = server.pods_on(&node.name).await?;
+        pods.retain(|pod| pod.id.namespace.as_deref() == Some("kube-system"));
+        if node.role == Role::ControlPlane {
+            for (component, revision) in cx.ports.talos.control_plane_revisions(node.into()).await?
+            {
+                let name = format!("{component}-{}", node.name);
+                // Talos derives the revision a moment after it takes a config.
+                let image = image_of(&component, &settings);
+                let is_current = |pod: &Object| {
+                    pod.id.name == name
+                        && pod.annotation("talos.dev/config-version") == Some(&revision)
+                        && image.is_none_or(|it| pod.text("/spec/containers/0/image") == Some(it))
+                        && pod.unmet("Ready").is_none()
+                };
+                if !pods.iter().any(is_current) {
+                    return Ok(Some(format!(
+                        "{component} is not ready with the new config"
+                    )));
+                }
+            }
+            cx.ports.kube.ready(node.address).await?;
+        }
+        let mut agents = pods.iter().filter(|pod| pod.is_owned_by("DaemonSet"));
+        let unready =
+            |pod: &Object| Some(format!("{} is not ready: {}", pod.id, pod.unmet("Ready")?));
+        Ok(agents
+            .find_map(unready)
+            .or_else(|| services::obstacle(&status)))
+    }
+}
+
+/// Why the kubelet has yet to show that it works under the node's present config, if it has. A
+/// heartbeat after its first health check also rules out one that dies seconds after each start.
+fn staleness(
+    status: &RuntimeStatus,
+    changes: &ConfigChanges,
+    lease: Option<&Object>,
+) -> Option<String> {
+    let kubelet = status.service("kubelet")?;
+    let renewed = lease.and_then(|it| it.text("/spec/renewTime")?.parse::<Timestamp>().ok());
+    if let Some(field) = &changes.unapplied {
+        Some(format!(
+            "Talos has not given the kubelet `machine.kubelet.extraConfig`; check `{field}` there"
+        ))
+    } else if changes.kubelet > Some(kubelet.started) {
+        Some("its kubelet has not restarted with the new settings".to_owned())
+    } else if renewed <= changes.config.max(kubelet.up_since()) {
+        Some("its kubelet has not renewed its Lease since the change".to_owned())
+    } else {
+        None
+    }
+}
+
+fn image_of<'a>(component: &str, settings: &'a Value) -> Option<&'a str> {
+    let section = match component {
+        "kube-apiserver" => "apiServer",
+        "kube-controller-manager" => "controllerManager",
+        _ => "scheduler",
+    };
+    settings["cluster"][section]["image"].as_str()
+}
+
+fn kubelet_lack(node: &Object, settings: &Value) -> Option<String> {
+    let wanted = settings["machine"]["kubelet"]["image"]
+        .as_str()
+        .and_then(release_of);
+    let running = node
+        .text("/status/nodeInfo/kubeletVersion")
+        .unwrap_or("unknown");
+    if wanted.is_some_and(|wanted| running.parse() != Ok(wanted)) {
+        return Some(format!("its kubelet is still {running}"));
+    }
+    node.unmet("Ready")
+        .map(|reason| format!("it is not Ready: {reason}"))
+}
+
+impl Step for Update {
+    type Kind = kind::Update;
+    const ADVICE: &str = "no other node has been touched since. See `kubectl describe node` and \
+                          `talosctl logs kubelet`, and mend the file or take the change back";
+
+    fn deadline(timeouts: &Timeouts) -> Duration {
+        timeouts.kubernetes.0
+    }
+
+    async fn intend(&self, cx: &Context, _: Option<&Version>) -> Result<Version> {
+        Ok(machine_config::kubelet_release(&cx.spec, &cx.state()))
+    }
+
+    async fn observe(&self, cx: &Context, _: &Version, _: Past<'_, ()>) -> Result<Observation<()>> {
+        Ok(self
+            .lack(cx)
+            .await?
+            .map_or(Observation::Done(()), Observation::Pending))
+    }
+}
