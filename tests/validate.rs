@@ -121,7 +121,7 @@ fn the_resolved_spec_is_itself_a_valid_file() {
         NUTANIX,
         HETZNER,
         LIBVIRT,
-        include_str!("../src/cli/init/libvirt.yaml"),
+        include_str!("../src/commands/init/libvirt.yaml"),
         include_str!("../fixtures/platform.yaml"),
     ] {
         let mut first = validate(text).json();
@@ -378,10 +378,16 @@ fn the_schema_agrees_with_the_reader() {
         (true, NUTANIX.into()),
         (true, HETZNER.into()),
         (true, LIBVIRT.into()),
-        (true, include_str!("../src/cli/init/libvirt.yaml").into()),
+        (
+            true,
+            include_str!("../src/commands/init/libvirt.yaml").into(),
+        ),
         (true, include_str!("../fixtures/spec/every-key.yaml").into()),
-        (true, include_str!("../src/cli/init/proxmox.yaml").into()),
-        (true, include_str!("../src/cli/init/metal.yaml").into()),
+        (
+            true,
+            include_str!("../src/commands/init/proxmox.yaml").into(),
+        ),
+        (true, include_str!("../src/commands/init/metal.yaml").into()),
         (
             true,
             edited("name: prod", "name: prod\nx-shared: [1]\ntimeouts:"),
@@ -394,7 +400,10 @@ fn the_schema_agrees_with_the_reader() {
         (false, edited("vlan: 20", "vlan: 4095")),
         (false, edited("vlan:", "vlam:")),
         (false, edited("role: worker", "role: boss")),
-        (false, edited("{env: GIT_TOKEN}", "{vault: GIT_TOKEN}")),
+        (
+            false,
+            edited("{env: GIT_TOKEN}", "{secret_store: GIT_TOKEN}"),
+        ),
         (false, edited("network:", "network:\n  cni: calico")),
     ];
     for (valid, text) in cases {

@@ -1,140 +1,100 @@
-//! The commands. This is the only layer that prints or picks adapters.
+//! The command line.
 
-mod acceptance;
-mod access;
-mod args;
-mod certs;
-mod checks;
-mod clusters;
-mod consent;
-mod etcd;
-mod failure;
-mod file;
-mod history;
-mod import;
-mod init;
-mod manual;
-mod merge;
-mod node;
-mod operation;
-mod origin;
-mod output;
-mod plan;
-mod progress;
-mod render;
-mod repair;
-mod revert;
-mod rollback;
-mod sandbox;
-mod schema;
-mod scratch;
-mod session;
-mod state;
-mod status;
-mod support;
-mod tenancy;
 #[cfg(test)]
 mod tests;
-mod timeline;
-mod tools;
-mod up;
-mod validate;
-mod wiring;
-mod words;
 
-use std::process::ExitCode;
+use clap::{CommandFactory, Parser, Subcommand};
 
-use clap::FromArgMatches;
-use tracing_subscriber::EnvFilter;
+use crate::commands;
+use crate::setup::global::Global;
 
-use args::{Cli, Command};
-use butler_model::Phase;
-use butler_ports::VaultFile;
-use failure::{Exit, Failure};
+/// Each is shown in the help of the command that it runs.
+pub const EXAMPLES: &str = include_str!("examples.txt");
 
-/// Runs the `butler` command with this process's arguments.
-pub fn main() -> ExitCode {
-    let cli = Cli::from_arg_matches(&args::command().get_matches());
-    let cli = cli.unwrap_or_else(|error| error.exit());
-    if std::env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty()) {
-        // Even against CLICOLOR_FORCE, as in clap's own output.
-        console::set_colors_enabled_stderr(false);
-    }
-    // A small cluster does without.
-    let _ = butler_os::process::allow_most_open_files();
-    hush_sled_panics();
-    trace_to_stderr(cli.global.verbose);
-    let result = tokio::runtime::Runtime::new()
-        .map_err(|error| Failure::new(format!("cannot start the async runtime: {error}")))
-        .and_then(|runtime| {
-            let result = runtime.block_on(dispatch(cli));
-            // A name lookup still in progress must not hold up the exit.
-            runtime.shutdown_background();
-            result
-        });
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(failure) => {
-            if failure.exit != Exit::Pending {
-                output::failure(&failure);
-            }
-            ExitCode::from(failure.exit as u8)
-        }
-    }
+const FIRST_STEPS: &str = "Examples:
+  butler init
+  butler plan
+  butler up
+  butler status";
+
+/// The command line, with its examples.
+pub fn command() -> clap::Command {
+    (Cli::command().after_help(FIRST_STEPS)).mut_subcommands(|it| with_examples(it, "butler"))
 }
 
-async fn dispatch(Cli { global, command }: Cli) -> Result<(), Failure> {
-    match command {
-        Command::Init(args) => init::run(&global, args),
-        Command::Plan(args) => plan::run(&global, args).await,
-        Command::Render(args) => render::run(&global, args).await,
-        Command::Up(args) => up::run(&global, args).await,
-        Command::Import(args) => import::run(&global, args).await,
-        Command::State(command) => state::run(&global, command).await,
-        Command::Status => status::run(&global).await,
-        Command::History(args) => history::run(&global, args).await,
-        Command::Rollback(args) => rollback::run(&global, args).await,
-        Command::Node(command) => node::run(&global, command).await,
-        Command::Repair(args) => repair::run(&global, args).await,
-        Command::Etcd(command) => etcd::run(&global, command).await,
-        Command::Destroy(options) => rollback::to_phase(&global, Phase::Empty, options).await,
-        Command::Kubeconfig(args) => access::kubeconfig(&global, args).await,
-        Command::Talosconfig(args) => access::run(&global, VaultFile::Talosconfig, &args).await,
-        Command::Certs(command) => certs::run(&global, command).await,
-        Command::Validate => validate::run(&global),
-        Command::Schema => schema::run(),
-        Command::Sandbox(command) => sandbox::run(&global, command).await,
-        Command::Acceptance(args) => acceptance::run(&global, args).await,
-        Command::Tools(args) => tools::run(&global, args).await,
-        Command::Support(args) => support::run(&global, args).await,
-        Command::Completions(args) => manual::completions(args),
-        Command::Man(args) => manual::man(args),
-    }
+fn with_examples(command: clap::Command, parent: &str) -> clap::Command {
+    const MOST: usize = 4;
+    let path = format!("{parent} {}", command.get_name());
+    let runs_it = |example: &&str| format!("{example} ").starts_with(&format!("{path} "));
+    let examples: Vec<_> = EXAMPLES.lines().filter(runs_it).take(MOST).collect();
+    command
+        .after_help(format!("Examples:\n  {}", examples.join("\n  ")))
+        .mut_subcommands(|it| with_examples(it, &path))
 }
 
-/// sled can panic on a damaged log. The journal catches that, and says what it means.
-fn hush_sled_panics() {
-    let report = std::panic::take_hook();
-    std::panic::set_hook(Box::new(move |panic| {
-        if !panic
-            .location()
-            .is_some_and(|at| at.file().contains("/sled-"))
-        {
-            report(panic);
-        }
-    }));
+/// Takes one YAML file to a running Talos Linux Kubernetes cluster under Flux
+#[derive(Debug, Parser)]
+#[command(name = "butler", version, max_term_width = 100)]
+pub struct Cli {
+    #[command(flatten)]
+    pub global: Global,
+    #[command(subcommand)]
+    pub command: Command,
 }
 
-/// Only butler's own events are traced: its dependencies log headers and bodies, secrets included.
-fn trace_to_stderr(verbosity: u8) {
-    let level = match verbosity {
-        0 => return,
-        1 => "butler=debug",
-        _ => "butler=trace",
-    };
-    tracing_subscriber::fmt()
-        .with_env_filter(EnvFilter::new(level))
-        .with_ansi(console::colors_enabled_stderr())
-        .with_writer(std::io::stderr)
-        .init();
+#[derive(Debug, Subcommand)]
+pub enum Command {
+    /// Write a butler.yaml to start from
+    Init(commands::init::Args),
+    /// Check the file without touching the network; -o json prints it with its defaults
+    Validate,
+    /// Show what `up` would do, and run its checks; change nothing
+    Plan(commands::plan::Args),
+    /// Write the machine configs and manifests into a folder, for review
+    Render(commands::render::Args),
+    /// Bring the cluster to what the file says, from wherever it is
+    Up(commands::up::Args),
+    /// Record a running cluster as it is, to adopt it or to replace a lost journal
+    Import(commands::import::Args),
+    /// Show the cluster's phase, nodes and health
+    Status,
+    /// Show what was done, when and by whom
+    History(commands::history::Args),
+    /// Replace a node
+    #[command(subcommand)]
+    Node(commands::node::Command),
+    /// Mend drift and replace dead nodes, once or unattended
+    Repair(commands::repair::Args),
+    /// Save, list and restore snapshots of etcd
+    #[command(subcommand)]
+    Etcd(commands::etcd::Command),
+    /// Return the cluster to an earlier phase, or to the file of an earlier run
+    Rollback(commands::rollback::Args),
+    /// Delete the cluster's machines; keep its history, secrets, snapshots and Git
+    Destroy(commands::rollback::Options),
+    /// Print the admin's kubeconfig, or merge it into kubectl's
+    Kubeconfig(commands::access::KubeconfigArgs),
+    /// Print the admin's talosconfig
+    Talosconfig(commands::access::Args),
+    /// List or renew the cluster's certificates
+    #[command(subcommand)]
+    Certs(commands::certs::Command),
+    /// Hand a cluster's state over, as one encrypted archive
+    #[command(subcommand)]
+    State(commands::state::Command),
+    /// Print a JSON Schema of the file, for editors
+    Schema,
+    /// Run a stand-in datacenter on this machine
+    #[command(subcommand)]
+    Sandbox(commands::sandbox::Command),
+    /// Test butler at the file's provider with a throwaway cluster, and write a report
+    Acceptance(commands::acceptance::Args),
+    /// Find or install the programs that butler runs, and print where they are
+    Tools(commands::tools::Args),
+    /// Write an archive without secrets, for a bug report
+    Support(commands::support::Args),
+    /// Print a completion script for a shell
+    Completions(commands::manual::Completions),
+    /// Print the man page
+    Man(commands::manual::Pages),
 }

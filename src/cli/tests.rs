@@ -5,8 +5,8 @@ use std::path::Path;
 
 use clap::Command;
 
-use super::args::{self, EXAMPLES};
-use super::failure::Exit;
+use super::EXAMPLES;
+use crate::terminal::failure::Exit;
 use butler_ports::Check;
 
 const DOCS: &str = include_str!("../../docs/cli.md");
@@ -61,7 +61,7 @@ fn flags<'a>(commands: impl IntoIterator<Item = &'a Command>) -> BTreeSet<String
 
 #[test]
 fn every_command_has_examples_and_every_example_parses() {
-    for command in family(&args::command()) {
+    for command in family(&super::command()) {
         let help = command.get_after_help().unwrap().to_string();
         assert!(
             help.contains("\n  butler "),
@@ -73,13 +73,13 @@ fn every_command_has_examples_and_every_example_parses() {
         let words = example
             .split(' ')
             .take_while(|word| !["|", ">"].contains(word));
-        args::command().try_get_matches_from(words).expect(example);
+        super::command().try_get_matches_from(words).expect(example);
     }
 }
 
 #[test]
 fn the_docs_have_every_command_and_flag_and_no_other() {
-    let root = args::command();
+    let root = super::command();
     let mut global = flags([&root]);
     global.extend(["-h", "--help", "-V", "--version"].map(String::from));
     assert_eq!(documented_flags(section("Global options")), global);
@@ -134,11 +134,9 @@ fn the_docs_have_every_variable_that_butler_reads() {
         }
     }
     let mut found = BTreeSet::new();
-    for layer in ["cli", "adapters"] {
+    for layer in ["src", "crates/adapters/src"] {
         variables(
-            &Path::new(env!("CARGO_MANIFEST_DIR"))
-                .join("src")
-                .join(layer),
+            &Path::new(env!("CARGO_MANIFEST_DIR")).join(layer),
             &mut found,
         );
     }

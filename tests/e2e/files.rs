@@ -9,7 +9,7 @@ use crate::lab::Lab;
 /// The chart that the sandbox supplies.
 pub const CHART: &str = concat!(
     env!("CARGO_MANIFEST_DIR"),
-    "/src/sandbox/kubernetes/charts/kube-ovn"
+    "/crates/sandbox/src/kubernetes/charts/kube-ovn"
 );
 
 /// The start of a file whose Proxmox is the lab's running sandbox. `settings` need to name the

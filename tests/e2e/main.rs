@@ -29,6 +29,7 @@ mod platform;
 mod preflight;
 mod providers;
 mod rollback;
+mod rollout;
 mod secrets;
 mod standalone;
 mod state_folder;
@@ -36,7 +37,6 @@ mod status;
 mod talosctl;
 mod teams;
 mod up;
-mod upkeep;
 
 fn binary() -> &'static std::path::Path {
     env!("CARGO_BIN_EXE_butler").as_ref()

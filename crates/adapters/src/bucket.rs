@@ -96,11 +96,11 @@ impl Bucket {
         if let Some(endpoint) = &settings.endpoint {
             builder = builder.with_endpoint(endpoint.as_str().trim_end_matches('/'));
         }
-        let store = |patience| {
+        let store = |time_limit| {
             let client = client(
                 settings.endpoint.as_ref(),
                 settings.ca_file.as_deref(),
-                patience,
+                time_limit,
             )?;
             let store = builder
                 .clone()
@@ -321,11 +321,11 @@ fn session_token(settings: &spec::Remote) -> Option<Credential> {
 fn client(
     endpoint: Option<&Url>,
     ca_file: Option<&Path>,
-    patience: Duration,
+    time_limit: Duration,
 ) -> Result<reqwest::Client> {
     let mut builder = http::builder(ca_file)?
         .redirect(reqwest::redirect::Policy::none())
-        .read_timeout(patience);
+        .read_timeout(time_limit);
     if endpoint.is_some_and(spec::is_loopback) {
         builder = builder.no_proxy();
     }

@@ -2,6 +2,7 @@
 
 mod admin_certificate;
 mod adopted;
+mod batcher;
 pub mod bucket;
 mod cache;
 mod child;
@@ -22,8 +23,8 @@ mod pin;
 mod poll;
 mod proxmox;
 mod render;
-mod rounds;
 mod scrub;
+pub mod secret_store;
 mod sources;
 mod ssh;
 pub mod system;
@@ -31,7 +32,6 @@ mod talos;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 pub mod tools;
-pub mod vault;
 
 use std::error::Error;
 use std::io;

@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use butler_ports::Network;
 
 /// Long enough for one lost packet to be sent again.
-const PATIENCE: Duration = Duration::from_millis(1500);
+const TIMEOUT: Duration = Duration::from_millis(1500);
 
 /// Kubernetes and Talos.
 const CLUSTER_PORTS: [u16; 2] = [6443, butler_talos_api::PORT];
@@ -25,7 +25,7 @@ pub struct TcpProbe;
 impl Network for TcpProbe {
     async fn sign_of_life(&self, address: Ipv4Addr) -> Option<String> {
         let knock = |port| async move {
-            let outcome = timeout(PATIENCE, TcpStream::connect((address, port))).await;
+            let outcome = timeout(TIMEOUT, TcpStream::connect((address, port))).await;
             let outcome = outcome.unwrap_or_else(|_| Err(ErrorKind::TimedOut.into()));
             (port, outcome.map(drop).map_err(|error| error.kind()))
         };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 /// A change that takes longer is left to run, and found again by observing what it changes.
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Poll {
     began: Instant,
@@ -39,9 +39,9 @@ impl Poll {
     /// Pauses before the next look, unless patience has run out.
     pub async fn again(&self) -> bool {
         let waited = self.began.elapsed();
-        if waited < PATIENCE {
+        if waited < TIMEOUT {
             sleep(self.longest.min(self.shortest + waited / self.divisor)).await;
         }
-        waited < PATIENCE
+        waited < TIMEOUT
     }
 }

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 pub use reading::Archive;
 
 use butler_adapters::file_error;
-use butler_adapters::vault::{Item, Recipients, Shelf, measure};
+use butler_adapters::secret_store::{EncryptedDir, Item, Recipients, measure};
 use butler_journal::Record;
 use butler_model::Digest;
 use butler_os::fs::{commit, partial_file};
@@ -47,13 +47,13 @@ pub fn write(
     path: &Path,
     recipients: Recipients,
     history: &[Record],
-    (shelf, items): (&Shelf, &[Item]),
+    (encrypted_dir, items): (&EncryptedDir, &[Item]),
 ) -> Result<()> {
     let events: String = history.iter().flat_map(|it| [&it.line, "\n"]).collect();
     let open = |name: &str| -> Result<Box<dyn Read + '_>> {
         match name {
             EVENTS => Ok(Box::new(events.as_bytes())),
-            _ => Ok(shelf
+            _ => Ok(encrypted_dir
                 .open(name)?
                 .ok_or_else(|| PortError::Unavailable(format!("{name} has disappeared")))?),
         }
@@ -65,7 +65,7 @@ pub fn write(
         .chain(items.iter().map(|it| (&*it.name, it.modified)))
     {
         let (sha256, bytes) =
-            measure(open(name)?).map_err(file_error("read", &shelf.path(name)))?;
+            measure(open(name)?).map_err(file_error("read", &encrypted_dir.path(name)))?;
         entries.push((
             name.to_owned(),
             Listed {
@@ -77,7 +77,7 @@ pub fn write(
     }
     let manifest = Manifest {
         format: FORMAT,
-        recipients: shelf.recipients()?,
+        recipients: encrypted_dir.recipients()?,
         files: entries.iter().cloned().collect(),
     };
 

@@ -10,10 +10,10 @@ use serde::Deserialize;
 
 use super::{EVENTS, FORMAT, MANIFEST, Manifest};
 use butler_adapters::file_error;
-use butler_adapters::vault::{Item, Keyring, Recipients, Shelf, measure};
+use butler_adapters::secret_store::{EncryptedDir, Item, Keyring, Recipients, measure};
 use butler_journal::{self as journal, Other, Record};
 use butler_model::{Digest, Identity, State, kind};
-use butler_ports::{PortError, Result, VaultFile};
+use butler_ports::{PortError, Result, SecretFile};
 
 /// Of the manifest and the history, which are read into memory.
 const MOST_BYTES: u64 = 1 << 30;
@@ -77,7 +77,7 @@ impl Archive {
         let state = journal::replay(&history).map_err(|error| source.damaged(error))?;
         let secrets = state
             .evidence::<kind::Secrets>(None)
-            .map(|it| (VaultFile::Secrets.name().to_owned(), *it));
+            .map(|it| (SecretFile::Secrets.name().to_owned(), *it));
         let spec = state.spec().map(|digest| (Item::spec(digest), digest));
         for (name, digest) in secrets.into_iter().chain(spec) {
             if found.get(&name) != Some(&digest) {
@@ -104,16 +104,16 @@ impl Archive {
     }
 
     /// Stores every file but the history. A snapshot that is there already stays as it is.
-    pub fn unpack(&self, shelf: &Shelf) -> Result<()> {
+    pub fn unpack(&self, encrypted_dir: &EncryptedDir) -> Result<()> {
         self.source.each_entry(|name, content| {
-            let is_there = Item::is_snapshot(name) && shelf.path(name).exists();
+            let is_there = Item::is_snapshot(name) && encrypted_dir.path(name).exists();
             match self
                 .manifest
                 .files
                 .get(name)
                 .filter(|_| name != EVENTS && !is_there)
             {
-                Some(listed) => shelf.put(name, content, Some(listed.modified)),
+                Some(listed) => encrypted_dir.put(name, content, Some(listed.modified)),
                 None => Ok(()),
             }
         })
@@ -190,11 +190,14 @@ mod tests {
 
         let archive = Archive::open(&path, keyring.clone()).unwrap();
         assert_eq!((&*archive.cluster.name, archive.history.len()), ("lab", 4));
-        let shelf = Shelf::new(root.path().join("lab"), keyring);
-        archive.unpack(&shelf).unwrap();
+        let encrypted_dir = EncryptedDir::new(root.path().join("lab"), keyring);
+        archive.unpack(&encrypted_dir).unwrap();
         let spec = archive.state.spec().unwrap();
         assert_eq!(
-            shelf.read(&Item::spec(spec)).unwrap().map(Digest::of),
+            encrypted_dir
+                .read(&Item::spec(spec))
+                .unwrap()
+                .map(Digest::of),
             Some(spec)
         );
     }

@@ -4,7 +4,7 @@ use secrecy::ExposeSecret;
 
 use super::{Engine, Error, Result, Run};
 use butler_model::{StepId, StepKind};
-use butler_ports::VaultFile;
+use butler_ports::SecretFile;
 use butler_spec::SuppliedSecrets;
 use butler_steps::some_of;
 
@@ -23,11 +23,11 @@ impl Engine {
 
     /// Fails if the file names other secrets than those that the cluster has.
     pub(super) fn check_supplied_secrets(&self) -> Result<()> {
-        let vault = &self.cx.ports.vault;
+        let secret_store = &self.cx.ports.secret_store;
         let Some(supplied) = &self.cx.spec.talos.secrets else {
             return Ok(());
         };
-        let Some(stored) = vault.read(VaultFile::Secrets)? else {
+        let Some(stored) = secret_store.read(SecretFile::Secrets)? else {
             return Ok(());
         };
         let fields =
@@ -36,7 +36,7 @@ impl Engine {
             return Ok(());
         }
         Err(Error::OtherSecrets {
-            stored: vault.location(VaultFile::Secrets),
+            stored: secret_store.location(SecretFile::Secrets),
             fields: some_of(fields),
         })
     }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::recorded::Recorded;
 use super::retry::{self, Expired, Pacer};
-use super::survey::PATIENCE;
+use super::survey::TIMEOUT;
 use super::task::Goal;
 use super::{Activity, Error, Progress, Result, Run, waiting};
 use butler_model::{Direction, Event, Note, Status, StepId, StepKey, Typed};
@@ -72,7 +72,7 @@ impl<'a, S: Step> Driver<'a, S> {
 
     async fn ensure(&mut self) -> Result<()> {
         self.settle_undo().await?;
-        self.outlast(Direction::Undo).await;
+        self.wait_for_in_flight(Direction::Undo).await;
         let (step, cx) = (self.step, self.cx);
         loop {
             let recorded = self.recorded().intent;
@@ -80,7 +80,7 @@ impl<'a, S: Step> Driver<'a, S> {
             let intent = self.until_known(intend).await?;
             if recorded.is_some_and(|recorded| recorded != intent) {
                 // A call made for the old intent must not land on top of the new one.
-                self.outlast(Direction::Apply).await;
+                self.wait_for_in_flight(Direction::Apply).await;
             }
             if self.converge(&intent).await?.is_break() {
                 return Ok(());
@@ -110,7 +110,8 @@ impl<'a, S: Step> Driver<'a, S> {
                 && recorded.status == Some(Status::Open)
                 && (!accepted.is_some() || self.failure.is_some());
             match seen {
-                Observation::Done(_) if is_in_doubt && self.outlast(Direction::Apply).await => {}
+                Observation::Done(_)
+                    if is_in_doubt && self.wait_for_in_flight(Direction::Apply).await => {}
                 Observation::Done(evidence) => {
                     self.confirm(&recorded, intent, evidence).await?;
                     return Ok(ControlFlow::Break(()));
@@ -142,7 +143,7 @@ impl<'a, S: Step> Driver<'a, S> {
                     }
                     let action = match &gap {
                         Gap::Absent => S::ACTION.to_owned(),
-                        Gap::Drifted(how) => format!("{how}; {}", S::MENDING),
+                        Gap::Drifted(how) => format!("{how}; {}", S::RECONCILING),
                     };
                     if self.attempt(&action, step.apply(cx, intent, &gap)).await? {
                         accepted.note(gap);
@@ -168,8 +169,9 @@ impl<'a, S: Step> Driver<'a, S> {
                 Observation::Foreign(what) => Ok(Err(what)),
             }
         };
-        let patience = cx.spec.timeouts.settle.0.min(PATIENCE);
-        match (retry::within(patience, look).await).unwrap_or_else(|error| Err(error.to_string())) {
+        let time_limit = cx.spec.timeouts.settle.0.min(TIMEOUT);
+        match (retry::within(time_limit, look).await).unwrap_or_else(|error| Err(error.to_string()))
+        {
             Ok((intent, evidence)) => self.confirm(&recorded, &intent, evidence).await?,
             Err(why) => self.run.show(Progress::Warning(&format!(
                 "{} was not imported: {why}",
@@ -183,7 +185,7 @@ impl<'a, S: Step> Driver<'a, S> {
         let Some(intent) = self.recorded().intent else {
             return Ok(());
         };
-        self.outlast(Direction::Apply).await;
+        self.wait_for_in_flight(Direction::Apply).await;
         self.run
             .record(Event::UndoIntended { step: self.key() })
             .await?;
@@ -221,7 +223,7 @@ impl<'a, S: Step> Driver<'a, S> {
         let (Some(Status::Undoing), Some(intent)) = (recorded.status, recorded.intent) else {
             return Ok(());
         };
-        self.outlast(Direction::Undo).await;
+        self.wait_for_in_flight(Direction::Undo).await;
         let (step, cx) = (self.step, self.cx);
         if self
             .until_known(async || step.survived(cx, &intent).await)
@@ -348,13 +350,16 @@ impl<'a, S: Step> Driver<'a, S> {
         tracing::trace!(step = %self.id, awaited);
         self.show(Activity::Waiting(awaited));
         let timeout = self.timeout(awaited);
-        self.pacer.poll(&self.run.crowd).await.map_err(timeout)
+        self.pacer
+            .poll(&self.run.poll_budget)
+            .await
+            .map_err(timeout)
     }
 
     /// Says whether it had to wait.
-    async fn outlast(&mut self, direction: Direction) -> bool {
+    async fn wait_for_in_flight(&mut self, direction: Direction) -> bool {
         let since = Instant::now();
-        let has_waited = self.run.outlast(direction).await;
+        let has_waited = self.run.wait_for_in_flight(direction).await;
         self.pacer.extend(since.elapsed());
         has_waited
     }

@@ -10,7 +10,7 @@ use serde::{Serialize, Serializer};
 use tokio::time::timeout;
 
 use super::Engine;
-use super::survey::PATIENCE;
+use super::survey::TIMEOUT;
 use butler_manifests::{endpoint, flux};
 use butler_model::{Claim, Node, NodeName, Phase, Role, State};
 use butler_ports::{self as ports, EtcdMember, Kube, NodeStatus, RuntimeStatus, Talos};
@@ -99,7 +99,7 @@ pub struct Examiner<'a> {
     pub talos: &'a dyn Talos,
     pub kube: &'a dyn Kube,
     /// How long an address has to answer at all. With nothing there, the look takes no longer.
-    pub patience: Duration,
+    pub time_limit: Duration,
 }
 
 /// What one node has said of itself.
@@ -122,7 +122,7 @@ impl Engine {
         let examiner = Examiner {
             talos: self.cx.ports.talos.as_ref(),
             kube: self.cx.ports.kube.as_ref(),
-            patience: PATIENCE,
+            time_limit: TIMEOUT,
         };
         let state = self.cx.state().clone();
         examiner.examine(&self.cx.spec, &state).await
@@ -157,7 +157,7 @@ impl Examiner<'_> {
         let hear = async |node: &Node| (node.name.clone(), self.hear(node).await);
         let endpoint = endpoint::host(spec, state).filter(|_| state.has_etcd());
         let (heard, endpoint) = tokio::join!(join_all(nodes.iter().map(hear)), async {
-            within(self.patience, self.kube.ready_at(&endpoint?)).await
+            within(self.time_limit, self.kube.ready_at(&endpoint?)).await
         },);
         let heard = Testimonies::from_iter(heard);
 
@@ -195,10 +195,10 @@ impl Examiner<'_> {
     }
 
     async fn hear(&self, node: &Node) -> Testimony {
-        let leads = node.role == Role::ControlPlane;
+        let is_control_plane = node.role == Role::ControlPlane;
         let (status, serves) = tokio::join!(
-            within(self.patience, identify(self.talos, node.into())),
-            async { leads && self.is_ready(node.address).await },
+            within(self.time_limit, identify(self.talos, node.into())),
+            async { is_control_plane && self.is_ready(node.address).await },
         );
         let mut said = Testimony {
             api: serves.then_some(node.address),
@@ -213,8 +213,8 @@ impl Examiner<'_> {
                 let (system, runtime, members, addresses) = tokio::join!(
                     self.ask(self.talos.system(node.into())),
                     self.ask(self.talos.runtime_status(node.into())),
-                    self.ask_if(leads, self.talos.etcd_members(node.into())),
-                    self.ask_if(leads, self.talos.addresses(node.into())),
+                    self.ask_if(is_control_plane, self.talos.etcd_members(node.into())),
+                    self.ask_if(is_control_plane, self.talos.addresses(node.into())),
                 );
                 said.answers = true;
                 said.talos = system.map(|it| it.version);
@@ -256,7 +256,7 @@ impl Examiner<'_> {
     }
 
     async fn is_ready(&self, server: Ipv4Addr) -> bool {
-        (within(self.patience, self.kube.ready(server)).await).is_some()
+        (within(self.time_limit, self.kube.ready(server)).await).is_some()
     }
 
     async fn ask_if<T>(
@@ -271,7 +271,7 @@ impl Examiner<'_> {
         &self,
         call: impl Future<Output = Result<T, E>>,
     ) -> Option<T> {
-        within(self.patience.max(FOLLOW_UP), call).await
+        within(self.time_limit.max(FOLLOW_UP), call).await
     }
 }
 

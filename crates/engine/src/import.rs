@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use secrecy::ExposeSecret;
 
 use super::discovery::{Answer, Configured, Discovery, Found};
-use super::survey::PATIENCE;
+use super::survey::TIMEOUT;
 use super::task::Task;
 use super::{Engine, Error, Progress, Result, Run, retry};
 use butler_manifests::machine_config::{self, Basis};
@@ -14,7 +14,7 @@ use butler_model::{
     ConfigIntent, Digest, Edition, Event, Evidence, Intent, Node, NodeName, Phase, Role, StepId,
     StepKind, kind,
 };
-use butler_plan::{self as plan, Cast};
+use butler_plan::{self as plan, TargetNodes};
 use butler_ports::PortError;
 use butler_spec as spec;
 
@@ -83,15 +83,15 @@ impl Run {
     async fn recognise_phase(&self, phase: Phase, core: &[&Found]) -> Result<bool> {
         let cx = self.cx();
         self.show(Progress::Approaching(phase));
-        let cast = Cast {
+        let cast = TargetNodes {
             wanted: core
                 .iter()
                 .map(|it| it.machine.claim.node.clone())
                 .collect(),
-            ..Cast::default()
+            ..TargetNodes::default()
         };
         let assets = match phase {
-            Phase::Provisioned => retry::within(PATIENCE, async || cx.assets().await).await?,
+            Phase::Provisioned => retry::within(TIMEOUT, async || cx.assets().await).await?,
             _ => Vec::new(),
         };
         let take = async |id: &StepId| {
@@ -125,7 +125,7 @@ impl Run {
             // Machines that run can do without the image that they came from.
             let mut needed = wave
                 .iter()
-                .filter(|id| id.kind != StepKind::Asset && !id.kind.is_upkeep());
+                .filter(|id| id.kind != StepKind::Asset && !id.kind.is_auxiliary());
             holds &= needed.all(|id| cx.state().is_done(id));
             // Here the waves depend on each other, but a foreign CNI says nothing of the labels.
             if !holds && phase != Phase::Networked {
@@ -149,7 +149,7 @@ impl Run {
         let addon = id.subject.as_deref().and_then(|name| cx.spec.addon(name));
         if let Some(addon) = addon.filter(|_| cx.state().is_done(id)) {
             let content = cx.fetch(addon).await.map_err(PortError::from)?;
-            cx.ports.vault.keep(&content)?;
+            cx.ports.secret_store.keep(&content)?;
         }
         Ok(())
     }

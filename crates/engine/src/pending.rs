@@ -58,10 +58,11 @@ impl<'a> Pending<'a> {
 
     /// The nodes for which no machine has been requested.
     fn new_nodes(&self) -> Vec<Node<'a>> {
-        let strays: BTreeSet<_> = self.survey.strays.iter().map(|it| &it.node).collect();
+        let orphans: BTreeSet<_> = self.survey.orphans.iter().map(|it| &it.node).collect();
         let mut nodes = self.cx.spec.nodes(&self.state());
         nodes.retain(|node| {
-            self.status(&StepKind::Machine.of(&node.name)).is_none() && !strays.contains(&node.name)
+            self.status(&StepKind::Machine.of(&node.name)).is_none()
+                && !orphans.contains(&node.name)
         });
         nodes
     }

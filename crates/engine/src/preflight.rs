@@ -11,14 +11,14 @@ use tokio::sync::OnceCell;
 
 use super::pending::Pending;
 use super::retry::Pacer;
-use super::task::{Standing, Task};
+use super::task::{ObservedStatus, Task};
 use super::{Engine, Error, Progress, Survey, retry};
 use butler_model::{MachineIntent, Phase, Role, StepKind};
 use butler_ports::{Check, Finding, Inspectors, PortError, Result, Work};
 use butler_steps::{Context, Sighting, check_addon, find_node, some_of};
 
 /// How long a check keeps asking something that gives no answer.
-const PATIENCE: Duration = Duration::from_secs(3);
+const TIMEOUT: Duration = Duration::from_secs(3);
 const ADDRESSES_AT_ONCE: usize = 32;
 
 #[derive(Debug, Serialize)]
@@ -183,7 +183,7 @@ impl Preflight<'_> {
 
     async fn ask(&self, check: Check) -> Result<Option<Finding>> {
         for checker in &self.inspectors.checkers {
-            let finding = retry::within(PATIENCE, async || checker.check(check, &self.work).await);
+            let finding = retry::within(TIMEOUT, async || checker.check(check, &self.work).await);
             if let Some(finding) = finding.await? {
                 return Ok(Some(finding));
             }
@@ -224,7 +224,7 @@ impl Preflight<'_> {
             .collect();
         // A borrowed machine may be at its address already, which only its provider can tell.
         (self.work.machines.iter())
-            .filter(|machine| machine.shape.borrowed.is_none())
+            .filter(|machine| machine.shape.inventory_host.is_none())
             .filter_map(|machine| machine.shape.static_address)
             .filter(|address| !ours.contains(address))
             .collect()
@@ -273,7 +273,7 @@ impl Preflight<'_> {
         let addons = self.pending.addons();
         let check = async |name: &str| {
             let outcome =
-                retry::within(PATIENCE, async || Ok(check_addon(self.cx, name).await?)).await;
+                retry::within(TIMEOUT, async || Ok(check_addon(self.cx, name).await?)).await;
             outcome.map_err(|error| match error {
                 PortError::Refused { cause, hint } => {
                     PortError::refused(format!("{name}: {cause}"), hint)
@@ -295,7 +295,7 @@ impl Preflight<'_> {
                 .await
         };
         match look.await {
-            Ok(Standing::AsRecorded | Standing::Unrecorded) => Ok(Some(Finding::Fine(
+            Ok(ObservedStatus::AsRecorded | ObservedStatus::Unrecorded) => Ok(Some(Finding::Fine(
                 "Flux's manifests are there already, so reading is enough".into(),
             ))),
             Err(Error::Refused { cause, hint, .. }) => Err(PortError::refused(cause, hint)),

@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 use serde::Serialize;
 
 use super::pending::Pending;
-use super::task::{Standing, Task};
+use super::task::{ObservedStatus, Task};
 use super::{Engine, Error, Result, Survey};
 use butler_manifests::review::{self, Difference};
 use butler_manifests::{documents, endpoint};
@@ -108,7 +108,7 @@ impl Engine {
             (Effect::Remove.on(&StepKind::Addon.of(name))).because("it is no longer in the file")
         }));
         changes.extend(self.unfinished_upkeep());
-        let cast = plan::Cast {
+        let cast = plan::TargetNodes {
             wanted: cx
                 .spec
                 .nodes(&cx.state())
@@ -117,7 +117,7 @@ impl Engine {
                 .collect(),
             has_departed: look.phase >= Phase::Bootstrapped
                 && cx.state().departed().next().is_some(),
-            ..plan::Cast::default()
+            ..plan::TargetNodes::default()
         };
         let assets = cx.assets().await.unwrap_or_else(|error| {
             changes.push(Effect::Unknown.on(&StepKind::Asset.id()).because(error));
@@ -174,41 +174,51 @@ impl Look<'_> {
         };
         let is_done = status == Some(Status::Done);
         let change = match task.inspect(self.cx).await {
-            Ok(Standing::AsRecorded | Standing::Unrecorded) if status == Some(Status::Undoing) => {
+            Ok(ObservedStatus::AsRecorded | ObservedStatus::Unrecorded)
+                if status == Some(Status::Undoing) =>
+            {
                 Effect::Change
                     .on(id)
                     .because("a rollback of it was interrupted")
             }
-            Ok(Standing::Unrecorded) if id.kind == StepKind::Config && is_done => Effect::Change
-                .on(id)
-                .because("it runs another machine config"),
-            Ok(Standing::AsRecorded | Standing::Unrecorded) => self.coming_change(id)?,
-            Ok(Standing::Missing(Gap::Absent))
+            Ok(ObservedStatus::Unrecorded) if id.kind == StepKind::Config && is_done => {
+                Effect::Change
+                    .on(id)
+                    .because("it runs another machine config")
+            }
+            Ok(ObservedStatus::AsRecorded | ObservedStatus::Unrecorded) => {
+                self.coming_change(id)?
+            }
+            Ok(ObservedStatus::Missing(Gap::Absent))
                 if id.kind == StepKind::Machine && self.has_joined(id) =>
             {
                 Effect::Add
                     .on(id)
                     .because("it has disappeared, so a new node takes its place")
             }
-            Ok(Standing::Missing(Gap::Absent)) if id.kind == StepKind::Label && is_done => {
+            Ok(ObservedStatus::Missing(Gap::Absent))
+                if id.kind == StepKind::Registration && is_done =>
+            {
                 Effect::Change
                     .on(id)
                     .because("its labels or taints differ from the file's")
             }
-            Ok(Standing::Missing(Gap::Absent)) if is_done => {
+            Ok(ObservedStatus::Missing(Gap::Absent)) if is_done => {
                 Effect::Add.on(id).because("it has disappeared")
             }
-            Ok(Standing::Missing(Gap::Absent)) => self.addition(id),
-            Ok(Standing::Missing(Gap::Drifted(how))) => Effect::Change.on(id).because(how),
-            Ok(Standing::Pending(why) | Standing::Unknown(why)) => match status {
+            Ok(ObservedStatus::Missing(Gap::Absent)) => self.addition(id),
+            Ok(ObservedStatus::Missing(Gap::Drifted(how))) => Effect::Change.on(id).because(how),
+            Ok(ObservedStatus::Pending(why) | ObservedStatus::Unknown(why)) => match status {
                 None => self.addition(id),
                 Some(Status::Open) => Effect::Add.on(id).because(format!("begun: {why}")),
                 Some(_) => Effect::Unknown.on(id).because(why),
             },
-            Ok(Standing::Foreign(what)) if id.kind == StepKind::Machine && !is_done => Effect::Add
-                .on(id)
-                .because(format!("elsewhere, as {what} has its place")),
-            Ok(Standing::Foreign(what)) => Effect::Blocked.on(id).because(what),
+            Ok(ObservedStatus::Foreign(what)) if id.kind == StepKind::Machine && !is_done => {
+                Effect::Add
+                    .on(id)
+                    .because(format!("elsewhere, as {what} has its place"))
+            }
+            Ok(ObservedStatus::Foreign(what)) => Effect::Blocked.on(id).because(what),
             Err(Error::Refused { cause, hint, .. }) => {
                 Effect::Blocked.on(id).because(format!("{cause}; {hint}"))
             }
@@ -329,11 +339,11 @@ fn describe(
     spec::Node {
         pool,
         address,
-        loan,
+        allocation,
         ..
     }: &spec::Node<'_>,
 ) -> String {
-    if let Some(spec::Loan { host, .. }) = loan {
+    if let Some(spec::Allocation { host, .. }) = allocation {
         return format!(
             "{}, borrowing {} at {}",
             pool.role, host.hostname, host.ip_address

@@ -38,7 +38,7 @@ impl Engine {
 
     pub(super) async fn add_roll(&self, changes: &mut Vec<Change>) {
         let (spec, nodes) = (&self.cx.spec, self.cx.state().nodes());
-        let kept = spec.roster(&self.cx.state()).kept;
+        let kept = spec.node_diff(&self.cx.state()).kept;
         let at_work = |it: &butler_spec::Node<'_>| {
             nodes
                 .iter()

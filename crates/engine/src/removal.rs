@@ -3,7 +3,7 @@
 
 use futures::future::{join_all, try_join_all};
 
-use super::survey::PATIENCE;
+use super::survey::TIMEOUT;
 use super::task::Task;
 use super::{Engine, Error, Result, Run, retry};
 use butler_model::{Claim, Direction, Event, Node, NodeName, Note, Phase, Role, StepKind, kind};
@@ -14,7 +14,7 @@ use butler_steps::Membership;
 impl Engine {
     /// What removing the node does to its machine.
     pub fn fate_of(&self, node: &NodeName) -> &'static str {
-        match self.cx.state().borrowed(node) {
+        match self.cx.state().inventory_host(node) {
             Some(_) => "wiped and handed back",
             None if self.cx.state().is_adopted(node) => {
                 "wiped if it answers, and left for you to delete"
@@ -32,7 +32,7 @@ impl Engine {
             .nodes()
             .into_iter()
             .find(|it| it.name == *name);
-        let needs_wipe = self.cx.state().borrowed(name).is_some()
+        let needs_wipe = self.cx.state().inventory_host(name).is_some()
             && self.cx.state().live(&StepKind::Config.of(name)).is_some();
         match node.filter(|_| needs_wipe) {
             Some(node) if matches!(self.cx.status(&node).await, Ok(NodeStatus::Silent)) => {
@@ -93,7 +93,7 @@ impl Run {
         if !self.is_unrestricted() {
             return Ok(());
         }
-        let outgoing = self.cx().spec.roster(&self.cx().state()).outgoing;
+        let outgoing = self.cx().spec.node_diff(&self.cx().state()).outgoing;
         let (inside, outside): (Vec<_>, Vec<_>) =
             (outgoing.into_iter()).partition(|it| self.cx().state().may_have_joined(&it.node));
         self.discard(&outside).await?;
@@ -112,7 +112,7 @@ impl Run {
             }
             // If etcd needs it after all, it goes once the climb has brought it back.
             if self.has_api().await && self.engine.check_dispensable(&outgoing.node).await.is_ok() {
-                self.dismiss(outgoing).await?;
+                self.drain_and_remove(outgoing).await?;
             }
         }
         Ok(())
@@ -126,7 +126,7 @@ impl Run {
             .iter()
             .any(|id| state.live(id).is_some() && !state.is_done(id));
         let is_listed = state
-            .borrowed(node)
+            .inventory_host(node)
             .is_some_and(|it| cx.spec.host(it).is_some());
         *role == Role::Worker && is_listed && is_half_raised
     }
@@ -135,10 +135,10 @@ impl Run {
     async fn forget_wiped_outgoing(&self) -> Result<()> {
         let cx = self.cx();
         let mut nodes = self.configured_nodes();
-        nodes.retain(|node| cx.spec.dismisses(&cx.state(), &node.name));
+        nodes.retain(|node| cx.spec.removes(&cx.state(), &node.name));
         // One whose config is on its way to it looks wiped too.
         if (nodes.iter()).any(|it| !cx.state().is_done(&StepKind::Config.of(&it.name))) {
-            self.outlast(Direction::Apply).await;
+            self.wait_for_in_flight(Direction::Apply).await;
         }
         for node in nodes {
             if let Ok(NodeStatus::Maintenance { .. }) = cx.status(&node).await {
@@ -149,7 +149,7 @@ impl Run {
         Ok(())
     }
 
-    pub(super) async fn dismiss(&self, outgoing: &Outgoing) -> Result<()> {
+    pub(super) async fn drain_and_remove(&self, outgoing: &Outgoing) -> Result<()> {
         self.remove(&outgoing.node, &format!("it {}", outgoing.misfit))
             .await
     }
@@ -157,7 +157,7 @@ impl Run {
     pub(super) async fn remove_lost(&self, node: &NodeName) -> Result<()> {
         self.await_dispensable(node).await?;
         self.retire(node, "its machine has disappeared").await?;
-        self.see_off(node, true).await
+        self.finalize_removal(node, true).await
     }
 
     async fn remove(&self, node: &NodeName, reason: &str) -> Result<()> {
@@ -171,7 +171,7 @@ impl Run {
             self.await_dispensable(node).await?;
         }
         self.retire(node, reason).await?;
-        self.see_off(node, true).await
+        self.finalize_removal(node, true).await
     }
 
     /// Deletes machines that never were in the cluster. One that is only to be made anew keeps its
@@ -214,12 +214,12 @@ impl Run {
             nodes.filter(|node| state.is_retired(node)).collect()
         };
         for node in &retired {
-            self.see_off(node, keeps_etcd).await?;
+            self.finalize_removal(node, keeps_etcd).await?;
         }
         Ok(())
     }
 
-    async fn see_off(&self, node: &NodeName, keeps_etcd: bool) -> Result<()> {
+    async fn finalize_removal(&self, node: &NodeName, keeps_etcd: bool) -> Result<()> {
         let exit = StepKind::EtcdExit.of(node);
         let may_be_member = self
             .claim(node)
@@ -285,8 +285,7 @@ impl Run {
                 return Ok(());
             };
             let observe = async || self.cx().ports.provider.observe(&claim).await;
-            if let MachineStatus::On | MachineStatus::Off = retry::within(PATIENCE, observe).await?
-            {
+            if let MachineStatus::On | MachineStatus::Off = retry::within(TIMEOUT, observe).await? {
                 for kind in [StepKind::Machine, StepKind::Address] {
                     Task::needed(&kind.of(&node), &[])?.ensure(self).await?;
                 }

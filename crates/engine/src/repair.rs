@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 
 use futures::future::{join_all, try_join_all};
 
-use super::survey::PATIENCE;
-use super::task::{Standing, Task};
+use super::survey::TIMEOUT;
+use super::task::{ObservedStatus, Task};
 use super::{Engine, Result, Run, retry};
 use butler_model::{MachineIntent, NodeName, Phase, StepId, StepKind};
 use butler_plan::repair::{Ailing, Examination, Policy, Prescription, prescribe};
@@ -29,7 +29,7 @@ impl Engine {
         machines.retain(|it| !cx.state().is_retired(&it.claim.node));
         let observe = |it: &MachineIntent| {
             let claim = it.claim.clone();
-            retry::within(PATIENCE, async move || {
+            retry::within(TIMEOUT, async move || {
                 cx.ports.provider.observe(&claim).await
             })
         };
@@ -46,7 +46,7 @@ impl Engine {
                 .map(|it| it.since);
             let is_lost = *status == MachineStatus::Absent && state.may_have_joined(&claim.node);
             // Its label step brings back a Node that was deleted.
-            let is_forgotten = state.is_done(&StepKind::Label.of(&claim.node))
+            let is_forgotten = state.is_done(&StepKind::Registration.of(&claim.node))
                 && node.is_some_and(|it| it.answers && !it.maintenance && it.ready.is_none());
             let is_unwell = *status == MachineStatus::On
                 && !is_forgotten
@@ -99,7 +99,7 @@ impl Engine {
     async fn moved(&self, silent: &BTreeSet<NodeName>) -> BTreeSet<NodeName> {
         let steps = Vec::from_iter(silent.iter().map(|node| StepKind::Address.of(node)));
         let standings = silent.iter().zip(self.standings(&steps).await);
-        let moved = standings.filter(|(_, it)| *it == Some(Standing::Unrecorded));
+        let moved = standings.filter(|(_, it)| *it == Some(ObservedStatus::Unrecorded));
         moved.map(|(node, _)| node.clone()).collect()
     }
 
@@ -123,12 +123,13 @@ impl Engine {
                 .flatten(),
         );
         let is_unfinished = steps.iter().any(|id| !self.cx.state().is_done(id));
-        let is_missing = |it: &Option<Standing>| matches!(it, None | Some(Standing::Missing(_)));
+        let is_missing =
+            |it: &Option<ObservedStatus>| matches!(it, None | Some(ObservedStatus::Missing(_)));
         has_work_left || is_unfinished || self.standings(&steps).await.iter().any(is_missing)
     }
 
     /// `None` for a step that cannot be looked at yet.
-    async fn standings(&self, steps: &[StepId]) -> Vec<Option<Standing>> {
+    async fn standings(&self, steps: &[StepId]) -> Vec<Option<ObservedStatus>> {
         let nodes = self.cx.state().nodes();
         let look = async |id| Task::new(id, &nodes)?.inspect(&self.cx).await.ok();
         join_all(steps.iter().map(look)).await

@@ -38,7 +38,7 @@ impl Run {
                 .await?;
         }
         if !is_under_way() {
-            self.outlast(Direction::Apply).await;
+            self.wait_for_in_flight(Direction::Apply).await;
             self.despite_drift(async || self.replace_dead_control_planes().await)
                 .await?;
             self.go_back(Phase::TalosConfigured, present.at_most_if_possible())

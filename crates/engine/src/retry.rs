@@ -17,11 +17,11 @@ pub struct Expired;
 /// The steps that are pausing. The more there are, the longer each pauses, so that 500 nodes are
 /// looked at no more often in all than 50, while the last straggler is watched closely.
 #[derive(Default)]
-pub struct Crowd(Cell<u32>);
+pub struct PollBudget(Cell<u32>);
 
-struct Place<'a>(&'a Crowd);
+struct Place<'a>(&'a PollBudget);
 
-impl Crowd {
+impl PollBudget {
     fn join(&self) -> Place<'_> {
         self.0.update(|others| others + 1);
         Place(self)
@@ -74,8 +74,8 @@ impl Pacer {
     }
 
     /// Pauses before looking again.
-    pub async fn poll(&mut self, crowd: &Crowd) -> Result<(), Expired> {
-        let place = crowd.join();
+    pub async fn poll(&mut self, poll_budget: &PollBudget) -> Result<(), Expired> {
+        let place = poll_budget.join();
         let pause = self.polls.next_backoff();
         self.pause(pause.map(|it| it.max(place.shortest_pause())))
             .await
@@ -141,9 +141,9 @@ mod tests {
     const MINUTE: Duration = Duration::from_secs(60);
 
     /// How often one step looks in a minute, and how long after it the last look comes.
-    async fn wait_a_minute(crowd: &Crowd) -> (u32, Duration) {
+    async fn wait_a_minute(poll_budget: &PollBudget) -> (u32, Duration) {
         let (start, mut pacer, mut looks) = (Instant::now(), Pacer::new(MINUTE), 0);
-        while pacer.poll(crowd).await.is_ok() {
+        while pacer.poll(poll_budget).await.is_ok() {
             looks += 1;
         }
         (looks, start.elapsed() - MINUTE)
@@ -151,13 +151,13 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_lone_step_is_seldom_late_and_a_crowd_shares_its_looks() {
-        let crowd = Crowd::default();
-        let (alone, late) = wait_a_minute(&crowd).await;
+        let poll_budget = PollBudget::default();
+        let (alone, late) = wait_a_minute(&poll_budget).await;
         assert!(late < MINUTE / 30, "{late:?}");
 
-        let waits = join_all((0..500).map(|_| wait_a_minute(&crowd))).await;
+        let waits = join_all((0..500).map(|_| wait_a_minute(&poll_budget))).await;
         let together: u32 = waits.iter().map(|(looks, _)| looks).sum();
         assert!(together < 60 * alone, "{together} against {alone}");
-        assert_eq!(crowd.0.get(), 0);
+        assert_eq!(poll_budget.0.get(), 0);
     }
 }

@@ -41,13 +41,13 @@ impl Run {
             return Ok(false);
         };
         // A request that lands late could take down a node that was seen to be up.
-        if next != Move::Grow && self.outlast(Direction::Apply).await {
+        if next != Move::Grow && self.wait_for_in_flight(Direction::Apply).await {
             return Ok(true);
         }
         match next {
             Move::Grow => {}
             Move::Remove(nodes) => {
-                drop(try_join_all(nodes.iter().map(|it| self.dismiss(it))).await?)
+                drop(try_join_all(nodes.iter().map(|it| self.drain_and_remove(it))).await?)
             }
             Move::Update(nodes) => self.begin_update(&nodes, &upgradable).await?,
             Move::UpdateKubeProxy => {
@@ -137,7 +137,7 @@ impl Run {
 
     async fn broken_and_due(&self) -> Vec<NodeName> {
         let cx = self.cx();
-        let mut due = cx.spec.roster(&cx.state()).kept;
+        let mut due = cx.spec.node_diff(&cx.state()).kept;
         due.retain(|it| self.is_unrestricted() && cx.state().has_joined(&it.name));
         due.retain(|it| plan::lacks_config(&cx.spec, &cx.state(), it));
         if due.is_empty() {
@@ -185,7 +185,7 @@ impl Run {
 
     /// The nodes that are to get the file's Talos, and why others that lack it are not.
     async fn compare_talos(&self) -> Result<(BTreeSet<NodeName>, Vec<String>)> {
-        let kept = self.cx().spec.roster(&self.cx().state()).kept;
+        let kept = self.cx().spec.node_diff(&self.cx().state()).kept;
         let kept = BTreeSet::from_iter(kept.into_iter().map(|node| node.name));
         let nodes = self
             .configured_nodes()

@@ -31,28 +31,28 @@ impl Engine {
         if target >= Phase::Bootstrapped && self.cx.state().has_restored_etcd() {
             return Err(Error::Restoring(target));
         }
-        let census = self.census().await?;
-        self.check_provider(recorded, &census)?;
+        let list_owned = self.list_owned().await?;
+        self.check_provider(recorded, &list_owned)?;
         let mut plan = Rollback::plan(&self.cx.state(), target);
         if target == Phase::Empty {
-            self.check_none_is_hidden(&census).await?;
+            self.check_none_is_hidden(&list_owned).await?;
             // Without the secrets a live cluster would look dead, and lose its snapshot.
             if snapshot == SnapshotPolicy::Take && self.cx.state().has_etcd() {
                 self.check_secrets().await?;
             }
-            if !census.strays.is_empty() {
-                let strays = census.strays.iter().map(stray_id).collect();
-                plan.actions.push(Action::Undo(strays));
+            if !list_owned.orphans.is_empty() {
+                let orphans = list_owned.orphans.iter().map(orphan_id).collect();
+                plan.actions.push(Action::Undo(orphans));
             }
-            if !census.namesakes.is_empty() {
+            if !list_owned.name_conflicts.is_empty() {
                 self.show(Progress::Warning(&format!(
                     "these belong to another cluster of the same name, and are left alone: {}",
-                    names(&census.namesakes)
+                    names(&list_owned.name_conflicts)
                 )));
             }
         } else {
             self.check_secrets().await?;
-            census.refuse_strays()?;
+            list_owned.refuse_orphans()?;
             self.check_not_stale(target).await?;
             self.check_published_head().await?;
         }
@@ -64,10 +64,10 @@ impl Run {
     /// Takes the cluster back to the run's target. Calling this gives consent to what that erases.
     pub async fn roll_back(&self, snapshot: SnapshotPolicy) -> Result<()> {
         // Whatever was requested must have landed, or it would outlive the rollback.
-        self.outlast(Direction::Apply).await;
+        self.wait_for_in_flight(Direction::Apply).await;
         if self.target == Phase::Empty {
-            for claim in self.engine.census().await?.strays {
-                let id = stray_id(&claim);
+            for claim in self.engine.list_owned().await?.orphans {
+                let id = orphan_id(&claim);
                 let (shape, slot) = (Shape::default(), None);
                 self.put_on_record(&id, MachineIntent { claim, shape, slot })
                     .await?;
@@ -147,13 +147,13 @@ impl Run {
         if self.cx().state().live(id).is_none() {
             return Ok(());
         }
-        let borrowed = id
+        let inventory_host = id
             .node()
-            .and_then(|node| Some((self.cx().state().borrowed(&node)?, node)));
-        if let Some((host, node)) = borrowed
+            .and_then(|node| Some((self.cx().state().inventory_host(&node)?, node)));
+        if let Some((host, node)) = inventory_host
             && matches!(id.kind, StepKind::Machine | StepKind::Config)
         {
-            self.wipe_borrowed(&node, host, nodes).await?;
+            self.wipe_inventory_host(&node, host, nodes).await?;
             if id.kind == StepKind::Config {
                 return Ok(());
             }
@@ -188,7 +188,12 @@ impl Run {
 
     /// A borrowed machine outlives the cluster, so it is not handed back with the cluster's keys on
     /// it, unless the user has given it up.
-    async fn wipe_borrowed(&self, node: &NodeName, host: HostId, nodes: &[Node]) -> Result<()> {
+    async fn wipe_inventory_host(
+        &self,
+        node: &NodeName,
+        host: HostId,
+        nodes: &[Node],
+    ) -> Result<()> {
         let step = StepKind::Config.of(node);
         if self.cx().state().live(&step).is_none() {
             return Ok(());
@@ -263,6 +268,6 @@ impl Run {
 }
 
 /// The journal may have another machine for the same node, so a stray goes by its place too.
-fn stray_id(claim: &Claim) -> StepId {
+fn orphan_id(claim: &Claim) -> StepId {
     StepKind::Machine.of(format_args!("{}@{}", claim.node, claim.placement.id))
 }

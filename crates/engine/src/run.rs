@@ -11,7 +11,7 @@ use futures::stream::{self, StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use tokio::sync::{Semaphore, SetOnce};
 
-use super::retry::Crowd;
+use super::retry::PollBudget;
 use super::task::Task;
 use super::{Engine, Error, Progress, Result};
 use butler_model::{
@@ -35,10 +35,10 @@ pub struct Run {
     /// Whether etcd has been saved ahead of an upgrade.
     pub(super) is_backed_up: Cell<bool>,
     pub(super) provider_slots: Semaphore,
-    pub(super) crowd: Crowd,
+    pub(super) poll_budget: PollBudget,
     pub(super) log: Box<dyn Log>,
     pub(super) number: u32,
-    outlasted: [Cell<Option<Timestamp>>; 2],
+    waited_out: [Cell<Option<Timestamp>>; 2],
 }
 
 impl Engine {
@@ -52,7 +52,7 @@ impl Engine {
         let number = self.state.borrow().last_run().saturating_add(1);
         let run = Run {
             provider_slots: Semaphore::new(self.cx.ports.provider.concurrency().max(1)),
-            crowd: Crowd::default(),
+            poll_budget: PollBudget::default(),
             engine: self,
             target,
             catching_up: Cell::new(false),
@@ -60,7 +60,7 @@ impl Engine {
             is_backed_up: Cell::new(false),
             log,
             number,
-            outlasted: Default::default(),
+            waited_out: Default::default(),
         };
         run.record(Event::RunStarted {
             command,
@@ -134,10 +134,10 @@ impl Run {
     /// Waits until no unanswered call in `direction` can still land. Nothing that such a call
     /// would contradict may begin before then: a create could outlive a destroy, or a reset could
     /// wipe a successor. Says whether it had to wait.
-    pub(super) async fn outlast(&self, direction: Direction) -> bool {
-        let outlasted = &self.outlasted[direction as usize];
+    pub(super) async fn wait_for_in_flight(&self, direction: Direction) -> bool {
+        let waited_out = &self.waited_out[direction as usize];
         let sent = self.cx().state().last_unanswered(direction);
-        let Some(sent) = sent.filter(|sent| outlasted.get() != Some(*sent)) else {
+        let Some(sent) = sent.filter(|sent| waited_out.get() != Some(*sent)) else {
             return false;
         };
         // A clock that was set back makes it look as if no time had passed, which is safe.
@@ -149,7 +149,7 @@ impl Run {
             ));
             tokio::time::sleep(left).await;
         }
-        outlasted.set(Some(sent));
+        waited_out.set(Some(sent));
         !left.is_zero()
     }
 

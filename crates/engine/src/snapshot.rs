@@ -28,7 +28,7 @@ impl Run {
     pub(super) async fn save_snapshot(&self, policy: SnapshotPolicy) -> Result<()> {
         let etcd = (self.cx().state().live(&StepKind::Etcd.id())).map(|record| record.status);
         let timeouts = self.cx().spec.timeouts;
-        let patience = match (policy, etcd) {
+        let time_limit = match (policy, etcd) {
             (SnapshotPolicy::Waived, None) => return Ok(()),
             (SnapshotPolicy::Waived, _) => return self.skip_snapshot("it was waived").await,
             // There is none on record, or an earlier run saved it and began to wipe it.
@@ -36,10 +36,10 @@ impl Run {
             (SnapshotPolicy::IfPossible, _) => timeouts.settle.0,
             _ => timeouts.silence.0,
         };
-        match retry::within(patience, async || self.snapshot_any_member().await).await {
+        match retry::within(time_limit, async || self.snapshot_any_member().await).await {
             Ok(Some(saved)) => self.record_snapshot(saved).await,
             Err(PortError::Refused { cause, .. }) => Err(Error::NoSnapshot(cause)),
-            _ if patience.is_zero() => Ok(()),
+            _ if time_limit.is_zero() => Ok(()),
             Ok(None) => self.skip_snapshot("no node holds etcd data").await,
             Err(error) if policy == SnapshotPolicy::IfPossible => self.skip_snapshot(error).await,
             Err(error) => Err(Error::NoSnapshot(error.to_string())),
@@ -48,8 +48,9 @@ impl Run {
 
     /// Saves an etcd that is to go on running.
     pub async fn back_up(&self) -> Result<()> {
-        let patience = self.cx().spec.timeouts.settle.0;
-        let cause = match retry::within(patience, async || self.snapshot_any_member().await).await {
+        let time_limit = self.cx().spec.timeouts.settle.0;
+        let cause = match retry::within(time_limit, async || self.snapshot_any_member().await).await
+        {
             Ok(Some(saved)) => return self.record_snapshot(saved).await,
             Ok(None) => "no node holds etcd data".to_owned(),
             Err(error) => error.to_string(),
@@ -109,7 +110,7 @@ impl Run {
                     }
                     let now = cx.ports.clock.now().strftime("%Y%m%dT%H%M%S%.3fZ");
                     let name = format!("etcd-{now}-run{}", self.number);
-                    cx.ports.vault.save_snapshot(&name, content).await
+                    cx.ports.secret_store.save_snapshot(&name, content).await
                 }
                 // A node's refusal is no worse than its silence: another may yet answer.
                 Err(error) => Err(PortError::Unavailable(error.to_string())),

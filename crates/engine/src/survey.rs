@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures::future::try_join_all;
 
 use super::advice::{SERVICE_RANGES_HINT, SERVICE_RANGES_RISK};
-use super::task::{Standing, Task};
+use super::task::{ObservedStatus, Task};
 use super::{Engine, Error, Result, retry};
 use butler_manifests::node_addresses;
 use butler_model::{Claim, Identity, Import, NodeName, Phase, StepKind, kind};
@@ -17,7 +17,7 @@ use butler_steps::{Gap, published_head, some_of};
 
 /// How long a survey waits for a provider that does not answer. Nothing has begun yet, so it is
 /// kinder to say so soon.
-pub const PATIENCE: Duration = Duration::from_secs(10);
+pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What `up` has to do before it can go forward.
 #[derive(Debug, Default)]
@@ -33,18 +33,18 @@ pub struct Survey {
     /// Every machine has been deleted behind butler's back.
     pub(super) vanished: bool,
     /// Machines of ours that the journal does not know, to be taken in.
-    pub(super) strays: Vec<Claim>,
+    pub(super) orphans: Vec<Claim>,
     pub(super) catch_up: bool,
 }
 
 /// The machines that carry this cluster's name.
 #[derive(Default)]
-pub struct Census {
+pub struct OwnedMachines {
     pub known: usize,
     /// Ours, and not in the journal.
-    pub strays: Vec<Claim>,
+    pub orphans: Vec<Claim>,
     /// Of another cluster with the same name.
-    pub namesakes: Vec<Claim>,
+    pub name_conflicts: Vec<Claim>,
 }
 
 impl Engine {
@@ -54,21 +54,22 @@ impl Engine {
         self.check_secrets().await?;
         self.check_supplied_secrets()?;
         self.cx.reads_edits.set(true);
-        let census = self.census().await?;
-        census.refuse_namesakes(&self.cx.identity)?;
+        let list_owned = self.list_owned().await?;
+        list_owned.refuse_name_conflicts(&self.cx.identity)?;
         if !catch_up {
-            census.refuse_strays()?;
+            list_owned.refuse_orphans()?;
             self.check_published_head().await?;
         }
         if let Some(recorded) = recorded {
-            self.check_provider(&recorded.provider, &census)?;
+            self.check_provider(&recorded.provider, &list_owned)?;
         }
-        let vanished = census.known == 0 && census.strays.is_empty() && self.has_vanished().await?;
+        let vanished =
+            list_owned.known == 0 && list_owned.orphans.is_empty() && self.has_vanished().await?;
         let (spec, state) = (&self.cx.spec, self.cx.state());
         let (refusals, removals) = match recorded.filter(|_| !vanished) {
             Some(recorded) => (
                 plan::refusals(recorded, spec, &state),
-                spec.roster(&state).outgoing,
+                spec.node_diff(&state).outgoing,
             ),
             None => Default::default(),
         };
@@ -100,7 +101,7 @@ impl Engine {
             dropped_addons,
             removals,
             vanished,
-            strays: census.strays,
+            orphans: list_owned.orphans,
             catch_up,
         })
     }
@@ -108,9 +109,9 @@ impl Engine {
     /// The checks of a survey, for a command that works from the recorded spec.
     pub async fn survey_for_mending(&self, recorded: &Provider) -> Result<()> {
         self.check_secrets().await?;
-        let census = self.census().await?;
-        census.refuse_strays()?;
-        self.check_provider(recorded, &census)?;
+        let list_owned = self.list_owned().await?;
+        list_owned.refuse_orphans()?;
+        self.check_provider(recorded, &list_owned)?;
         self.check_published_head().await
     }
 
@@ -120,7 +121,7 @@ impl Engine {
         if self.cx.state().phase() < Phase::Bootstrapped || self.cx.state().restore().is_some() {
             return Ok(());
         }
-        match tokio::time::timeout(PATIENCE, published_head(&self.cx)).await {
+        match tokio::time::timeout(TIMEOUT, published_head(&self.cx)).await {
             Ok(Ok(Some(head))) if !self.cx.state().has_published(head) => {
                 Err(Error::StaleState(format!(
                     "the event {}, which the ConfigMap butler-info names",
@@ -131,27 +132,26 @@ impl Engine {
         }
     }
 
-    pub(super) async fn census(&self) -> Result<Census> {
+    pub(super) async fn list_owned(&self) -> Result<OwnedMachines> {
         if self.cx.state().import() == Some(Import::Unfinished) {
             return Err(Error::Importing);
         }
         let (provider, identity) = (&self.cx.ports.provider, &self.cx.identity);
-        let marked =
-            retry::within(PATIENCE, async || provider.marked(&identity.name).await).await?;
+        let marked = retry::within(TIMEOUT, async || provider.marked(&identity.name).await).await?;
         let known: BTreeSet<_> = (self.cx.state().machines())
             .map(|machine| machine.claim.uuid)
             .collect();
-        let mut census = Census::default();
+        let mut list_owned = OwnedMachines::default();
         for claim in marked {
             if claim.cluster.id != identity.id {
-                census.namesakes.push(claim);
+                list_owned.name_conflicts.push(claim);
             } else if known.contains(&claim.uuid) {
-                census.known += 1;
+                list_owned.known += 1;
             } else {
-                census.strays.push(claim);
+                list_owned.orphans.push(claim);
             }
         }
-        Ok(census)
+        Ok(list_owned)
     }
 
     /// Fails if the cluster has had secrets and they are missing or different now.
@@ -161,13 +161,17 @@ impl Engine {
     }
 
     /// At the wrong provider every machine looks deleted, and would be made again or written off.
-    pub(super) fn check_provider(&self, recorded: &Provider, census: &Census) -> Result<()> {
+    pub(super) fn check_provider(
+        &self,
+        recorded: &Provider,
+        list_owned: &OwnedMachines,
+    ) -> Result<()> {
         let place = |provider: &Provider| match provider.endpoint() {
             Some(endpoint) => format!("{} at {endpoint}", provider.name()),
             None => provider.name().to_owned(),
         };
         let (was, now) = (place(recorded), place(&self.cx.spec.provider));
-        if was != now && census.known == 0 && !self.confirmed_machines().is_empty() {
+        if was != now && list_owned.known == 0 && !self.confirmed_machines().is_empty() {
             return Err(Error::OtherProvider(format!(
                 "provider was {was}, and is now {now}"
             )));
@@ -196,7 +200,7 @@ impl Engine {
                     && phase.previous() <= state.phase()
             };
             if next
-                && let Ok(Standing::Unrecorded | Standing::Missing(Gap::Drifted(_))) =
+                && let Ok(ObservedStatus::Unrecorded | ObservedStatus::Missing(Gap::Drifted(_))) =
                     Task::needed(&id, &nodes)?.inspect(&self.cx).await
             {
                 return Err(Error::StaleState(id.to_string()));
@@ -207,17 +211,20 @@ impl Engine {
 
     pub(super) async fn is_absent(&self, claim: &Claim) -> ports::Result<bool> {
         let observe = async || self.cx.ports.provider.observe(claim).await;
-        if retry::within(PATIENCE, observe).await? != MachineStatus::Absent {
+        if retry::within(TIMEOUT, observe).await? != MachineStatus::Absent {
             return Ok(false);
         }
         self.cx.check_gone(claim).await.map(|()| true)
     }
 
     /// Fails if `destroy` would write off a machine that still runs.
-    pub(super) async fn check_none_is_hidden(&self, census: &Census) -> ports::Result<()> {
+    pub(super) async fn check_none_is_hidden(
+        &self,
+        list_owned: &OwnedMachines,
+    ) -> ports::Result<()> {
         let mut machines = self.confirmed_machines();
-        machines.retain(|it| self.cx.state().borrowed(&it.node).is_none());
-        if census.known >= machines.len() {
+        machines.retain(|it| self.cx.state().inventory_host(&it.node).is_none());
+        if list_owned.known >= machines.len() {
             return Ok(());
         }
         let check = async |claim| match self.cx.ports.provider.observe(claim).await {
@@ -243,22 +250,22 @@ impl Engine {
     }
 }
 
-impl Census {
-    pub fn refuse_namesakes(&self, cluster: &Identity) -> Result<()> {
-        match self.namesakes.is_empty() {
+impl OwnedMachines {
+    pub fn refuse_name_conflicts(&self, cluster: &Identity) -> Result<()> {
+        match self.name_conflicts.is_empty() {
             true => Ok(()),
             false => Err(Error::OtherCluster {
                 name: cluster.name.clone(),
-                machines: names(&self.namesakes),
+                machines: names(&self.name_conflicts),
             }),
         }
     }
 
-    pub fn refuse_strays(&self) -> Result<()> {
-        if self.strays.is_empty() {
+    pub fn refuse_orphans(&self) -> Result<()> {
+        if self.orphans.is_empty() {
             return Ok(());
         }
-        let machines = names(&self.strays);
+        let machines = names(&self.orphans);
         Err(Error::StaleState(format!("the machines {machines}")))
     }
 }

@@ -17,7 +17,7 @@ pub struct Task {
 
 /// How a step stands, from one look that changes nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum ObservedStatus {
     /// Done, as the journal says.
     AsRecorded,
     /// Done, but the journal has other evidence or none.
@@ -28,7 +28,7 @@ pub enum Standing {
     Unknown(String),
 }
 
-impl Standing {
+impl ObservedStatus {
     pub fn holds(&self) -> bool {
         matches!(self, Self::AsRecorded | Self::Unrecorded)
     }
@@ -70,7 +70,7 @@ impl Task {
     }
 
     /// Fails where `ensure` would be refused at once.
-    pub async fn inspect(&self, cx: &Context) -> Result<Standing> {
+    pub async fn inspect(&self, cx: &Context) -> Result<ObservedStatus> {
         match self.step.inspect(cx, &self.id).await {
             Ok(standing) => Ok(standing),
             Err(StepError::Port(PortError::Refused { cause, hint })) => Err(Error::Refused {
@@ -78,7 +78,7 @@ impl Task {
                 cause,
                 hint,
             }),
-            Err(passing) => Ok(Standing::Unknown(passing.to_string())),
+            Err(passing) => Ok(ObservedStatus::Unknown(passing.to_string())),
         }
     }
 }
@@ -105,7 +105,7 @@ trait AnyStep {
         &'a self,
         cx: &'a Context,
         id: &'a StepId,
-    ) -> LocalBoxFuture<'a, steps::Result<Standing>>;
+    ) -> LocalBoxFuture<'a, steps::Result<ObservedStatus>>;
 }
 
 impl<S: Step> AnyStep for S {
@@ -122,26 +122,26 @@ impl<S: Step> AnyStep for S {
         &'a self,
         cx: &'a Context,
         id: &'a StepId,
-    ) -> LocalBoxFuture<'a, steps::Result<Standing>> {
+    ) -> LocalBoxFuture<'a, steps::Result<ObservedStatus>> {
         inspect(self, cx, id).boxed_local()
     }
 }
 
-async fn inspect<S: Step>(step: &S, cx: &Context, id: &StepId) -> steps::Result<Standing> {
+async fn inspect<S: Step>(step: &S, cx: &Context, id: &StepId) -> steps::Result<ObservedStatus> {
     let recorded = Recorded::<S>::of(cx, id);
     let intent = step.intend(cx, recorded.intent.as_ref()).await?;
     let past = recorded.past(&intent, false);
     Ok(match step.observe(cx, &intent, past).await? {
-        Observation::Done(seen) if recorded.confirms(&intent, &seen) => Standing::AsRecorded,
-        Observation::Done(_) => Standing::Unrecorded,
+        Observation::Done(seen) if recorded.confirms(&intent, &seen) => ObservedStatus::AsRecorded,
+        Observation::Done(_) => ObservedStatus::Unrecorded,
         Observation::Missing(gap) => {
             if gap == Gap::Absent && recorded.was_confirmed() {
                 let _: Recovery = step.when_lost(cx, &intent)?;
             }
-            Standing::Missing(gap)
+            ObservedStatus::Missing(gap)
         }
-        Observation::Pending(awaited) => Standing::Pending(awaited),
-        Observation::Foreign(what) => Standing::Foreign(what),
+        Observation::Pending(awaited) => ObservedStatus::Pending(awaited),
+        Observation::Foreign(what) => ObservedStatus::Foreign(what),
     })
 }
 

@@ -1,6 +1,6 @@
 //! The way up: one transition of the typestate for each phase.
 
-use super::survey::{PATIENCE, names};
+use super::survey::{TIMEOUT, names};
 use super::{Error, Progress, Result, Run, SnapshotPolicy, Survey, retry};
 use butler_model::{
     Bootstrapped, Claim, Empty, Event, GitOps, Healthy, Intent, MachineIntent, Networked, Phase,
@@ -121,7 +121,7 @@ impl Run {
             self.write_off_machines().await?;
         }
         self.record_spec().await?;
-        for claim in survey.strays {
+        for claim in survey.orphans {
             self.take_in(claim).await?;
         }
         self.scope.replace(Scope::Everything);
@@ -172,7 +172,10 @@ impl Run {
                 // A machine shows no mark while it is being created, so the survey may have missed one.
                 let creates = wave.iter().any(|id| id.kind == StepKind::Machine);
                 if creates && cx.state().machines().next().is_none() {
-                    self.engine.census().await?.refuse_namesakes(&cx.identity)?;
+                    self.engine
+                        .list_owned()
+                        .await?
+                        .refuse_name_conflicts(&cx.identity)?;
                 }
                 self.ensure_all(wave, from.0.nodes()).await?;
             }
@@ -217,12 +220,7 @@ impl Run {
             return Ok(waves);
         }
         let list = async || cx.assets().await;
-        let waves = plan::waves(
-            phase,
-            &cx.spec,
-            &cast,
-            &retry::within(PATIENCE, list).await?,
-        );
+        let waves = plan::waves(phase, &cx.spec, &cast, &retry::within(TIMEOUT, list).await?);
         // An image that is no longer wanted stays if it is whole: machines may have it attached.
         let half_made: Vec<_> = (cx.state().live_of(StepKind::Asset))
             .filter(|(_, record)| record.status != Status::Done)
@@ -239,7 +237,7 @@ impl Run {
         spec.provider.hide_image_query();
         let spec = serde_json::to_vec_pretty(&spec)
             .map_err(|error| Error::Unproven(format!("the spec ({error})")))?;
-        let digest = self.cx().ports.vault.keep_spec(&spec)?;
+        let digest = self.cx().ports.secret_store.keep_spec(&spec)?;
         if self.cx().state().spec() != Some(digest) {
             self.record(Event::SpecRecorded { digest }).await?;
         }
@@ -273,7 +271,7 @@ impl Run {
             }
             self.abandon(&id, "a later run has replaced it").await?;
         }
-        let vacancies = self.cx().spec.roster(&self.cx().state()).newcomers;
+        let vacancies = self.cx().spec.node_diff(&self.cx().state()).newcomers;
         let by_name = vacancies.iter().find(|node| node.name == claim.node);
         let Some(node) = by_name.or(vacancies.iter().find(|node| node.pool.name == claim.pool))
         else {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 
-use super::task::{Standing, Task};
+use super::task::{ObservedStatus, Task};
 use super::{Error, Result, Run};
 use butler_model::{Node, NodeName, StepId, StepKind};
 
@@ -68,10 +68,14 @@ impl Run {
             return None;
         }
         let how = match Task::new(&id, &[])?.inspect(self.cx()).await {
-            Ok(Standing::AsRecorded | Standing::Pending(_) | Standing::Unknown(_)) => return None,
-            Ok(Standing::Unrecorded) => "it has changed".to_owned(),
-            Ok(Standing::Missing(gap)) => gap.to_string(),
-            Ok(Standing::Foreign(what)) => what,
+            Ok(
+                ObservedStatus::AsRecorded
+                | ObservedStatus::Pending(_)
+                | ObservedStatus::Unknown(_),
+            ) => return None,
+            Ok(ObservedStatus::Unrecorded) => "it has changed".to_owned(),
+            Ok(ObservedStatus::Missing(gap)) => gap.to_string(),
+            Ok(ObservedStatus::Foreign(what)) => what,
             Err(refused) => return Some(refused.to_string()),
         };
         is_settled().then(|| format!("{id}: {how}"))

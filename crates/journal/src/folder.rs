@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use super::Result;
 use super::error::At;
 use butler_os::fs::{create_private_dir, sync_dir, write_private};
-use butler_ports::VaultFile;
+use butler_ports::SecretFile;
 
 /// `state/<cluster>/`.
 #[derive(Clone, Debug)]
@@ -29,7 +29,7 @@ impl Folder {
 
     /// A file that is written only after the journal has its first events.
     pub(super) fn witness(&self) -> Option<PathBuf> {
-        let secrets = VaultFile::Secrets.name();
+        let secrets = SecretFile::Secrets.name();
         ["specs", secrets, &format!("{secrets}.age")]
             .map(|name| self.0.join(name))
             .into_iter()

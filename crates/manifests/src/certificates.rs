@@ -6,7 +6,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::first_document;
-use butler_ports::VaultFile;
+use butler_ports::SecretFile;
 use butler_talos_api::certificates::expiry;
 
 /// How long before it expires a certificate is due.
@@ -41,7 +41,7 @@ pub enum Validity {
 
 /// The authorities in secrets.yaml, or the admin's certificate in either of the other files.
 pub fn within(
-    file: VaultFile,
+    file: SecretFile,
     content: &SecretString,
     cluster: &str,
     now: Timestamp,
@@ -63,15 +63,15 @@ pub fn within(
         })
     };
     let field = match file {
-        VaultFile::Secrets => {
+        SecretFile::Secrets => {
             let all = AUTHORITIES.map(|(name, key)| read(name, &document["certs"][key]["crt"]));
             return all.into_iter().flatten().collect();
         }
-        VaultFile::Talosconfig => &document["contexts"][cluster]["crt"],
-        VaultFile::Kubeconfig => {
+        SecretFile::Talosconfig => &document["contexts"][cluster]["crt"],
+        SecretFile::Kubeconfig => {
             &super::kubeconfig::admin(&document, cluster)["client-certificate-data"]
         }
-        VaultFile::DeployKey => return Vec::new(),
+        SecretFile::DeployKey => return Vec::new(),
     };
     Vec::from_iter(read(file.name(), field))
 }
@@ -105,7 +105,7 @@ mod tests {
     fn judge(field: &str, now: &str) -> Certificate {
         let file = json!({"contexts": {"lab": {"crt": field}}}).to_string();
         let now = now.parse().unwrap();
-        within(VaultFile::Talosconfig, &file.into(), "lab", now).remove(0)
+        within(SecretFile::Talosconfig, &file.into(), "lab", now).remove(0)
     }
 
     fn until_july(day: u8) -> String {

@@ -5,7 +5,7 @@ use std::net::Ipv4Addr;
 use serde_json::{Value, json};
 
 use super::merge;
-use butler_model::{Role, State, Whereabouts, kind};
+use butler_model::{NodeAddresses, Role, State, kind};
 use butler_spec::{CniName, Network, Node, Spec};
 
 pub const NAMESPACE: &str = "kube-system";
@@ -48,7 +48,7 @@ pub fn expected_masters(spec: &Spec, state: &State) -> Vec<Ipv4Addr> {
     let stand_ins = (1..=u8::MAX).cycle().map(|n| Ipv4Addr::new(192, 0, 2, n));
     let address = |(node, stand_in): (&Node<'_>, _)| {
         let seen = state.evidence::<kind::Address>(Some(&node.name));
-        let seen = seen.map(Whereabouts::internal_address);
+        let seen = seen.map(NodeAddresses::internal_address);
         node.address.or(seen).unwrap_or(stand_in)
     };
     nodes.iter().zip(stand_ins).map(address).collect()

@@ -61,7 +61,7 @@ pub fn due(
 /// The nodes that `up` would leave with each harm.
 pub fn harms(spec: &Spec, state: &State) -> BTreeMap<Harm, Vec<NodeName>> {
     let mut harms = BTreeMap::<_, Vec<_>>::new();
-    for node in spec.roster(state).kept {
+    for node in spec.node_diff(state).kept {
         let edition = super::machine_config::basis(spec, state, &node).edition;
         for harm in Harm::of(edition, spec, &node) {
             harms.entry(harm).or_default().push(node.name.clone());

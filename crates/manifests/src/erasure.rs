@@ -20,7 +20,7 @@ pub fn is_due(spec: &Spec, state: &State, node: &Node<'_>) -> bool {
     match state.intent::<kind::Config>(Some(&node.name)) {
         Some(given) => given.erasable,
         None => {
-            node.loan.is_some()
+            node.allocation.is_some()
                 && spec.talos.options.disk_encryption.is_none()
                 && !is_patched(spec, node.pool)
         }

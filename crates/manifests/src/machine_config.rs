@@ -100,8 +100,10 @@ pub fn request_on(basis: Basis, spec: &Spec, state: &State, node: &Node<'_>) -> 
         talos: spec.talos.config_version,
         kubernetes: releases.kubernetes,
         installer_image: spec.installer_image(),
-        install_disk: (node.loan.and_then(|loan| loan.host.disk.clone()))
-            .unwrap_or_else(|| spec.talos.install_disk.clone()),
+        install_disk: (node
+            .allocation
+            .and_then(|allocation| allocation.host.disk.clone()))
+        .unwrap_or_else(|| spec.talos.install_disk.clone()),
         patches,
     }
 }
@@ -127,7 +129,7 @@ pub fn digest(request: &ConfigRequest) -> Digest {
 
 fn settings(basis: Basis, spec: &Spec, state: &State, node: &Node<'_>) -> Value {
     let (network, role) = (&spec.network, node.pool.role);
-    let host = node.loan.map(|loan| loan.host);
+    let host = node.allocation.map(|allocation| allocation.host);
     let own_addresses = node_addresses::rules(spec, state, node, basis.edition);
     let mut settings = json!({
         "machine": {

@@ -19,7 +19,8 @@ pub fn rules(spec: &Spec, state: &State, node: &Node<'_>, edition: Edition) -> V
     if let Some(address) = node.address.filter(|_| narrows) {
         return vec![Ipv4Net::from(address).to_string()];
     }
-    let listed = (node.loan).and_then(|loan| Some(loan.host.static_address()?.trunc()));
+    let listed =
+        (node.allocation).and_then(|allocation| Some(allocation.host.static_address()?.trunc()));
     let seen = state.evidence::<kind::Address>(Some(&node.name));
     let leased = seen.and_then(|it| it.subnet).filter(|_| narrows);
     let subnet = listed.or(network.subnet).or(leased).unwrap_or_default();

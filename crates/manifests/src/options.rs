@@ -8,7 +8,7 @@ use butler_spec::{DiskKey, Pool, Spec};
 
 pub fn settings(spec: &Spec, pool: &Pool) -> Value {
     let (talos, kubernetes) = (&spec.talos.options, &spec.kubernetes.options);
-    let leads = pool.role == Role::ControlPlane;
+    let is_control_plane = pool.role == Role::ControlPlane;
     let mut settings = json!({});
     let mut set = |is_due: bool, path: &str, value: Value| {
         if is_due {
@@ -57,7 +57,7 @@ pub fn settings(spec: &Spec, pool: &Pool) -> Value {
     let names = &kubernetes.certificate_names;
     set(!names.is_empty(), "machine.certSANs", json!(names));
     set(
-        leads && !names.is_empty(),
+        is_control_plane && !names.is_empty(),
         "cluster.apiServer.certSANs",
         json!(names),
     );
@@ -72,7 +72,7 @@ pub fn settings(spec: &Spec, pool: &Pool) -> Value {
         Vec::from_iter(gates.iter().map(|(name, is_on)| format!("{name}={is_on}"))).join(",");
     for component in ["apiServer", "controllerManager", "scheduler", "proxy"] {
         let path = format!("cluster.{component}.extraArgs.feature-gates");
-        set(leads && !gates.is_empty(), &path, json!(flag));
+        set(is_control_plane && !gates.is_empty(), &path, json!(flag));
     }
 
     // Without a worker, Flux and everything else would have nowhere to run.
@@ -81,7 +81,7 @@ pub fn settings(spec: &Spec, pool: &Pool) -> Value {
         .schedule_on_control_planes
         .unwrap_or(!has_workers);
     set(
-        leads && schedules,
+        is_control_plane && schedules,
         "cluster.allowSchedulingOnControlPlanes",
         true.into(),
     );

@@ -198,7 +198,7 @@ impl State {
             self.used_places.insert(machine.claim.placement.id.clone());
         }
         if let (Intent::Config(_), Some(node)) = (intent, id.node()) {
-            self.installed_on.extend(self.borrowed(&node));
+            self.installed_on.extend(self.inventory_host(&node));
         }
         match intent {
             Intent::Info(head) => {
@@ -262,7 +262,7 @@ impl State {
     /// without ending any, unless a rollback is taking them all.
     fn lower_phase(&mut self, removed: &StepId) {
         let is_dispensable =
-            removed.kind.is_upkeep() || removed.node().is_some_and(|it| self.is_retired(&it));
+            removed.kind.is_auxiliary() || removed.node().is_some_and(|it| self.is_retired(&it));
         if self.machines().next().is_none() {
             self.phase = Phase::Empty;
         } else if !is_dispensable
@@ -279,7 +279,9 @@ impl State {
         })?;
         let unsettled = self.live_steps().find(|(id, record)| match phase {
             Phase::Empty => id.kind != StepKind::Secrets,
-            _ => id.kind.phase() == phase && !id.kind.is_upkeep() && record.status != Status::Done,
+            _ => {
+                id.kind.phase() == phase && !id.kind.is_auxiliary() && record.status != Status::Done
+            }
         });
         if let Some((id, _)) = unsettled {
             return Err(IllegalEvent(format!(

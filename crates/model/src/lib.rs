@@ -9,6 +9,7 @@ mod fold;
 mod host;
 mod identity;
 mod mac;
+mod node_addresses;
 mod payload;
 mod phase;
 #[cfg(any(test, feature = "testing"))]
@@ -18,7 +19,6 @@ mod step;
 #[cfg(test)]
 mod tests;
 mod version;
-mod whereabouts;
 
 pub use api_host::ApiHost;
 pub use cluster::{
@@ -32,9 +32,9 @@ pub use fold::IllegalEvent;
 pub use host::HostId;
 pub use identity::{Asset, Claim, Identity, Node, NodeName, Placement, Role};
 pub use mac::Mac;
+pub use node_addresses::NodeAddresses;
 pub use payload::*;
 pub use phase::Phase;
 pub use state::{Direction, Import, Restore, State, Status, StepRecord};
 pub use step::{Evidence, Intent, StepId, StepKey, StepKind, Typed, kind};
 pub use version::{NotAVersion, Version};
-pub use whereabouts::Whereabouts;

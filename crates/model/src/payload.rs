@@ -32,15 +32,15 @@ pub struct Shape {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub server_type: Option<String>,
     /// The machine, if it existed before and is only lent to the cluster. It has no sizes then.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub borrowed: Option<HostId>,
+    #[serde(rename = "borrowed", default, skip_serializing_if = "Option::is_none")]
+    pub inventory_host: Option<HostId>,
 }
 
 impl MachineIntent {
     /// Whether butler may delete it, and a new machine is as good as this one wiped.
     pub fn is_replaceable(&self) -> bool {
         let Self { shape, claim, .. } = self;
-        shape.extra_disks_gib.is_empty() && shape.borrowed.is_none() && !claim.is_adopted()
+        shape.extra_disks_gib.is_empty() && shape.inventory_host.is_none() && !claim.is_adopted()
     }
 }
 

@@ -103,7 +103,7 @@ pub fn intent(id: &StepId, variant: u8) -> Intent {
         }),
         StepKind::Endpoint => Intent::Endpoint(()),
         StepKind::Quorum => Intent::Quorum(()),
-        StepKind::Label => Intent::Label(()),
+        StepKind::Registration => Intent::Registration(()),
         StepKind::Cni => Intent::Cni(digest),
         StepKind::Ready => Intent::Ready(()),
         StepKind::Drain => Intent::Drain(variant > 0),
@@ -134,7 +134,7 @@ pub fn evidence(kind: StepKind, variant: u8) -> Evidence {
         StepKind::Addon => Evidence::Addon(Installed::Applied),
         StepKind::Asset => Evidence::Asset((variant > 0).then_some(address)),
         StepKind::Machine => Evidence::Machine(()),
-        StepKind::Address => Evidence::Address(Whereabouts {
+        StepKind::Address => Evidence::Address(NodeAddresses {
             address,
             uuid: (variant > 0).then(Uuid::max),
             private: (variant > 0).then_some(address),
@@ -150,7 +150,7 @@ pub fn evidence(kind: StepKind, variant: u8) -> Evidence {
         StepKind::KubeVip => Evidence::KubeVip(NODES[0].into()),
         StepKind::Endpoint => Evidence::Endpoint(address.into()),
         StepKind::Quorum => Evidence::Quorum(variant.into()),
-        StepKind::Label => Evidence::Label(()),
+        StepKind::Registration => Evidence::Registration(()),
         StepKind::Cni => Evidence::Cni(Rollout {
             revision: variant.into(),
             workloads: 3,

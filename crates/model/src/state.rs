@@ -124,8 +124,10 @@ impl State {
     }
 
     /// The machine that a node has borrowed, if that is how it came by one.
-    pub fn borrowed(&self, node: &NodeName) -> Option<HostId> {
-        self.intent::<kind::Machine>(Some(node))?.shape.borrowed
+    pub fn inventory_host(&self, node: &NodeName) -> Option<HostId> {
+        self.intent::<kind::Machine>(Some(node))?
+            .shape
+            .inventory_host
     }
 
     pub fn import(&self) -> Option<Import> {
@@ -150,7 +152,7 @@ impl State {
     pub fn retired_hosts(&self) -> impl Iterator<Item = HostId> {
         self.retired.iter().filter_map(|node| {
             let record = self.steps.get(&StepKind::Machine.of(node))?;
-            kind::Machine::intent(&record.intent)?.shape.borrowed
+            kind::Machine::intent(&record.intent)?.shape.inventory_host
         })
     }
 
@@ -218,7 +220,7 @@ impl State {
     }
 
     pub fn has_joined(&self, node: &NodeName) -> bool {
-        self.evidence::<kind::Label>(Some(node)).is_some()
+        self.evidence::<kind::Registration>(Some(node)).is_some()
     }
 
     pub fn is_done(&self, id: &StepId) -> bool {
@@ -298,10 +300,12 @@ impl State {
     }
 
     pub fn control_planes(&self) -> Vec<Node> {
-        let leaders = self
+        let control_planes = self
             .machines()
             .filter(|it| it.claim.role == Role::ControlPlane);
-        leaders.filter_map(|it| self.node(&it.claim)).collect()
+        control_planes
+            .filter_map(|it| self.node(&it.claim))
+            .collect()
     }
 
     pub fn node(&self, claim: &Claim) -> Option<Node> {

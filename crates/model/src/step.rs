@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AddonIntent, ApiHost, Asset, ConfigIntent, Digest, FluxTarget, Installed, KeyGrant,
-    MachineIntent, NodeName, Phase, Rollout, Version, VipIntent, Whereabouts,
+    MachineIntent, NodeAddresses, NodeName, Phase, Rollout, Version, VipIntent,
 };
 
 /// Ties a kind of step to its own types of intent and evidence.
@@ -108,7 +108,7 @@ step_kinds! {
     /// A machine, marked and switched on.
     Machine "machine" in Provisioned: MachineIntent => ();
     /// Where a machine's Talos API answers.
-    Address "address" in Healthy: () => Whereabouts;
+    Address "address" in Healthy: () => NodeAddresses;
     /// A node's machine config.
     Config "config" in TalosConfigured: ConfigIntent => ();
     /// The user's talosconfig. Intent: its endpoints.
@@ -126,7 +126,7 @@ step_kinds! {
     /// Every control plane votes in etcd. Evidence: how many.
     Quorum "quorum" in Networked: () => usize;
     /// A node has joined Kubernetes and carries its labels and taints.
-    Label "label" in Networked: () => ();
+    Registration "label" in Networked: () => ();
     /// The CNI's Helm release. Intent: a digest of the chart's name, version and values.
     Cni "cni" in Networked: Digest => Rollout;
     /// No kubelet of ours waits for its serving certificate. Evidence: the requests left unapproved.
@@ -190,7 +190,7 @@ impl StepKind {
             Self::Machine
                 | Self::Address
                 | Self::Config
-                | Self::Label
+                | Self::Registration
                 | Self::Drain
                 | Self::Update
                 | Self::Upgrade
@@ -200,7 +200,7 @@ impl StepKind {
     }
 
     /// Whether the step is no part of what makes a phase hold.
-    pub const fn is_upkeep(self) -> bool {
+    pub const fn is_auxiliary(self) -> bool {
         matches!(
             self,
             Self::Schematic

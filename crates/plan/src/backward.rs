@@ -23,7 +23,7 @@ pub struct Rollback {
     /// Nodes whose machines hold data that a wipe spares, so that a new machine is no substitute.
     irreplaceable: BTreeSet<NodeName>,
     /// Those among them whose machines are handed back rather than deleted.
-    borrowed: BTreeSet<NodeName>,
+    inventory_host: BTreeSet<NodeName>,
     /// And those whose machines are left as they are.
     adopted: BTreeSet<NodeName>,
 }
@@ -56,7 +56,7 @@ impl Rollback {
             let addons = addon_waves(state, |_| target < K::Addon.phase());
             actions.extend(addons.into_iter().map(Action::Undo));
             actions.push(undo(&[K::Ready, K::Cni]));
-            actions.push(undo(&[K::Quorum, K::Label]));
+            actions.push(undo(&[K::Quorum, K::Registration]));
             actions.push(undo(&[K::KubeVip, K::Endpoint]));
         } else {
             // What lives in etcd goes with it. So the snapshot has it all, and Kubernetes need not
@@ -67,7 +67,7 @@ impl Rollback {
             actions.extend(live(&[K::Etcd]).into_iter().map(Action::Condemn));
             // A machine that is about to be deleted needs no wipe.
             let mut configs = live(&[K::Config]);
-            configs.retain(|id| target != Phase::Empty || is_borrowed(state, id));
+            configs.retain(|id| target != Phase::Empty || is_inventory_host(state, id));
             // Workers first: one that reboots has no API until a control plane signs for it.
             let (workers, control_planes) =
                 configs.into_iter().partition(|id| is_worker(state, id));
@@ -101,8 +101,8 @@ impl Rollback {
             actions,
             irreplaceable,
             adopted: nodes().filter(|node| state.is_adopted(node)).collect(),
-            borrowed: nodes()
-                .filter(|node| state.borrowed(node).is_some())
+            inventory_host: nodes()
+                .filter(|node| state.inventory_host(node).is_some())
                 .collect(),
         }
     }
@@ -148,7 +148,7 @@ impl Rollback {
                 Some("its objects, and all objects of its kinds"),
                 Some("a namespace that holds anything else"),
             ),
-            StepKind::Label => (format!("unlabel {subject}"), None, None),
+            StepKind::Registration => (format!("unlabel {subject}"), None, None),
             StepKind::KubeVip => (
                 "remove kube-vip".to_owned(),
                 None,
@@ -167,7 +167,7 @@ impl Rollback {
                 Some("its config, etcd data, container images and local volumes"),
                 Some("the cluster's secrets, and all that is in Git"),
             ),
-            StepKind::Machine if self.borrowed.contains(&subject.into()) => {
+            StepKind::Machine if self.inventory_host.contains(&subject.into()) => {
                 (format!("hand back the machine of {subject}"), None, None)
             }
             StepKind::Machine if self.adopted.contains(&subject.into()) => (
@@ -224,9 +224,9 @@ pub fn addon_waves(state: &State, is_chosen: impl Fn(&str) -> bool) -> Vec<Vec<S
     tiers.into_values().rev().collect()
 }
 
-fn is_borrowed(state: &State, id: &StepId) -> bool {
+fn is_inventory_host(state: &State, id: &StepId) -> bool {
     id.node()
-        .is_some_and(|node| state.borrowed(&node).is_some())
+        .is_some_and(|node| state.inventory_host(&node).is_some())
 }
 
 fn is_worker(state: &State, id: &StepId) -> bool {

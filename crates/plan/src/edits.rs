@@ -194,7 +194,7 @@ fn second_disk_key(spec: &Spec, state: &State) -> Option<Refusal> {
         field: "a patch".to_owned(),
         change: format!(
             "encrypts EPHEMERAL on {}, where it has butler's key already",
-            spec.roster(state).kept.iter().find(has_both)?.name
+            spec.node_diff(state).kept.iter().find(has_both)?.name
         ),
         remedy: Remedy::RollBackTo(Phase::Healthy),
     })
@@ -203,7 +203,7 @@ fn second_disk_key(spec: &Spec, state: &State) -> Option<Refusal> {
 /// Talos stays on the disk that it is on, and a wrong network would put a node out of reach.
 fn moved_hosts(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
     let refuse = |node: NodeName| {
-        let id = state.borrowed(&node)?;
+        let id = state.inventory_host(&node)?;
         let (was, now) = recorded.host(id).zip(spec.host(id))?;
         ((&was.disk, was.link) != (&now.disk, now.link)).then(|| Refusal {
             field: format!("{}:", now.hostname),
@@ -300,15 +300,17 @@ fn kubernetes_skew(spec: &Spec, state: &State) -> Option<Refusal> {
 
 /// etcd's only member cannot leave before its successor joins, which cannot have its address before.
 fn last_control_plane(spec: &Spec, state: &State) -> Option<Refusal> {
-    let roster = spec.roster(state);
-    let successors = roster
+    let node_diff = spec.node_diff(state);
+    let successors = node_diff
         .newcomers
         .iter()
         .filter(|it| it.is_unobstructed(state));
     let has_heir =
-        (roster.kept.iter().chain(successors)).any(|it| it.pool.role == Role::ControlPlane);
-    let mut leaders = (roster.outgoing.iter()).filter(|it| it.role == Role::ControlPlane);
-    let last = leaders.next().filter(|_| leaders.next().is_none())?;
+        (node_diff.kept.iter().chain(successors)).any(|it| it.pool.role == Role::ControlPlane);
+    let mut control_planes = (node_diff.outgoing.iter()).filter(|it| it.role == Role::ControlPlane);
+    let last = control_planes
+        .next()
+        .filter(|_| control_planes.next().is_none())?;
     (state.may_have_joined(&last.node) && !has_heir).then(|| Refusal {
         field: format!("pools[{}]:", last.pool),
         change: format!(

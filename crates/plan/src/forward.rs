@@ -6,7 +6,7 @@ use butler_model::{Asset, NodeName, Phase, StepId, StepKind, StepKind as K};
 use butler_spec::{Endpoint, Spec};
 
 const CONFIGURING: &[K] = &[K::Config, K::Talosconfig];
-const JOINING: &[K] = &[K::Quorum, K::Label];
+const JOINING: &[K] = &[K::Quorum, K::Registration];
 const CONNECTING: &[K] = &[K::Cni, K::Approvals];
 const SETTLING: &[K] = &[K::Ready, K::Update];
 
@@ -18,7 +18,7 @@ pub fn share_a_wave(a: StepKind, b: StepKind) -> bool {
 
 /// Who takes part in a climb.
 #[derive(Debug, Default)]
-pub struct Cast {
+pub struct TargetNodes {
     /// The nodes that the file asks for, as far as they may join yet.
     pub wanted: Vec<NodeName>,
     /// These go later. Until then they have to work, and keep the config that they have.
@@ -33,7 +33,7 @@ pub struct Cast {
 }
 
 /// The steps that lead to `phase` from the one before. Those of one wave run together.
-pub fn waves(phase: Phase, spec: &Spec, cast: &Cast, assets: &[Asset]) -> Vec<Vec<StepId>> {
+pub fn waves(phase: Phase, spec: &Spec, cast: &TargetNodes, assets: &[Asset]) -> Vec<Vec<StepId>> {
     let endpoint = match spec.network.endpoint {
         Endpoint::KubeVip { .. } => K::KubeVip,
         _ => K::Endpoint,
@@ -44,9 +44,12 @@ pub fn waves(phase: Phase, spec: &Spec, cast: &Cast, assets: &[Asset]) -> Vec<Ve
         Phase::Healthy => &[&[K::Address]],
         Phase::TalosConfigured => &[&[K::Upgrade], CONFIGURING],
         Phase::Bootstrapped => &[&[K::Etcd], &[K::Kubeconfig], &[K::Api]],
-        Phase::Networked if cast.is_partial => {
-            &[&[K::Departed], &[endpoint], &[K::Label], &[K::Approvals]]
-        }
+        Phase::Networked if cast.is_partial => &[
+            &[K::Departed],
+            &[endpoint],
+            &[K::Registration],
+            &[K::Approvals],
+        ],
         // Workers and the other control planes may need the endpoint to join, so it comes first.
         // Kube-OVN places its masters by their label, and an add-on may be the CNI.
         Phase::Networked => &[

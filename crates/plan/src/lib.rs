@@ -3,15 +3,15 @@
 mod backward;
 mod edits;
 mod forward;
+mod pools;
 pub mod repair;
-mod seating;
-mod upkeep;
+mod rollout;
 
 pub use backward::{Action, Effect, Rollback, addon_waves};
 pub use edits::{Refusal, Remedy, refusals, repointing};
-pub use forward::{Cast, predecessors, share_a_wave, waves};
-pub use seating::{Arrival, seat};
-pub use upkeep::{
+pub use forward::{TargetNodes, predecessors, share_a_wave, waves};
+pub use pools::{DiscoveredMachine, assign_pools};
+pub use rollout::{
     Move, Scope, cast, is_rolling, lacks_config, lacks_kubernetes, lags_kube_proxy,
     newcomer_leads_upgrade, next_move, postponed,
 };

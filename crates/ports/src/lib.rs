@@ -12,9 +12,9 @@ mod log;
 mod provider;
 mod render;
 mod runtime;
+mod secret_store;
 mod sources;
 mod talos;
-mod vault;
 
 use std::sync::Arc;
 
@@ -28,9 +28,9 @@ pub use log::Log;
 pub use provider::{BootOrder, MachineOrder, MachineStatus, Presence, Provider, StaticAddress};
 pub use render::{ConfigRequest, Renderer};
 pub use runtime::{ConfigChanges, RuntimeStatus, Service, ServiceState};
+pub use secret_store::{ByteStream, SavedSnapshot, SecretFile, SecretStore};
 pub use sources::Sources;
 pub use talos::{Access, EtcdMember, NodeRef, NodeStatus, Stage, StoredData, System, Talos, Wipe};
-pub use vault::{ByteStream, SavedSnapshot, Vault, VaultFile};
 
 /// One of each port.
 #[derive(Clone)]
@@ -45,7 +45,7 @@ pub struct Ports {
     /// Present when today's file has `gitops.forge`.
     pub forge: Option<Arc<dyn Forge>>,
     pub renderer: Arc<dyn Renderer>,
-    pub vault: Arc<dyn Vault>,
+    pub secret_store: Arc<dyn SecretStore>,
     pub clock: Arc<dyn Clock>,
     pub entropy: Arc<dyn Entropy>,
 }

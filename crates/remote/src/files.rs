@@ -8,19 +8,19 @@ use std::path::Path;
 use super::segment::{Inventory, Stored};
 use butler_adapters::bucket::Bucket;
 use butler_adapters::file_error;
-use butler_adapters::vault::{Item, Shelf, measure};
+use butler_adapters::secret_store::{EncryptedDir, Item, measure};
 use butler_model::Digest;
 use butler_os::fs::{commit, create_private_dir, if_found, partial_file};
-use butler_ports::{PortError, Result, VaultFile};
+use butler_ports::{PortError, Result, SecretFile};
 
 /// Only these are ever rewritten. The rest are named after their content, or their moment.
 fn is_credential(name: &str) -> bool {
-    VaultFile::named(name).is_some()
+    SecretFile::named(name).is_some()
 }
 
 /// Only these are ever removed.
 pub fn is_removable(name: &str) -> bool {
-    is_credential(name) && name != VaultFile::Secrets.name()
+    is_credential(name) && name != SecretFile::Secrets.name()
 }
 
 fn digest(path: &Path) -> Result<Option<Digest>> {
@@ -31,19 +31,24 @@ fn digest(path: &Path) -> Result<Option<Digest>> {
 
 /// Whether the folder lacks the store's version of a file. Other recipients make every file differ.
 pub fn is_outdated(
-    shelf: &Shelf,
+    encrypted_dir: &EncryptedDir,
     (name, stored): (&String, &Stored),
     is_readdressed: bool,
 ) -> Result<bool> {
-    let path = shelf.sealed_path(name);
+    let path = encrypted_dir.sealed_path(name);
     match is_credential(name) || is_readdressed {
         true => Ok(digest(&path)? != Some(stored.sha256)),
         false => Ok(!path.exists()),
     }
 }
 
-pub async fn download(bucket: &Bucket, shelf: &Shelf, name: &str, stored: &Stored) -> Result<()> {
-    let path = shelf.sealed_path(name);
+pub async fn download(
+    bucket: &Bucket,
+    encrypted_dir: &EncryptedDir,
+    name: &str,
+    stored: &Stored,
+) -> Result<()> {
+    let path = encrypted_dir.sealed_path(name);
     let unwritable = || file_error("write", &path);
     let mut file = (path.parent().map_or(Ok(()), create_private_dir))
         .and_then(|()| partial_file(&path))
@@ -66,15 +71,19 @@ pub async fn download(bucket: &Bucket, shelf: &Shelf, name: &str, stored: &Store
 }
 
 /// Uploads what the store lacks, and returns the inventory that has it all.
-pub async fn upload(bucket: &Bucket, shelf: &Shelf, known: &Inventory) -> Result<Inventory> {
-    let (recipients, items) = (shelf.recipients()?, shelf.items()?);
+pub async fn upload(
+    bucket: &Bucket,
+    encrypted_dir: &EncryptedDir,
+    known: &Inventory,
+) -> Result<Inventory> {
+    let (recipients, items) = (encrypted_dir.recipients()?, encrypted_dir.items()?);
     let mut files = known.files.clone();
     files.retain(|name, _| !is_removable(name) || items.iter().any(|it| it.name == *name));
     for Item { name, modified, .. } in items {
         if !is_credential(&name) && files.contains_key(&name) && recipients == known.recipients {
             continue;
         }
-        let path = shelf.sealed_path(&name);
+        let path = encrypted_dir.sealed_path(&name);
         let Some(sha256) = digest(&path)? else {
             continue;
         };

@@ -15,7 +15,7 @@ pub use writer::Writer;
 
 use butler_adapters::bucket::Bucket;
 use butler_adapters::file_error;
-use butler_adapters::vault::{Item, Recipients, Shelf};
+use butler_adapters::secret_store::{EncryptedDir, Item, Recipients};
 use butler_journal::{self as journal, Folder, Holder, JournalError, Locked, Other, Record};
 use butler_model::Digest;
 use butler_os::fs::write_private;
@@ -48,7 +48,7 @@ pub struct Remote {
     place: String,
     term: Duration,
     folder: Folder,
-    shelf: Shelf,
+    encrypted_dir: EncryptedDir,
 }
 
 /// Fails for a folder that is shared anywhere but at `place`. It would fork the history.
@@ -74,7 +74,7 @@ impl Remote {
         settings: &spec::Remote,
         cluster: &str,
         folder: &Folder,
-        shelf: Shelf,
+        encrypted_dir: EncryptedDir,
     ) -> ports::Result<Self> {
         let bucket = Bucket::new(settings, cluster)?;
         let place = match &settings.endpoint {
@@ -87,7 +87,7 @@ impl Remote {
             place,
             term: settings.lease.0,
             folder: folder.clone(),
-            shelf,
+            encrypted_dir,
         })
     }
 
@@ -136,17 +136,17 @@ impl Remote {
 
         let wanted = wanted
             .cloned()
-            .map_or_else(|| remote.shelf.recipients(), Ok)?;
+            .map_or_else(|| remote.encrypted_dir.recipients(), Ok)?;
         let is_readdressed = tail.segments > 0 && tail.inventory.recipients != wanted;
         if is_readdressed || snapshots == Snapshots::Needed || locked.state().restore().is_some() {
             for (name, stored) in &tail.inventory.files {
-                if Item::is_snapshot(name) && !remote.shelf.path(name).exists() {
-                    files::download(&remote.bucket, &remote.shelf, name, stored).await?;
+                if Item::is_snapshot(name) && !remote.encrypted_dir.path(name).exists() {
+                    files::download(&remote.bucket, &remote.encrypted_dir, name, stored).await?;
                 }
             }
         }
         if is_readdressed && !wanted.is_empty() {
-            remote.shelf.readdress(&wanted)?;
+            remote.encrypted_dir.readdress(&wanted)?;
         }
         writer.tail = tail;
         Ok(writer)
@@ -172,13 +172,13 @@ impl Remote {
     }
 
     fn outdated<'a>(&self, tail: &'a Tail, snapshots: Snapshots) -> ports::Result<Vec<&'a String>> {
-        let is_readdressed = self.shelf.recipients()? != tail.inventory.recipients;
+        let is_readdressed = self.encrypted_dir.recipients()? != tail.inventory.recipients;
         let mut names = Vec::new();
         for file @ (name, _) in &tail.inventory.files {
             let is_wanted = snapshots == Snapshots::Needed
                 || !Item::is_snapshot(name)
-                || self.shelf.path(name).exists();
-            if is_wanted && files::is_outdated(&self.shelf, file, is_readdressed)? {
+                || self.encrypted_dir.path(name).exists();
+            if is_wanted && files::is_outdated(&self.encrypted_dir, file, is_readdressed)? {
                 names.push(name);
             }
         }
@@ -203,24 +203,24 @@ impl Remote {
             return Ok(());
         };
         if !further.is_empty() {
-            for Item { name, .. } in self.shelf.items()? {
+            for Item { name, .. } in self.encrypted_dir.items()? {
                 if files::is_removable(&name) && !inventory.files.contains_key(&name) {
-                    self.shelf.remove(&name)?;
+                    self.encrypted_dir.remove(&name)?;
                 }
             }
         }
         locked.extend(further)?;
         let outdated = self.outdated(tail, snapshots)?;
-        let readdress = || match self.shelf.recipients()? == inventory.recipients {
+        let readdress = || match self.encrypted_dir.recipients()? == inventory.recipients {
             true => Ok(()),
-            false => self.shelf.readdress(&inventory.recipients),
+            false => self.encrypted_dir.readdress(&inventory.recipients),
         };
         // Until the last file has come, the old list is what tells that the others are outdated.
-        if self.shelf.items()?.is_empty() {
+        if self.encrypted_dir.items()?.is_empty() {
             readdress()?;
         }
         for (name, stored) in (inventory.files.iter()).filter(|(it, _)| outdated.contains(it)) {
-            files::download(&self.bucket, &self.shelf, name, stored).await?;
+            files::download(&self.bucket, &self.encrypted_dir, name, stored).await?;
         }
         Ok(readdress()?)
     }

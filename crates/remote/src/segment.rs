@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use butler_adapters::bucket::Bucket;
-use butler_adapters::vault::{Item, Recipients};
+use butler_adapters::secret_store::{Item, Recipients};
 use butler_journal::Record;
 use butler_model::Digest;
 use butler_ports::{PortError, Result};

@@ -7,7 +7,7 @@ use tokio::runtime::Handle;
 use super::lease::Lease;
 use super::segment::Tail;
 use super::{Remote, files};
-use butler_adapters::vault::Recipients;
+use butler_adapters::secret_store::Recipients;
 use butler_journal::{Fence, Record, Replica};
 use butler_ports::{PortError, Result};
 
@@ -49,9 +49,13 @@ impl Writer {
     }
 
     async fn commit(&mut self, records: &[Record]) -> Result<()> {
-        let Remote { bucket, shelf, .. } = &self.remote;
+        let Remote {
+            bucket,
+            encrypted_dir,
+            ..
+        } = &self.remote;
         self.lease.check_time()?;
-        let inventory = files::upload(bucket, shelf, &self.tail.inventory).await?;
+        let inventory = files::upload(bucket, encrypted_dir, &self.tail.inventory).await?;
         if records.is_empty() && inventory == self.tail.inventory {
             return self.lease.confirm().await;
         }

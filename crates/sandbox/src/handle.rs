@@ -21,7 +21,7 @@ use super::{Programs, proxmox};
 use butler_spec::{self as spec, Credential};
 
 const POLL: Duration = Duration::from_millis(20);
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The daemon outlives the run that starts it, so it must not inherit that run's credentials.
 const INHERITED_VARIABLES: [&str; 3] = ["PATH", "LD_LIBRARY_PATH", "TMPDIR"];
@@ -34,7 +34,7 @@ pub enum Error {
     Io { dir: PathBuf, source: io::Error },
     #[error("the sandbox did not start: {cause}")]
     Died { cause: String, log: PathBuf },
-    #[error("the sandbox in {} did not {task} within {PATIENCE:?}", dir.display())]
+    #[error("the sandbox in {} did not {task} within {TIMEOUT:?}", dir.display())]
     Stuck { dir: PathBuf, task: &'static str },
     /// The sandbox understood the request and cannot grant it.
     #[error("{0}")]
@@ -228,7 +228,7 @@ impl Handle {
         work: impl Future<Output = Result<T, Error>>,
     ) -> Result<T, Error> {
         let dir = self.folder.path().into();
-        timeout(PATIENCE, work)
+        timeout(TIMEOUT, work)
             .await
             .map_err(|_| Error::Stuck { dir, task })?
     }

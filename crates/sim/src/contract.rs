@@ -15,15 +15,15 @@ use tokio::time::{Instant, sleep};
 
 use super::gate::Trouble;
 use super::harness::{FULL_SPEC, Lab};
+use butler_adapters::secret_store::{EncryptedDir, FolderStore, Keyring};
 use butler_adapters::system::{SystemClock, SystemEntropy};
 use butler_adapters::tools::{Tool, Toolbox};
-use butler_adapters::vault::{FolderVault, Keyring, Shelf};
 use butler_adapters::{Downloads, Generators, GitCli, GrpcTalos, HelmCli, KubeApi, Proxmox};
 use butler_manifests::machine_config;
 use butler_model::{Claim, Digest, Identity};
 use butler_ports::{
     Access, Commit, MachineOrder, MachineStatus, NodeRef, NodeStatus, PortError, Ports, Presence,
-    Result, Stage, Vault, VaultFile, Wipe,
+    Result, SecretFile, SecretStore, Stage, Wipe,
 };
 use butler_sandbox::{Daemon, Handle, Programs};
 use butler_spec::{Chart, Delays, Endpoint, Span, Spec};
@@ -80,12 +80,19 @@ async fn the_production_adapters_keep_the_contract() {
     (gitops.url, gitops.token, gitops.ca_file) =
         (site.git_url, Some(site.git_token), Some(site.git_ca_file));
     let scratch = dir.path().join("scratch");
-    let vault: Arc<dyn Vault> = Arc::new(FolderVault(Shelf::new(dir.path(), Keyring::of(None))));
-    let helm = Arc::new(HelmCli::new(toolbox.clone(), vault.clone(), &scratch));
+    let secret_store: Arc<dyn SecretStore> = Arc::new(FolderStore(EncryptedDir::new(
+        dir.path(),
+        Keyring::of(None),
+    )));
+    let helm = Arc::new(HelmCli::new(
+        toolbox.clone(),
+        secret_store.clone(),
+        &scratch,
+    ));
     let ports = Ports {
         provider: Arc::new(Proxmox::new(&site.proxmox, spec.iso_url()).unwrap()),
-        talos: Arc::new(GrpcTalos::new(vault.clone(), "lab")),
-        kube: Arc::new(KubeApi::new(vault.clone())),
+        talos: Arc::new(GrpcTalos::new(secret_store.clone(), "lab")),
+        kube: Arc::new(KubeApi::new(secret_store.clone())),
         sources: Arc::new(Downloads::new(toolbox.clone(), helm.clone(), &scratch)),
         helm,
         git: Some(Arc::new(
@@ -93,7 +100,7 @@ async fn the_production_adapters_keep_the_contract() {
         )),
         forge: None,
         renderer: Arc::new(Generators::new(toolbox, &scratch)),
-        vault,
+        secret_store,
         clock: Arc::new(SystemClock),
         entropy: Arc::new(SystemEntropy),
     };
@@ -246,7 +253,10 @@ async fn machines_are_known_by_their_mark(ports: &Ports, spec: &Spec) -> Vec<Cla
 async fn nodes_take_a_config(ports: &Ports, spec: &Spec, claims: &[Claim]) -> [NodeRef; 2] {
     let talos = &ports.talos;
     let secrets = ports.renderer.secrets(spec.talos.version).await.unwrap();
-    ports.vault.write(VaultFile::Secrets, &secrets).unwrap();
+    ports
+        .secret_store
+        .write(SecretFile::Secrets, &secrets)
+        .unwrap();
     let mut configured: Vec<(NodeRef, SecretString)> = Vec::new();
     for (claim, wanted) in claims.iter().zip(spec.nodes(&Default::default())) {
         let reported = until(
@@ -330,8 +340,8 @@ async fn bootstrap_founds_etcd(ports: &Ports, node: NodeRef) {
     assert_unavailable(talos.etcd_members(node).await);
     let kubeconfig = talos.kubeconfig(node).await.unwrap();
     ports
-        .vault
-        .write(VaultFile::Kubeconfig, &kubeconfig)
+        .secret_store
+        .write(SecretFile::Kubeconfig, &kubeconfig)
         .unwrap();
     assert_unavailable(ports.kube.ready(node.address).await);
 
@@ -346,7 +356,7 @@ async fn bootstrap_founds_etcd(ports: &Ports, node: NodeRef) {
     let content = talos.etcd_snapshot(node).await.unwrap();
     assert!(
         ports
-            .vault
+            .secret_store
             .save_snapshot("one", content)
             .await
             .unwrap()

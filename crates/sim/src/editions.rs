@@ -8,13 +8,13 @@ use secrecy::ExposeSecret;
 use super::gate::Trouble;
 use super::harness::{FULL_SPEC, Lab, Order, in_a_cloud, in_a_rack};
 use super::ports::ports;
+use super::rollout::failure;
 use super::tests::{UP, branch, crash_everywhere};
-use super::upkeep::failure;
 use super::world::{NodeConfig, VIP};
 use butler_engine::advice;
 use butler_manifests::machine_config::{self, Basis};
 use butler_model::{Digest, Edition, Event, Evidence, Intent, Phase, State, Version, kind};
-use butler_ports::VaultFile;
+use butler_ports::SecretFile;
 use butler_spec::{Endpoint, KubeVip, Patch, Spec};
 
 const NODES: [&str; 2] = ["lab-cp-1", "lab-worker-1"];
@@ -49,7 +49,7 @@ pub fn old_cluster(file: Spec) -> Lab {
     let lab = up(&Lab::new(1, file));
     let renderer = ports(&lab.gate(Trouble::default())).renderer;
     let mut world = lab.world();
-    let secrets = world.files[&VaultFile::Secrets].clone().into();
+    let secrets = world.files[&SecretFile::Secrets].clone().into();
     let (mut journal, mut state) = (world.journal.clone(), State::default());
     for entry in &mut journal {
         match &mut entry.event {

@@ -2,8 +2,8 @@
 
 use super::editions::{old_cluster, patch, small, up};
 use super::harness::{Lab, Order, in_a_rack};
+use super::rollout::failure;
 use super::tests::{UP, branch};
-use super::upkeep::failure;
 use butler_model::Phase;
 use butler_spec::{DiskKey, Spec};
 

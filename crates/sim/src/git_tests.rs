@@ -11,7 +11,7 @@ use super::tests::{UP, branch, crash_everywhere};
 use super::world::SECRET;
 use butler_manifests::flux;
 use butler_model::Phase;
-use butler_ports::{ListedKey, PortError, VaultFile};
+use butler_ports::{ListedKey, PortError, SecretFile};
 use butler_spec::{Forge, ForgeKind, GitOps, IMAGE_AUTOMATION, IMAGE_REFLECTOR, Spec};
 
 const BACK: Order = Order::Rollback(Phase::Networked);
@@ -102,7 +102,7 @@ fn a_rollback_takes_only_butlers_own() {
     assert_eq!(keys(&lab), [theirs]);
     assert_eq!(object(&lab, "Secret", flux::AGE_SECRET), None);
     let world = lab.world();
-    assert!(!world.files.contains_key(&VaultFile::DeployKey));
+    assert!(!world.files.contains_key(&SecretFile::DeployKey));
     assert_eq!(world.repository.commits.len(), 1);
     assert!(!format!("{:?}", world.journal).contains(CANARY));
 }
@@ -119,11 +119,11 @@ fn a_key_that_is_removed_lost_or_too_strong_is_put_right() {
     let lab = after(&lab, UP);
     assert!(matches!(&keys(&lab)[..], [it] if it.key == first.key && !it.writable));
 
-    lab.world().files.remove(&VaultFile::DeployKey);
+    lab.world().files.remove(&SecretFile::DeployKey);
     crash_everywhere(&lab, UP, BACK);
     let lab = after(&lab, UP);
     assert!(matches!(&keys(&lab)[..], [it] if it.key != first.key));
-    let stored = BASE64_STANDARD.encode(&lab.world().files[&VaultFile::DeployKey]);
+    let stored = BASE64_STANDARD.encode(&lab.world().files[&SecretFile::DeployKey]);
     assert_eq!(
         object(&lab, "Secret", flux::NAME).unwrap()["data"]["identity"],
         stored
@@ -140,7 +140,7 @@ fn a_forge_that_is_down_or_refuses_does_not_stop_destroy() {
         lab.world().repository.trouble = Some(trouble);
         let lab = after(&lab, Order::Rollback(Phase::Empty));
         let world = lab.world();
-        assert!(!world.files.contains_key(&VaultFile::DeployKey));
+        assert!(!world.files.contains_key(&SecretFile::DeployKey));
         assert!(format!("{:?}", world.journal).contains("delete the key"));
     }
 }

@@ -4,8 +4,8 @@ use serde_json::json;
 
 use super::gate::Trouble;
 use super::harness::{Ending, FULL_SPEC, Lab, Order};
+use super::rollout::failure;
 use super::tests::{UP, branch, crash_everywhere};
-use super::upkeep::failure;
 use super::world::VIP;
 use butler_model::{Digest, Phase};
 use butler_ports::ObjectRef;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::harness::{FULL_SPEC, Lab, Order};
+use super::rollout::{at_work, failure};
 use super::tests::{UP, branch, crash_everywhere};
-use super::upkeep::{at_work, failure};
 use super::world::Vm;
 use butler_model::{Phase, Version};
 use butler_spec::{Patch, Span, Spec};

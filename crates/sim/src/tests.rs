@@ -9,7 +9,7 @@ use super::harness::{Ending, FULL_SPEC, Lab, Order, Verdict, in_a_cloud, in_a_ra
 use super::ports::CANARY;
 use super::scenario::play;
 use butler_model::{Event, Phase, StepKind};
-use butler_ports::VaultFile;
+use butler_ports::SecretFile;
 use butler_spec::{Provider, Size};
 
 pub(super) const UP: Order = Order::Up(Phase::GitOps);
@@ -100,7 +100,7 @@ fn nodes_follow_a_load_balancer_that_had_to_be_made_again() {
     let endpoint = world.balancer.unwrap();
     assert_ne!(endpoint, lost);
     assert!((world.ours()).all(|vm| vm.config.as_ref().unwrap().endpoint == endpoint));
-    assert!(world.files[&VaultFile::Kubeconfig].contains(&format!("//{endpoint}:")));
+    assert!(world.files[&SecretFile::Kubeconfig].contains(&format!("//{endpoint}:")));
     assert!(world.etcds.keys().eq(lab.world().etcds.keys()));
 }
 
@@ -237,7 +237,7 @@ fn every_kind_of_step_is_simulated() {
         built(),
         branch(&small_cloud(), |lab| lab.converge(UP)),
         branch(&super::platform::equipped(), |lab| lab.converge(UP)),
-        super::upkeep::eventful(),
+        super::rollout::eventful(),
         super::git_tests::synced(),
     ];
     let journal = labs.map(|lab| lab.world().journal.clone()).concat();

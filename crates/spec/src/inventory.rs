@@ -103,7 +103,7 @@ pub struct Bmc {
 
 /// The machine that a node has, or would get.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Loan<'a> {
+pub struct Allocation<'a> {
     pub id: HostId,
     pub host: &'a Host,
 }
@@ -143,7 +143,7 @@ impl Host {
     }
 }
 
-impl Loan<'_> {
+impl Allocation<'_> {
     pub fn placement(&self) -> Placement {
         Placement {
             id: self.id.to_string(),
@@ -177,16 +177,20 @@ impl Metal {
     ) {
         let mut taken: BTreeSet<_> = keep.chain(self.taken.iter().copied()).collect();
         for node in &mut *newcomers {
-            node.take_loan(self.claims.get(&node.name).and_then(|id| self.loan(*id)));
-            taken.extend(node.loan.map(|loan| loan.host.id()));
+            node.allocate(
+                self.claims
+                    .get(&node.name)
+                    .and_then(|id| self.allocation(*id)),
+            );
+            taken.extend(node.allocation.map(|allocation| allocation.host.id()));
         }
         let mut hosts = Vec::from_iter(&self.hardware);
         hosts.sort_by_key(|host| reluctance(host));
         for of_pool in newcomers.chunk_by_mut(|a, b| a.pool.name == b.pool.name) {
             let mut hosts = hosts.iter().copied();
-            for node in of_pool.iter_mut().filter(|node| node.loan.is_none()) {
+            for node in of_pool.iter_mut().filter(|node| node.allocation.is_none()) {
                 let free = |host: &&Host| host.suits(node.pool, pools) && taken.insert(host.id());
-                node.take_loan(hosts.find(free).map(|host| Loan {
+                node.allocate(hosts.find(free).map(|host| Allocation {
                     id: host.id(),
                     host,
                 }));
@@ -194,15 +198,15 @@ impl Metal {
         }
     }
 
-    pub(super) fn loan(&self, id: HostId) -> Option<Loan<'_>> {
-        self.host(id).map(|host| Loan { id, host })
+    pub(super) fn allocation(&self, id: HostId) -> Option<Allocation<'_>> {
+        self.host(id).map(|host| Allocation { id, host })
     }
 }
 
 impl<'a> Node<'a> {
-    pub(super) fn take_loan(&mut self, loan: Option<Loan<'a>>) {
-        let address = loan.and_then(|loan| loan.host.static_address());
-        (self.loan, self.address) = (loan, address.map(|it| it.addr()));
+    pub(super) fn allocate(&mut self, allocation: Option<Allocation<'a>>) {
+        let address = allocation.and_then(|allocation| allocation.host.static_address());
+        (self.allocation, self.address) = (allocation, address.map(|it| it.addr()));
     }
 }
 

@@ -6,7 +6,7 @@ use ipnet::Ipv4Net;
 
 use super::*;
 
-const INIT: &str = include_str!("../../../src/cli/init/libvirt.yaml");
+const INIT: &str = include_str!("../../../src/commands/init/libvirt.yaml");
 
 fn try_on(host: &LibvirtHost, text: &str, recorded: Option<&Spec>) -> Result<Spec, Findings> {
     let around = Surroundings {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use ipnet::Ipv4Net;
 
 use super::{Context, Observation, Past, Result, Step, StepError, some_of};
-use butler_model::{MachineIntent, NodeName, StepKind, Whereabouts, kind};
+use butler_model::{MachineIntent, NodeAddresses, NodeName, StepKind, kind};
 use butler_ports::{NodeRef, NodeStatus, PortError};
 use butler_spec::Timeouts;
 
@@ -32,18 +32,18 @@ impl Step for Address {
         &self,
         cx: &Context,
         _: &(),
-        _: Past<'_, Whereabouts>,
-    ) -> Result<Observation<Whereabouts>> {
+        _: Past<'_, NodeAddresses>,
+    ) -> Result<Observation<NodeAddresses>> {
         let node = Some(&self.0);
         let machine = cx.state().intent::<kind::Machine>(node).cloned();
         let machine = machine.ok_or_else(|| StepError::Drift("its machine is gone".into()))?;
         let known = cx.state().evidence::<kind::Address>(node).copied();
         let configured = cx.state().live(&StepKind::Config.of(&self.0)).is_some();
         let private = cx.ports.provider.private_address(&machine.claim).await?;
-        let found = |seen: Whereabouts| Observation::Done(Whereabouts { private, ..seen });
+        let found = |seen: NodeAddresses| Observation::Done(NodeAddresses { private, ..seen });
 
         Ok(match find_node(cx, &machine).await? {
-            Sighting::Answers(node) => found(Whereabouts {
+            Sighting::Answers(node) => found(NodeAddresses {
                 subnet: subnet(cx, &machine, node, known).await?,
                 ..whereabouts(&machine, node, known)
             }),
@@ -56,7 +56,7 @@ impl Step for Address {
                 let is_free = async |at| cx.ports.talos.probe(at).await != Ok(NodeStatus::Foreign);
                 match still_known.or(reported.first().copied()) {
                     // Installing, or a worker that waits for the VIP. Its config step knows more.
-                    Some(address) if configured && is_free(address).await => found(Whereabouts {
+                    Some(address) if configured && is_free(address).await => found(NodeAddresses {
                         address,
                         ..known.unwrap_or(address.into())
                     }),
@@ -73,10 +73,14 @@ impl Step for Address {
 
 /// A borrowed machine gets its static address only with its config, and loses it with a wipe. That
 /// is no change in where it belongs.
-fn whereabouts(machine: &MachineIntent, node: NodeRef, known: Option<Whereabouts>) -> Whereabouts {
+fn whereabouts(
+    machine: &MachineIntent,
+    node: NodeRef,
+    known: Option<NodeAddresses>,
+) -> NodeAddresses {
     let address = machine.shape.static_address.unwrap_or(node.address);
     let met_at = Some(node.address).filter(|it| *it != address);
-    Whereabouts {
+    NodeAddresses {
         address,
         uuid: Some(node.uuid).filter(|it| *it != machine.claim.uuid),
         private: None,
@@ -92,10 +96,10 @@ async fn subnet(
     cx: &Context,
     machine: &MachineIntent,
     node: NodeRef,
-    known: Option<Whereabouts>,
+    known: Option<NodeAddresses>,
 ) -> Result<Option<Ipv4Net>> {
     let is_stated = machine.shape.static_address.is_some() || cx.spec.network.subnet.is_some();
-    let still_holds = |it: &Whereabouts| it.subnet.is_none_or(|it| it.contains(&node.address));
+    let still_holds = |it: &NodeAddresses| it.subnet.is_none_or(|it| it.contains(&node.address));
     if is_stated || known.as_ref().is_some_and(still_holds) {
         return Ok(known.and_then(|it| it.subnet));
     }
@@ -132,7 +136,7 @@ pub async fn find_node(cx: &Context, machine: &MachineIntent) -> Result<Sighting
     }
 
     let mut reported = Vec::from_iter(shape.static_address);
-    if reported.is_empty() || shape.borrowed.is_some() {
+    if reported.is_empty() || shape.inventory_host.is_some() {
         reported.extend(cx.ports.provider.addresses(claim).await?);
         reported.dedup();
     }
@@ -163,7 +167,7 @@ async fn recognise(
     let claim = &machine.claim;
     let known = (cx.state().evidence::<kind::Address>(Some(&claim.node))).copied();
     let chosen = cx.ports.provider.sets_uuid().then_some(claim.uuid);
-    let listed = || cx.spec.host(machine.shape.borrowed?)?.mac;
+    let listed = || cx.spec.host(machine.shape.inventory_host?)?.mac;
     let mut node = NodeRef {
         address,
         uuid: (known.and_then(|it| it.uuid).or(chosen)).unwrap_or(answering.uuid),
@@ -172,7 +176,7 @@ async fn recognise(
     if !node.may_have_uuid(answering.uuid) {
         return Ok(None);
     }
-    if machine.shape.borrowed.is_none() {
+    if machine.shape.inventory_host.is_none() {
         return Ok(Some(node));
     }
     let macs = cx.ports.talos.macs(answering, access).await?;

@@ -65,7 +65,7 @@ async fn obstacle(cx: &Context, node: &Node) -> Option<String> {
 
 impl Step for Api {
     type Kind = kind::Api;
-    const MENDING: &str = "restarting the kubelet";
+    const RECONCILING: &str = "restarting the kubelet";
     const ADVICE: &str = "see `talosctl containers -k` and `talosctl logs kubelet`: the node has \
                           to pull the control plane's images";
 

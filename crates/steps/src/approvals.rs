@@ -45,7 +45,8 @@ struct Requests {
 /// A kubelet asks when it starts with a new config. Kubernetes forgets a request after an hour.
 fn may_be_about_to_ask(cx: &Context, node: &Node) -> bool {
     let (state, now) = (cx.state(), cx.ports.clock.now());
-    let records = [StepKind::Config, StepKind::Label].map(|kind| state.live(&kind.of(&node.name)));
+    let records =
+        [StepKind::Config, StepKind::Registration].map(|kind| state.live(&kind.of(&node.name)));
     let mut ages =
         (records.into_iter().flatten()).map(|it| now.duration_since(it.since).unsigned_abs());
     // A node that waits for its turn in a roll may not have the option yet.
@@ -56,7 +57,7 @@ fn may_be_about_to_ask(cx: &Context, node: &Node) -> bool {
 
 impl Step for Approvals {
     type Kind = kind::Approvals;
-    const MENDING: &str = "approving";
+    const RECONCILING: &str = "approving";
     const ADVICE: &str = "see `kubectl get certificatesigningrequests`";
 
     fn deadline(timeouts: &Timeouts) -> Duration {

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::borrowed::Remedy;
 use super::context::Silence;
+use super::inventory_host::Remedy;
 use super::{Context, Gap, Membership, Observation, Past, Remains, Result, Step, StepError};
 use butler_manifests::first_document;
 use butler_manifests::machine_config::{self, Basis};
@@ -48,8 +48,8 @@ impl Config {
         };
         let named = cx
             .wanted(&self.node.name)?
-            .loan
-            .map(|loan| loan.host.disk.is_some());
+            .allocation
+            .map(|allocation| allocation.host.disk.is_some());
         let choice = match named {
             None => Choice::Provisioned,
             Some(false) if wanted == Talos::USUAL_DISK => Choice::ByDefault,
@@ -59,9 +59,9 @@ impl Config {
         Ok(Disk::check_choice(&disks, wanted, choice)?)
     }
 
-    fn borrowed(&self, cx: &Context) -> Option<MachineIntent> {
+    fn inventory_host(&self, cx: &Context) -> Option<MachineIntent> {
         let machine = (cx.state().intent::<kind::Machine>(Some(&self.node.name))).cloned();
-        machine.filter(|it| it.shape.borrowed.is_some())
+        machine.filter(|it| it.shape.inventory_host.is_some())
     }
 
     /// A worker opens its API only for a control plane, and a borrowed one has to be wiped through it.
@@ -72,19 +72,22 @@ impl Config {
                 .is_some()
         };
         self.node.role == Role::Worker
-            && self.borrowed(cx).is_some()
+            && self.inventory_host(cx).is_some()
             && !cx.state().control_planes().iter().any(is_configured)
     }
 
     async fn whereabouts(&self, cx: &Context) -> Result<NodeRef> {
-        Ok(match self.borrowed(cx) {
+        Ok(match self.inventory_host(cx) {
             Some(_) => cx.locate(&self.node).await?.1,
             None => (&self.node).into(),
         })
     }
 
     async fn remedy(&self, cx: &Context, status: &NodeStatus) -> Result<Option<Remedy>> {
-        match self.borrowed(cx).filter(|_| *status == NodeStatus::Silent) {
+        match self
+            .inventory_host(cx)
+            .filter(|_| *status == NodeStatus::Silent)
+        {
             Some(machine) => Remedy::find(cx, &machine).await,
             None => Ok(None),
         }
@@ -339,7 +342,7 @@ impl Step for Config {
             NodeStatus::Ours { .. } | NodeStatus::Silent => {
                 Remains::Going("it is not in maintenance mode yet".into())
             }
-            NodeStatus::Foreign if self.borrowed(cx).is_some() => {
+            NodeStatus::Foreign if self.inventory_host(cx).is_some() => {
                 Remains::Foreign(displaced(&self.node).to_string())
             }
             NodeStatus::Foreign => return Err(displaced(&self.node)),
@@ -347,7 +350,7 @@ impl Step for Config {
     }
 
     async fn undo(&self, cx: &Context, _: &ConfigIntent) -> Result<()> {
-        if self.borrowed(cx).is_some()
+        if self.inventory_host(cx).is_some()
             && let Some(remedy) = self.remedy(cx, &cx.locate(&self.node).await?.0).await?
         {
             return remedy.apply(cx).await;
@@ -386,7 +389,7 @@ pub fn awaits_roll(cx: &Context, node: &Node) -> bool {
 
 /// A node that is to go keeps whatever config it has.
 fn is_outgoing(cx: &Context, node: &Node) -> bool {
-    cx.spec.dismisses(&cx.state(), &node.name)
+    cx.spec.removes(&cx.state(), &node.name)
 }
 
 /// No inputs give what somebody applied by hand, so a roll will come to such a node.

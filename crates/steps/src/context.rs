@@ -20,7 +20,7 @@ use butler_model::{
 };
 use butler_ports::{
     self as ports, Checkout, ConfigRequest, Git, NodeRef, NodeStatus, ObjectRef, PortError, Ports,
-    Talos, VaultFile,
+    SecretFile, Talos,
 };
 use butler_spec::{self as spec, Spec};
 
@@ -93,7 +93,12 @@ impl Context {
     pub async fn secrets(&self) -> Result<&SecretString> {
         let load = || async {
             let supplied = || Some(self.spec.talos.secrets.as_ref()?.yaml.clone());
-            match self.ports.vault.read(VaultFile::Secrets)?.or_else(supplied) {
+            match self
+                .ports
+                .secret_store
+                .read(SecretFile::Secrets)?
+                .or_else(supplied)
+            {
                 Some(known) => Ok(known),
                 None => Ok((self.ports.renderer.secrets(self.spec.talos.config_version)).await?),
             }
@@ -106,7 +111,7 @@ impl Context {
         let is_all_adopted = {
             let state = self.state();
             state.machines().all(|it| it.claim.is_adopted())
-                && self.spec.roster(&state).newcomers.is_empty()
+                && self.spec.node_diff(&state).newcomers.is_empty()
         };
         match is_all_adopted {
             true => Ok(Vec::new()),
@@ -139,7 +144,7 @@ impl Context {
 
     /// Whether talosctl accepts the node's config. That need not wait for secrets to be made.
     pub async fn check_config(&self, node: &spec::Node<'_>) -> Result<()> {
-        let is_stored = self.ports.vault.read(VaultFile::Secrets)?.is_some();
+        let is_stored = self.ports.secret_store.read(SecretFile::Secrets)?.is_some();
         if is_stored || self.spec.talos.secrets.is_some() {
             return self.machine_config(node).await.map(drop);
         }
@@ -182,7 +187,7 @@ impl Context {
         let state = self.state();
         let node = match state.intent::<kind::Machine>(Some(name)) {
             Some(machine) => self.spec.node_of(machine),
-            None => (self.spec.roster(&state).newcomers.into_iter()).find(|it| it.name == *name),
+            None => (self.spec.node_diff(&state).newcomers.into_iter()).find(|it| it.name == *name),
         };
         node.ok_or_else(|| {
             StepError::refused(
@@ -195,7 +200,7 @@ impl Context {
     /// Refuses to give one borrowed machine the address and the disk of another.
     pub(super) fn wanted_as_claimed(&self, name: &NodeName) -> Result<spec::Node<'_>> {
         let node = self.wanted(name)?;
-        if node.shape().borrowed != self.state().borrowed(name) {
+        if node.shape().inventory_host != self.state().inventory_host(name) {
             return Err(StepError::refused(
                 format!("the machine of {name} is no longer in the inventory"),
                 "put it back, or run `butler up`, which hands it back",
@@ -263,7 +268,7 @@ impl Context {
     pub(super) async fn locate(&self, node: &Node) -> Result<(NodeStatus, NodeRef)> {
         let status = self.status_at(node.into()).await?;
         let machine = (self.state().intent::<kind::Machine>(Some(&node.name))).cloned();
-        if let Some(machine) = machine.filter(|it| it.shape.borrowed.is_some())
+        if let Some(machine) = machine.filter(|it| it.shape.inventory_host.is_some())
             && matches!(status, NodeStatus::Silent | NodeStatus::Foreign)
             && let Sighting::Answers(found) = find_node(self, &machine).await?
         {

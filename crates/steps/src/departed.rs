@@ -25,7 +25,7 @@ async fn stale_objects(cx: &Context, server: Server<'_>) -> Result<Vec<Object>> 
 
 impl Step for Departed {
     type Kind = kind::Departed;
-    const MENDING: &str = "removing that";
+    const RECONCILING: &str = "removing that";
     const ADVICE: &str =
         "see `kubectl get nodes` and `talosctl etcd members`: a finalizer may hold a Node";
 

@@ -7,7 +7,7 @@ use super::context::Silence;
 use super::repository::forge;
 use super::{Context, Gap, Observation, Past, Remains, Result, Step, StepError};
 use butler_model::{KeyGrant, kind};
-use butler_ports::{ListedKey, PortError, PublicKey, VaultFile};
+use butler_ports::{ListedKey, PortError, PublicKey, SecretFile};
 use butler_spec::Timeouts;
 
 #[derive(Default)]
@@ -65,7 +65,9 @@ impl Step for DeployKey {
             .is_none_or(|it| it.comment != grant.repository)
         {
             let private = forge.new_key(&grant.repository)?;
-            cx.ports.vault.write(VaultFile::DeployKey, &private)?;
+            cx.ports
+                .secret_store
+                .write(SecretFile::DeployKey, &private)?;
             ours = stored(cx)?;
         }
         let ours = ours.ok_or_else(|| StepError::unavailable("the new key has disappeared"))?;
@@ -74,7 +76,7 @@ impl Step for DeployKey {
 
     /// The private half goes first, so that a key which has to be left behind is of no use.
     async fn remains(&self, cx: &Context, grant: &KeyGrant) -> Result<Remains> {
-        if cx.ports.vault.read(VaultFile::DeployKey)?.is_some() {
+        if cx.ports.secret_store.read(SecretFile::DeployKey)?.is_some() {
             return Ok(Remains::Present("removing the private key".into()));
         }
         let left = |why: &dyn std::fmt::Display| {
@@ -100,8 +102,8 @@ impl Step for DeployKey {
     }
 
     async fn undo(&self, cx: &Context, _: &KeyGrant) -> Result<()> {
-        if cx.ports.vault.read(VaultFile::DeployKey)?.is_some() {
-            return Ok(cx.ports.vault.remove(VaultFile::DeployKey)?);
+        if cx.ports.secret_store.read(SecretFile::DeployKey)?.is_some() {
+            return Ok(cx.ports.secret_store.remove(SecretFile::DeployKey)?);
         }
         let forge = forge(cx)?;
         for key in forge.keys().await? {
@@ -118,11 +120,11 @@ fn title(cx: &Context) -> String {
 }
 
 fn stored(cx: &Context) -> Result<Option<PublicKey>> {
-    let Some(private) = cx.ports.vault.read(VaultFile::DeployKey)? else {
+    let Some(private) = cx.ports.secret_store.read(SecretFile::DeployKey)? else {
         return Ok(None);
     };
     forge(cx)?.public_half(&private).map(Some).ok_or_else(|| {
-        let file = cx.ports.vault.location(VaultFile::DeployKey);
+        let file = cx.ports.secret_store.location(SecretFile::DeployKey);
         let cause = format!("{file} is not an SSH private key");
         StepError::refused(cause, "delete it, and butler makes a new one")
     })

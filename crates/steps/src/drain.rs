@@ -57,7 +57,7 @@ impl Drain {
 impl Step for Drain {
     type Kind = kind::Drain;
     const ACTION: &str = "cordoning";
-    const MENDING: &str = "evicting";
+    const RECONCILING: &str = "evicting";
     const ADVICE: &str = "the node stays cordoned, and has not been touched otherwise. Make room for \
                           its Pods elsewhere or relax their PodDisruptionBudget, or take the change back";
 

@@ -78,7 +78,7 @@ impl Etcd {
 impl Step for Etcd {
     type Kind = kind::Etcd;
     const ACTION: &str = "bootstrapping";
-    const MENDING: &str = "asking again";
+    const RECONCILING: &str = "asking again";
     const ADVICE: &str = "see `talosctl logs etcd` and the consoles of the control planes. If one \
                           is dead for good, `butler rollback --to healthy` replaces it";
     const IMPLIES_HISTORY: bool = true;
@@ -137,7 +137,7 @@ impl Step for Etcd {
         let Some(Restore { file, digest, .. }) = cx.state().restoring().cloned() else {
             return Ok(cx.ports.talos.bootstrap(node.into()).await?);
         };
-        let snapshot = cx.ports.vault.open_snapshot(&file, digest).await?;
+        let snapshot = cx.ports.secret_store.open_snapshot(&file, digest).await?;
         Ok(cx.ports.talos.recover(node.into(), snapshot).await?)
     }
 

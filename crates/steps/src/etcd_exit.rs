@@ -40,7 +40,7 @@ impl EtcdExit {
 
 impl Step for EtcdExit {
     type Kind = kind::EtcdExit;
-    const MENDING: &str = "removing it";
+    const RECONCILING: &str = "removing it";
     const ADVICE: &str = "get the other control planes running. If they are gone for good, \
                           `butler etcd restore` brings back a snapshot";
 

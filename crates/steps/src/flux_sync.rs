@@ -14,7 +14,7 @@ use super::{Context, Gap, Observation, Past, Result, Step, StepError};
 use butler_manifests::covers;
 use butler_manifests::flux::{self, AGE_SECRET, MANAGER, MARK, NAME};
 use butler_model::{FluxTarget, Node, kind};
-use butler_ports::{GitAccess, Kind, VaultFile};
+use butler_ports::{GitAccess, Kind, SecretFile};
 use butler_spec::Timeouts;
 
 pub const GIT_REPOSITORY: Kind = Kind::new(
@@ -105,7 +105,7 @@ fn git_secret(cx: &Context) -> Result<Option<Value>> {
         return Ok(Some(flux::secret(cx.git()?.0.access())));
     };
     let known_hosts = gitops.known_hosts();
-    let key = cx.ports.vault.read(VaultFile::DeployKey)?;
+    let key = cx.ports.secret_store.read(SecretFile::DeployKey)?;
     Ok(key.map(|key| flux::secret(&GitAccess::Ssh { key, known_hosts })))
 }
 

@@ -35,7 +35,7 @@ fn wanted(cx: &Context, head: Digest) -> Value {
 impl Step for Info {
     type Kind = kind::Info;
     const ACTION: &str = "publishing";
-    const MENDING: &str = "publishing";
+    const RECONCILING: &str = "publishing";
     const ADVICE: &str = "see `kubectl get configmap butler-info -n kube-system`";
 
     fn deadline(timeouts: &Timeouts) -> Duration {

@@ -37,7 +37,7 @@ impl KubeProxy {
 
 impl Step for KubeProxy {
     type Kind = kind::KubeProxy;
-    const MENDING: &str = "upgrading";
+    const RECONCILING: &str = "upgrading";
     const ADVICE: &str = "see `kubectl get pods -n kube-system -l k8s-app=kube-proxy`";
 
     fn deadline(timeouts: &Timeouts) -> Duration {

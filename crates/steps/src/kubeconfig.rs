@@ -10,7 +10,7 @@ use super::{Context, Gap, Observation, Past, Remains, Result, Step, StepError, r
 use butler_manifests::kubeconfig::context_name;
 use butler_manifests::{covers, first_document};
 use butler_model::{Node, kind};
-use butler_ports::VaultFile;
+use butler_ports::SecretFile;
 use butler_spec::Timeouts;
 
 pub struct Kubeconfig(pub Vec<Node>);
@@ -32,7 +32,7 @@ impl Kubeconfig {
 impl Step for Kubeconfig {
     type Kind = kind::Kubeconfig;
     const ACTION: &str = "fetching";
-    const MENDING: &str = "fetching a new one";
+    const RECONCILING: &str = "fetching a new one";
     const ADVICE: &str = "check that `talosctl kubeconfig` works";
 
     fn deadline(timeouts: &Timeouts) -> Duration {
@@ -49,13 +49,13 @@ impl Step for Kubeconfig {
         server: &String,
         past: Past<'_, ()>,
     ) -> Result<Observation<()>> {
-        let Some(file) = cx.ports.vault.read(VaultFile::Kubeconfig)? else {
+        let Some(file) = cx.ports.secret_store.read(SecretFile::Kubeconfig)? else {
             return Ok(Observation::ABSENT);
         };
         if let Some(fault) = fault(cx, &file, server).await? {
             return Ok(Observation::drifted(fault));
         }
-        renewal::observe(cx, (VaultFile::Kubeconfig, &file), &past, self.mint(cx)).await
+        renewal::observe(cx, (SecretFile::Kubeconfig, &file), &past, self.mint(cx)).await
     }
 
     async fn apply(&self, cx: &Context, server: &String, _: &Gap) -> Result<()> {
@@ -66,15 +66,15 @@ impl Step for Kubeconfig {
                 "remove any patch that sets the cluster's name, endpoint or authority",
             ));
         }
-        Ok(cx.ports.vault.write(VaultFile::Kubeconfig, &file)?)
+        Ok(cx.ports.secret_store.write(SecretFile::Kubeconfig, &file)?)
     }
 
     async fn remains(&self, cx: &Context, _: &String) -> Result<Remains> {
-        file_remains(cx, VaultFile::Kubeconfig)
+        file_remains(cx, SecretFile::Kubeconfig)
     }
 
     async fn undo(&self, cx: &Context, _: &String) -> Result<()> {
-        Ok(cx.ports.vault.remove(VaultFile::Kubeconfig)?)
+        Ok(cx.ports.secret_store.remove(SecretFile::Kubeconfig)?)
     }
 }
 

@@ -6,7 +6,6 @@ mod address;
 mod api;
 mod approvals;
 mod asset;
-mod borrowed;
 mod cni;
 mod config;
 mod context;
@@ -22,17 +21,18 @@ mod flux_manifests;
 mod flux_sync;
 mod info;
 mod install;
+mod inventory_host;
 mod kube_proxy;
 mod kube_vip;
 mod kubeconfig;
 mod kubernetes;
-mod label;
 mod machine;
 mod membership;
 mod memo;
 mod ovn_exit;
 mod quorum;
 mod ready;
+mod registration;
 mod release;
 mod renewal;
 mod repository;
@@ -80,7 +80,7 @@ pub trait Step {
     const ACTION: &str = "applying";
 
     /// Said while `apply` runs for something that has drifted.
-    const MENDING: &str = "putting that right";
+    const RECONCILING: &str = "putting that right";
 
     /// What to try when the step runs out of time.
     const ADVICE: &str;
@@ -263,8 +263,8 @@ pub fn build<V: Visitor>(id: &StepId, nodes: &[Node], visitor: V) -> Option<V::O
         nodes.iter().find(|node| node.name == name).cloned()
     };
     let control_planes = || -> Vec<Node> {
-        let leads = |node: &&Node| node.role == Role::ControlPlane;
-        nodes.iter().filter(leads).cloned().collect()
+        let is_control_plane = |node: &&Node| node.role == Role::ControlPlane;
+        nodes.iter().filter(is_control_plane).cloned().collect()
     };
     Some(match id.kind {
         StepKind::Secrets => visitor.visit(secrets::Secrets),
@@ -280,7 +280,9 @@ pub fn build<V: Visitor>(id: &StepId, nodes: &[Node], visitor: V) -> Option<V::O
         StepKind::KubeVip => visitor.visit(kube_vip::KubeVip(control_planes())),
         StepKind::Endpoint => visitor.visit(endpoint::Endpoint),
         StepKind::Quorum => visitor.visit(quorum::Quorum::new(control_planes())),
-        StepKind::Label => visitor.visit(label::Label::new(node()?, control_planes())),
+        StepKind::Registration => {
+            visitor.visit(registration::Registration::new(node()?, control_planes()))
+        }
         StepKind::Cni => visitor.visit(cni::Cni(control_planes())),
         StepKind::Approvals => visitor.visit(approvals::Approvals(nodes.to_vec())),
         StepKind::Addon => visitor.visit(addon::Addon::new(id.subject.clone()?, control_planes())),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use ipnet::Ipv4Net;
 
-use super::borrowed::choose_boot;
+use super::inventory_host::choose_boot;
 use super::{Context, Gap, Observation, Past, Recovery, Remains, Result, Step, StepError};
 use butler_model::{Claim, MachineIntent, NodeName, Phase, Role, Shape, Status, StepKind, kind};
 use butler_ports::{MachineOrder, MachineStatus, StaticAddress};
@@ -18,7 +18,7 @@ pub struct Machine(pub NodeName);
 impl Step for Machine {
     type Kind = kind::Machine;
     const ACTION: &str = "creating";
-    const MENDING: &str = "starting it";
+    const RECONCILING: &str = "starting it";
     const ADVICE: &str = "look at the machine and its tasks at the provider. butler never deletes \
                           a locked machine, because it cannot tell whose it is";
     const THROTTLED: bool = true;
@@ -43,8 +43,8 @@ impl Step for Machine {
             pool: node.pool.name.clone(),
             role: node.pool.role,
             uuid: cx.ports.entropy.uuid(),
-            placement: match node.loan {
-                Some(loan) => loan.placement(),
+            placement: match node.allocation {
+                Some(allocation) => allocation.placement(),
                 None => cx.ports.provider.place(node.ordinal, &used).await?,
             },
         };
@@ -83,7 +83,7 @@ impl Step for Machine {
                 return choose_boot(cx, machine).await;
             }
             Gap::Drifted(_) => {
-                if machine.shape.borrowed.is_some() {
+                if machine.shape.inventory_host.is_some() {
                     choose_boot(cx, machine).await?;
                 }
                 provider.power_on(&machine.claim).await
@@ -97,7 +97,7 @@ impl Step for Machine {
                 "butler did not create it, and does not delete it".into(),
             ));
         }
-        if machine.shape.borrowed.is_some() {
+        if machine.shape.inventory_host.is_some() {
             if cx.state().live(&StepKind::Config.of(&self.0)).is_some() {
                 return Err(StepError::Drift(format!("{} has yet to be wiped", self.0)));
             }
@@ -148,7 +148,7 @@ impl Step for Machine {
     }
 
     fn can_move(&self, machine: &MachineIntent) -> bool {
-        machine.shape.borrowed.is_none()
+        machine.shape.inventory_host.is_none()
     }
 }
 

@@ -37,7 +37,7 @@ impl OvnExit {
 impl Step for OvnExit {
     type Kind = kind::OvnExit;
     const ACTION: &str = "starting a Job that removes it";
-    const MENDING: &str = "trying again";
+    const RECONCILING: &str = "trying again";
     const ADVICE: &str = "see the log of the butler-raft-exit Job in kube-system. If Kube-OVN's \
                           databases have no quorum, recover them by Kube-OVN's guide";
 

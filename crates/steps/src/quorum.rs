@@ -46,7 +46,7 @@ impl Quorum {
 
 impl Step for Quorum {
     type Kind = kind::Quorum;
-    const MENDING: &str = "rebooting it";
+    const RECONCILING: &str = "rebooting it";
     const ADVICE: &str = "see `talosctl etcd members` and `talosctl logs etcd` on that node: it \
                           joins through the endpoint";
 

@@ -4,13 +4,13 @@ use secrecy::SecretString;
 
 use super::{Context, Observation, Past, Result};
 use butler_manifests::certificates::{self, Certificate, Validity};
-use butler_ports::VaultFile;
+use butler_ports::SecretFile;
 
 /// Judges a file that is right in every other way. `fresh` is what a new one would be; it is
 /// awaited only for a certificate that is due, and still works.
 pub async fn observe(
     cx: &Context,
-    (file, content): (VaultFile, &SecretString),
+    (file, content): (SecretFile, &SecretString),
     past: &Past<'_, ()>,
     fresh: impl Future<Output = Result<SecretString>>,
 ) -> Result<Observation<()>> {

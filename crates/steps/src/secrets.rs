@@ -7,7 +7,7 @@ use secrecy::ExposeSecret;
 use super::{Context, Gap, Observation, Past, Recovery, Result, Step, StepError};
 use butler_manifests::certificates::{self, Validity};
 use butler_model::{Digest, kind};
-use butler_ports::VaultFile;
+use butler_ports::SecretFile;
 use butler_spec::Timeouts;
 
 pub struct Secrets;
@@ -31,7 +31,7 @@ impl Step for Secrets {
         _: &(),
         past: Past<'_, Digest>,
     ) -> Result<Observation<Digest>> {
-        let Some(stored) = cx.ports.vault.read(VaultFile::Secrets)? else {
+        let Some(stored) = cx.ports.secret_store.read(SecretFile::Secrets)? else {
             refuse_expired(cx)?;
             return Ok(Observation::ABSENT);
         };
@@ -51,7 +51,7 @@ impl Step for Secrets {
 
     async fn apply(&self, cx: &Context, _: &(), _: &Gap) -> Result<()> {
         let secrets = cx.secrets().await?;
-        Ok(cx.ports.vault.write(VaultFile::Secrets, secrets)?)
+        Ok(cx.ports.secret_store.write(SecretFile::Secrets, secrets)?)
     }
 
     fn when_lost(&self, cx: &Context, _: &()) -> Result<Recovery> {
@@ -63,7 +63,7 @@ impl Step for Secrets {
 fn refuse_expired(cx: &Context) -> Result<()> {
     let (name, now) = (&cx.spec.name, cx.ports.clock.now());
     let expired = (cx.spec.talos.secrets.iter())
-        .flat_map(|it| certificates::within(VaultFile::Secrets, &it.yaml, name, now))
+        .flat_map(|it| certificates::within(SecretFile::Secrets, &it.yaml, name, now))
         .find(|authority| authority.state == Validity::Expired);
     expired.map_or(Ok(()), |authority| {
         Err(StepError::refused(
@@ -78,7 +78,7 @@ fn refuse_expired(cx: &Context) -> Result<()> {
 }
 
 fn unusable(cx: &Context, problem: &str) -> StepError {
-    let file = cx.ports.vault.location(VaultFile::Secrets);
+    let file = cx.ports.secret_store.location(SecretFile::Secrets);
     StepError::refused(
         format!("{file} {problem}"),
         "restore it from a backup: new secrets would lock you out of every node. If it is lost for \

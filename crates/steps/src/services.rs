@@ -59,12 +59,12 @@ pub async fn failing_service(cx: &Context, step: &StepId) -> Option<(NodeName, S
 
 /// It only adds to a message, so it is neither waited for long nor asked often.
 pub async fn failing_on(cx: &Context, node: &Node) -> Option<String> {
-    const PATIENCE: Duration = Duration::from_secs(2);
+    const TIMEOUT: Duration = Duration::from_secs(2);
     const GOOD_FOR: Duration = Duration::from_secs(10);
     if let Some(known) = cx.failing_services.recall(&node.name) {
         return known;
     }
-    let status = timeout(PATIENCE, cx.ports.talos.runtime_status(node.into())).await;
+    let status = timeout(TIMEOUT, cx.ports.talos.runtime_status(node.into())).await;
     let mut services = status.into_iter().flatten().flat_map(|it| it.services);
     let failing = services.find(Service::is_failing).map(|it| it.to_string());
     (cx.failing_services).keep(node.name.clone(), failing.clone(), GOOD_FOR);

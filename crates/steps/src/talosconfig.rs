@@ -9,7 +9,7 @@ use serde_json::json;
 use super::{Context, Gap, Observation, Past, Remains, Result, Step, renewal};
 use butler_manifests::first_document;
 use butler_model::{Node, kind};
-use butler_ports::VaultFile;
+use butler_ports::SecretFile;
 use butler_spec::Timeouts;
 
 pub struct Talosconfig(pub Vec<Node>);
@@ -17,7 +17,7 @@ pub struct Talosconfig(pub Vec<Node>);
 impl Step for Talosconfig {
     type Kind = kind::Talosconfig;
     const ACTION: &str = "writing";
-    const MENDING: &str = "writing a new one";
+    const RECONCILING: &str = "writing a new one";
     const ADVICE: &str = "check that `talosctl gen config` works here";
 
     fn deadline(timeouts: &Timeouts) -> Duration {
@@ -34,7 +34,7 @@ impl Step for Talosconfig {
         endpoints: &Vec<Ipv4Addr>,
         past: Past<'_, ()>,
     ) -> Result<Observation<()>> {
-        let Some(file) = cx.ports.vault.read(VaultFile::Talosconfig)? else {
+        let Some(file) = cx.ports.secret_store.read(SecretFile::Talosconfig)? else {
             return Ok(Observation::ABSENT);
         };
         let document = first_document(file.expose_secret());
@@ -43,21 +43,24 @@ impl Step for Talosconfig {
                 "its endpoints are not the control planes",
             ));
         }
-        let held = (VaultFile::Talosconfig, &file);
+        let held = (SecretFile::Talosconfig, &file);
         renewal::observe(cx, held, &past, issue(cx, endpoints)).await
     }
 
     async fn apply(&self, cx: &Context, endpoints: &Vec<Ipv4Addr>, _: &Gap) -> Result<()> {
         let file = issue(cx, endpoints).await?;
-        Ok(cx.ports.vault.write(VaultFile::Talosconfig, &file)?)
+        Ok(cx
+            .ports
+            .secret_store
+            .write(SecretFile::Talosconfig, &file)?)
     }
 
     async fn remains(&self, cx: &Context, _: &Vec<Ipv4Addr>) -> Result<Remains> {
-        file_remains(cx, VaultFile::Talosconfig)
+        file_remains(cx, SecretFile::Talosconfig)
     }
 
     async fn undo(&self, cx: &Context, _: &Vec<Ipv4Addr>) -> Result<()> {
-        Ok(cx.ports.vault.remove(VaultFile::Talosconfig)?)
+        Ok(cx.ports.secret_store.remove(SecretFile::Talosconfig)?)
     }
 }
 
@@ -66,8 +69,8 @@ async fn issue(cx: &Context, endpoints: &[Ipv4Addr]) -> Result<SecretString> {
     Ok((renderer.talosconfig(secrets, &cx.spec.name, endpoints)).await?)
 }
 
-pub fn file_remains(cx: &Context, file: VaultFile) -> Result<Remains> {
-    Ok(match cx.ports.vault.read(file)? {
+pub fn file_remains(cx: &Context, file: SecretFile) -> Result<Remains> {
+    Ok(match cx.ports.secret_store.read(file)? {
         Some(_) => Remains::Present("removing".into()),
         None => Remains::Gone,
     })

@@ -13,7 +13,7 @@ use crate::meter::Span;
 use crate::setting::{CONTROL_PLANES, Setting};
 use hypervisor::{HOSTS, Hypervisor};
 
-const PATIENCE: Duration = Duration::from_secs(300);
+const TIMEOUT: Duration = Duration::from_secs(300);
 
 struct Script<'a> {
     lab: &'a Lab,
@@ -171,7 +171,7 @@ fn poll<T>(look: impl Fn() -> Option<T>) -> T {
         if let Some(found) = look() {
             return found;
         }
-        assert!(began.elapsed() < PATIENCE, "the baseline is stuck");
+        assert!(began.elapsed() < TIMEOUT, "the baseline is stuck");
         std::thread::sleep(Duration::from_secs(1));
     }
 }

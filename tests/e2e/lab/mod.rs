@@ -31,7 +31,7 @@ pub const PHASES: [&str; 7] = [
 ];
 
 /// Longer than butler's own timeouts, whose errors say more.
-const PATIENCE: Duration = Duration::from_secs(400);
+const TIMEOUT: Duration = Duration::from_secs(400);
 
 /// All that butler sees of the environment: enough to find its programs and the system's roots.
 const INHERITED: [&str; 8] = [
@@ -66,7 +66,7 @@ pub fn rank(phase: &str) -> usize {
 
 #[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool) {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     while !holds() {
         assert!(Instant::now() < deadline, "it never happened");
         std::thread::sleep(Duration::from_millis(50));

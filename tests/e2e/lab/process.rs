@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value as Json;
 use tempfile::NamedTempFile;
 
-use super::{Lab, PATIENCE};
+use super::{Lab, TIMEOUT};
 
 /// Dropping it kills the program.
 pub struct Running<'a> {
@@ -55,7 +55,7 @@ impl<'a> Running<'a> {
     /// Waits until butler has journaled an event that is `wanted`.
     #[track_caller]
     pub fn until(mut self, wanted: impl Fn(&Json) -> bool) -> Self {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + TIMEOUT;
         while let Ok(line) = self.next_line(deadline) {
             if wanted(&serde_json::from_str(&line).unwrap()) {
                 return self;
@@ -100,7 +100,7 @@ impl<'a> Running<'a> {
 
     #[track_caller]
     pub fn finish(mut self) -> Outcome {
-        let hangs = self.read_to_end(PATIENCE) == RecvTimeoutError::Timeout;
+        let hangs = self.read_to_end(TIMEOUT) == RecvTimeoutError::Timeout;
         assert!(!hangs, "`{}` hangs", self.title);
         Outcome {
             title: self.title.clone(),

@@ -80,7 +80,7 @@ pub fn a_create_that_a_kill_cut_short_is_undone_or_finished<S: Site>() {
 pub fn among_many_machines_a_foreign_one_with_our_name_is_left_alone<S: Site>() {
     let scene = Scene::<S>::new();
     let lab = &scene.lab;
-    scene.site.crowd();
+    scene.site.poll_budget();
     scene.site.plant(lab, "lab-cp-1");
     let theirs = || Vec::from_iter(lab.sandbox().machines.into_iter().filter(|it| it.foreign));
     eventually(|| theirs()[0].stage != "starting");

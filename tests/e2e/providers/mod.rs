@@ -40,7 +40,7 @@ pub trait Site: Sized {
     fn plant(&self, lab: &Lab, name: &str);
 
     /// Fills the provider's lists, so that the cluster's machines are not on their first page.
-    fn crowd(&self) {}
+    fn poll_budget(&self) {}
 
     /// A name for each machine that butler holds. One that was given back is not among them.
     fn held(&self, lab: &Lab) -> Vec<String> {

@@ -17,7 +17,7 @@ use super::scrub::Scrubber;
 use super::tools::{Tool, Toolbox};
 use super::{json_for_yaml_reader, mentions};
 use butler_ports::{
-    Check, Checker, Finding, Helm, Package, PortError, Release, Result, Vault, Work,
+    Check, Checker, Finding, Helm, Package, PortError, Release, Result, SecretStore, Work,
 };
 use butler_spec::{HelmChart, Version};
 
@@ -59,19 +59,19 @@ const PASSING: &[&str] = &[
 
 pub struct HelmCli {
     toolbox: Arc<Toolbox>,
-    vault: Arc<dyn Vault>,
+    secret_store: Arc<dyn SecretStore>,
     scratch: PathBuf,
 }
 
 impl HelmCli {
     pub fn new(
         toolbox: Arc<Toolbox>,
-        vault: Arc<dyn Vault>,
+        secret_store: Arc<dyn SecretStore>,
         scratch_dir: impl Into<PathBuf>,
     ) -> Self {
         Self {
             toolbox,
-            vault,
+            secret_store,
             scratch: scratch_dir.into(),
         }
     }
@@ -112,7 +112,7 @@ impl HelmCli {
 
     /// A run that can reach this server alone, and through no proxy.
     fn against<'a>(&self, helm: &Path, server: Ipv4Addr, workspace: &Workspace) -> Result<Run<'a>> {
-        let kubeconfig = Admin::load(&*self.vault)?.kubeconfig(server);
+        let kubeconfig = Admin::load(&*self.secret_store)?.kubeconfig(server);
         let kubeconfig = workspace.write("kubeconfig", kubeconfig.expose_secret())?;
         Ok(Run::new(helm, DEADLINE)
             .without_env(redirects_helm)

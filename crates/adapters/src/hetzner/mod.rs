@@ -24,7 +24,7 @@ use api::Api;
 use catalog::Catalog;
 use servers::Servers;
 
-use super::rounds::Rounds;
+use super::batcher::Batcher;
 use butler_model::{Asset, Claim, Identity, Placement};
 use butler_ports::{MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
 use butler_spec::{self as spec, Endpoint, Spec, Version};
@@ -37,7 +37,7 @@ pub struct Hetzner {
     talos: Version,
     catalog: Catalog,
     servers: Servers,
-    actions: Rounds<u64, Action>,
+    actions: Batcher<u64, Action>,
     /// Of the network, the firewall and each placement group, which every new server names.
     ids: Mutex<BTreeMap<String, u64>>,
 }
@@ -62,7 +62,7 @@ impl Hetzner {
             talos: spec.talos.version,
             catalog: Catalog::default(),
             servers: Servers::new(),
-            actions: Rounds::new(),
+            actions: Batcher::new(),
             ids: Mutex::default(),
         })
     }

@@ -16,7 +16,7 @@ use uuid::Uuid;
 
 use super::api::{Api, PAGE_SIZE};
 use super::mark::{self, Labels};
-use crate::rounds::Rounds;
+use crate::batcher::Batcher;
 use butler_model::Claim;
 use butler_ports::Result;
 
@@ -57,7 +57,7 @@ impl Server {
 }
 
 pub struct Servers {
-    rounds: Rounds<Uuid, Server>,
+    batcher: Batcher<Uuid, Server>,
     /// Every server that was asked about, and if it was running, when that was.
     seen: Mutex<BTreeMap<Uuid, Option<(Instant, Server)>>>,
 }
@@ -65,7 +65,7 @@ pub struct Servers {
 impl Servers {
     pub fn new() -> Self {
         Self {
-            rounds: Rounds::new(),
+            batcher: Batcher::new(),
             seen: Mutex::default(),
         }
     }
@@ -104,7 +104,7 @@ impl Servers {
     pub async fn current(&self, api: &Api, claim: &Claim) -> Result<Option<Server>> {
         self.forget(claim);
         let fetch = |uuids| fetch(api, uuids);
-        let server = self.rounds.ask(claim.uuid, self.gap(), fetch).await?;
+        let server = self.batcher.ask(claim.uuid, self.gap(), fetch).await?;
         self.note(claim.uuid, server.as_ref());
         Ok(server.filter(|it| mark::is_of(&it.labels, &claim.cluster)))
     }

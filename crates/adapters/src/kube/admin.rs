@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::admin_certificate::AdminCertificate;
 use butler_model::Digest;
-use butler_ports::{PortError, Result, Vault, VaultFile};
+use butler_ports::{PortError, Result, SecretFile, SecretStore};
 use butler_talos_api::certificates::expiry;
 use butler_talos_api::keys;
 
@@ -29,16 +29,17 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn load(vault: &dyn Vault) -> Result<Self> {
-        let kubeconfig = vault.read(VaultFile::Kubeconfig)?.ok_or_else(|| {
-            let file = vault.location(VaultFile::Kubeconfig);
+    pub fn load(secret_store: &dyn SecretStore) -> Result<Self> {
+        let kubeconfig = secret_store.read(SecretFile::Kubeconfig)?.ok_or_else(|| {
+            let file = secret_store.location(SecretFile::Kubeconfig);
             PortError::Unavailable(format!("{file} does not exist"))
         })?;
-        let admin = Self::parse(kubeconfig.expose_secret()).ok_or_else(|| unusable(vault))?;
+        let admin =
+            Self::parse(kubeconfig.expose_secret()).ok_or_else(|| unusable(secret_store))?;
         let now = Timestamp::now().as_second();
         let is_lapsing = expiry(&admin.certificate).is_ok_and(|it| it.as_second() < now + PERIOD);
         let secrets = is_lapsing
-            .then(|| vault.read(VaultFile::Secrets))
+            .then(|| secret_store.read(SecretFile::Secrets))
             .transpose()?;
         let minted = (secrets.flatten())
             .and_then(|it| AdminCertificate::mint(it.expose_secret(), "k8s", "system:masters"));
@@ -114,8 +115,8 @@ fn url(server: impl std::fmt::Display) -> String {
     format!("https://{server}:6443")
 }
 
-pub fn unusable(vault: &dyn Vault) -> PortError {
-    let file = vault.location(VaultFile::Kubeconfig);
+pub fn unusable(secret_store: &dyn SecretStore) -> PortError {
+    let file = secret_store.location(SecretFile::Kubeconfig);
     PortError::refused(format!("{file} holds no usable admin certificate"), RENEW)
 }
 

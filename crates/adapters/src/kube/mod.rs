@@ -22,7 +22,7 @@ use request::{JSON, Request, group_path};
 pub(super) use request::{kind_path, object_path};
 
 use butler_model::{ApiHost, Digest};
-use butler_ports::{Kind, Kube, ObjectRef, PortError, Result, SIGNING_REQUEST, Vault};
+use butler_ports::{Kind, Kube, ObjectRef, PortError, Result, SIGNING_REQUEST, SecretStore};
 
 const READ_DEADLINE: Duration = Duration::from_secs(15);
 /// Admission webhooks alone may take thirty seconds.
@@ -33,7 +33,7 @@ const METADATA_ONLY: &str =
     "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
 pub struct KubeApi {
-    vault: Arc<dyn Vault>,
+    secret_store: Arc<dyn SecretStore>,
     /// Each with the fingerprint of the credentials that it was made from.
     clients: Mutex<BTreeMap<String, (Digest, kube::Client)>>,
     /// By API version and name: the kinds that have been looked up, and whether each is namespaced.
@@ -42,9 +42,9 @@ pub struct KubeApi {
 }
 
 impl KubeApi {
-    pub fn new(vault: Arc<dyn Vault>) -> Self {
+    pub fn new(secret_store: Arc<dyn SecretStore>) -> Self {
         Self {
-            vault,
+            secret_store,
             clients: Mutex::default(),
             kinds: Mutex::default(),
             slots: Semaphore::new(MOST_AT_ONCE),
@@ -52,7 +52,7 @@ impl KubeApi {
     }
 
     fn client(&self, server: &str) -> Result<kube::Client> {
-        let admin = Admin::load(&*self.vault)?;
+        let admin = Admin::load(&*self.secret_store)?;
         let fingerprint = admin.fingerprint();
         let mut clients = self.clients.lock();
         clients.retain(|_, (made_from, _)| *made_from == fingerprint);
@@ -61,7 +61,7 @@ impl KubeApi {
         }
         let client = admin
             .client(server)
-            .ok_or_else(|| admin::unusable(&*self.vault))?;
+            .ok_or_else(|| admin::unusable(&*self.secret_store))?;
         clients.insert(server.to_owned(), (fingerprint, client.clone()));
         Ok(client)
     }

@@ -32,7 +32,10 @@ enum Readiness {
 #[async_trait]
 impl Checker for Metal {
     async fn check(&self, check: Check, work: &Work) -> Result<Option<Finding>> {
-        let ids = work.machines.iter().filter_map(|it| it.shape.borrowed);
+        let ids = work
+            .machines
+            .iter()
+            .filter_map(|it| it.shape.inventory_host);
         let hosts: Vec<_> = ids.filter_map(|id| self.settings.host(id)).collect();
         let seen = match check {
             Check::Credentials => self.check_logins(&hosts).await?,
@@ -168,7 +171,7 @@ fn check_supply(work: &Work) -> Result<String> {
     let lacking = work
         .machines
         .iter()
-        .filter(|it| it.shape.borrowed.is_none());
+        .filter(|it| it.shape.inventory_host.is_none());
     let lacking: Vec<_> = lacking.map(|it| it.node.as_str()).take(SHOWN).collect();
     match lacking.is_empty() {
         true => Ok("the inventory has a machine for each new node".into()),

@@ -33,21 +33,21 @@ pub enum Sighting {
 
 impl Nutanix {
     pub(super) async fn find(&self, claim: &Claim) -> Result<Sighting> {
-        let lead = self.leads.lock().get(&claim.uuid).cloned();
+        let lead = self.is_control_plane.lock().get(&claim.uuid).cloned();
         if let Some(Lead::List(id)) = &lead
             && let Some(vm) = self.read_vm(id, claim).await?
         {
             return self.identify(claim, vm).await;
         }
         let filter = equals("name", claim.node.as_str());
-        let mut namesakes: Vec<Vm> = self.api.list(VMS, Some(filter)).await?;
+        let mut name_conflicts: Vec<Vm> = self.api.list(VMS, Some(filter)).await?;
         let is_altered = |vm: &&Vm| vm.bios_uuid != Some(claim.uuid) && vm.describes(claim);
-        let altered = namesakes
+        let altered = name_conflicts
             .iter()
             .find(is_altered)
             .map(|vm| vm.ext_id.clone());
-        namesakes.retain(|vm| vm.bios_uuid == Some(claim.uuid));
-        let ids = namesakes.into_iter().map(|vm| vm.ext_id).collect();
+        name_conflicts.retain(|vm| vm.bios_uuid == Some(claim.uuid));
+        let ids = name_conflicts.into_iter().map(|vm| vm.ext_id).collect();
         let mut found = self.read_one(ids, claim).await?;
         if found.is_none() {
             if let Some(Lead::Task(id)) = &lead
@@ -69,7 +69,7 @@ impl Nutanix {
                 ))
             });
         };
-        (self.leads.lock()).insert(claim.uuid, Lead::List(vm.ext_id.clone()));
+        (self.is_control_plane.lock()).insert(claim.uuid, Lead::List(vm.ext_id.clone()));
         self.identify(claim, vm).await
     }
 

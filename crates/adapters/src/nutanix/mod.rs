@@ -24,7 +24,7 @@ use lookup::{Lead, Sighting};
 use task::Creation;
 use vm::{Surroundings, Vm};
 
-use super::rounds::Rounds;
+use super::batcher::Batcher;
 use super::scrub::Scrubber;
 use butler_model::{Asset, Claim, Identity, Placement};
 use butler_ports::{MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
@@ -39,8 +39,8 @@ pub struct Nutanix {
     image_url: Url,
     catalog: Catalog,
     /// By BIOS UUID, as are `searches`.
-    leads: Mutex<BTreeMap<Uuid, Lead>>,
-    searches: Rounds<Uuid, Vec<String>>,
+    is_control_plane: Mutex<BTreeMap<Uuid, Lead>>,
+    searches: Batcher<Uuid, Vec<String>>,
 }
 
 impl Nutanix {
@@ -54,8 +54,8 @@ impl Nutanix {
             settings: settings.clone(),
             image_url,
             catalog: Catalog::default(),
-            leads: Mutex::default(),
-            searches: Rounds::new(),
+            is_control_plane: Mutex::default(),
+            searches: Batcher::new(),
         })
     }
 
@@ -179,7 +179,9 @@ impl Provider for Nutanix {
         };
         let key = claim.placement.id.parse().unwrap_or(claim.uuid);
         if let Some(id) = task::create_once(&self.api, key, new).await? {
-            self.leads.lock().insert(claim.uuid, Lead::Task(id));
+            self.is_control_plane
+                .lock()
+                .insert(claim.uuid, Lead::Task(id));
         }
         Ok(())
     }

@@ -3,7 +3,6 @@
 mod api;
 mod capacity;
 mod checks;
-mod familiar;
 mod image;
 mod login;
 mod lookup;
@@ -14,6 +13,7 @@ mod rejection;
 mod task;
 #[cfg(test)]
 mod tests;
+mod vm_cache;
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
@@ -26,11 +26,11 @@ use tokio::sync::Mutex;
 use url::Url;
 
 use api::{Api, Request};
-use familiar::Familiar;
 use image::Image;
 use lookup::{Guest, Occupant, Vm};
+use vm_cache::VmCache;
 
-use super::rounds::Rounds;
+use super::batcher::Batcher;
 use super::scrub::Scrubber;
 use butler_model::{Asset, Claim, Identity, Placement};
 use butler_ports::{MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
@@ -45,8 +45,8 @@ pub struct Proxmox {
     /// Proxmox reserves no VMID, and would offer the same one to every node.
     proposed: Mutex<BTreeSet<u32>>,
     /// The VMIDs in the cluster's list, which nodes that are placed together ask for together.
-    listed: Rounds<(), Arc<BTreeSet<u32>>>,
-    familiar: Familiar,
+    listed: Batcher<(), Arc<BTreeSet<u32>>>,
+    vm_cache: VmCache,
 }
 
 impl Proxmox {
@@ -62,8 +62,8 @@ impl Proxmox {
             settings: settings.clone(),
             image,
             proposed: Mutex::default(),
-            listed: Rounds::new(),
-            familiar: Familiar::new(),
+            listed: Batcher::new(),
+            vm_cache: VmCache::new(),
         })
     }
 
@@ -180,10 +180,10 @@ impl Provider for Proxmox {
     }
 
     async fn observe(&self, claim: &Claim) -> Result<MachineStatus> {
-        if self.familiar.runs_still(&self.api, claim).await {
+        if self.vm_cache.runs_still(&self.api, claim).await {
             return Ok(MachineStatus::On);
         }
-        self.familiar.forget(claim);
+        self.vm_cache.forget(claim);
         Ok(match lookup::occupant(&self.api, claim).await? {
             Occupant::Nobody => MachineStatus::Absent,
             Occupant::Stub(lock) => MachineStatus::Busy(lock),
@@ -191,7 +191,7 @@ impl Provider for Proxmox {
             Occupant::Ours(vm) => match vm.locked() {
                 Some(lock) => MachineStatus::Busy(lock),
                 None if machine::is_running(&self.api, &vm).await? => {
-                    self.familiar.remember(claim, vm);
+                    self.vm_cache.remember(claim, vm);
                     MachineStatus::On
                 }
                 None => MachineStatus::Off,
@@ -248,7 +248,7 @@ impl Provider for Proxmox {
 
     async fn addresses(&self, claim: &Claim) -> Result<Vec<Ipv4Addr>> {
         // A machine that boots is asked many times, and has nothing to say.
-        if let Some(vm) = self.familiar.vm(claim)
+        if let Some(vm) = self.vm_cache.vm(claim)
             && machine::addresses(&self.api, &vm).await == Ok(Vec::new())
         {
             return Ok(Vec::new());

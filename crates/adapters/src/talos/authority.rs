@@ -16,7 +16,7 @@ use super::tls;
 use crate::admin_certificate::AdminCertificate;
 use crate::http::crypto;
 use butler_model::Digest;
-use butler_ports::{PortError, Result, Vault, VaultFile};
+use butler_ports::{PortError, Result, SecretFile, SecretStore};
 
 pub struct Authority {
     verifier: Arc<WebPkiServerVerifier>,
@@ -35,8 +35,8 @@ impl Mint {
     const PERIOD_SECONDS: i64 = 600;
 
     /// `None` until the cluster has secrets.
-    pub fn authority(&self, vault: &dyn Vault) -> Result<Option<Arc<Authority>>> {
-        let Some(secrets) = vault.read(VaultFile::Secrets)? else {
+    pub fn authority(&self, secret_store: &dyn SecretStore) -> Result<Option<Arc<Authority>>> {
+        let Some(secrets) = secret_store.read(SecretFile::Secrets)? else {
             return Ok(None);
         };
         let period = Timestamp::now().as_second() / Self::PERIOD_SECONDS;
@@ -44,7 +44,7 @@ impl Mint {
         let mut last = self.0.lock();
         if last.as_ref().is_none_or(|(made, _)| *made != vintage) {
             let authority = Authority::parse(secrets.expose_secret()).ok_or_else(|| {
-                let file = vault.location(VaultFile::Secrets);
+                let file = secret_store.location(SecretFile::Secrets);
                 let cause = format!("{file} holds no usable authority under `certs.os`");
                 PortError::refused(cause, "restore the file from a backup")
             })?;

@@ -30,7 +30,7 @@ use super::scrub::Scrubber;
 use butler_model::Mac;
 use butler_ports::{
     Access, ByteStream, ConfigChanges, Disk, EtcdMember, LiveConfigs, NodeRef, NodeStatus,
-    PortError, Result, RuntimeStatus, StoredData, System, Talos, Vault, Wipe,
+    PortError, Result, RuntimeStatus, SecretStore, StoredData, System, Talos, Wipe,
 };
 use butler_talos_api::PORT;
 use butler_talos_api::machine::{self, ApplyMode, WipeMode};
@@ -41,7 +41,7 @@ const REUSE_PATIENCE: Duration = Duration::from_secs(2);
 const UPLOAD_DEADLINE: Duration = Duration::from_secs(600);
 
 pub struct GrpcTalos {
-    vault: Arc<dyn Vault>,
+    secret_store: Arc<dyn SecretStore>,
     mint: Mint,
     /// Its name tells its nodes from those of a cluster with the same secrets.
     cluster: String,
@@ -50,9 +50,9 @@ pub struct GrpcTalos {
 }
 
 impl GrpcTalos {
-    pub fn new(vault: Arc<dyn Vault>, cluster: &str) -> Self {
+    pub fn new(secret_store: Arc<dyn SecretStore>, cluster: &str) -> Self {
         Self {
-            vault,
+            secret_store,
             mint: Mint::default(),
             cluster: cluster.to_owned(),
             kept: Mutex::default(),
@@ -61,7 +61,7 @@ impl GrpcTalos {
 
     async fn dial(&self, address: Ipv4Addr) -> Result<Listener> {
         self.kept.lock().remove(&address);
-        let authority = self.mint.authority(&*self.vault)?;
+        let authority = self.mint.authority(&*self.secret_store)?;
         dial::dial(SocketAddrV4::new(address, PORT), authority.as_deref()).await
     }
 

@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use super::{Answer, Inside, Known};
 use crate::Engine;
 use butler_model::{Releases, Role, Version};
-use butler_plan::Arrival;
+use butler_plan::DiscoveredMachine;
 use butler_ports::{NodeRef, PortError, Result};
 use butler_spec::{Pool, Provider};
 use butler_steps::some_of;
@@ -44,7 +44,7 @@ impl Engine {
     /// The file has to describe the cluster that there is. `up` can change it afterwards.
     pub(super) fn check_fit(
         &self,
-        arrivals: &[Arrival],
+        arrivals: &[DiscoveredMachine],
         answers: &[Answer],
         inside: &Inside,
     ) -> Result<()> {

@@ -13,14 +13,16 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::survey::{PATIENCE, names};
+use super::survey::{TIMEOUT, names};
 use super::{Engine, retry};
 use butler_manifests::live_config::LiveConfig;
 use butler_manifests::{documents, info};
 use butler_model::{Claim, Digest, Identity, MachineIntent, NodeName, Placement, Releases, Role};
-use butler_plan::{self as plan, Arrival};
-use butler_ports::{LiveConfigs, MachineStatus, NodeRef, NodeStatus, PortError, Result, VaultFile};
-use butler_spec::{Host, Loan};
+use butler_plan::{self as plan, DiscoveredMachine};
+use butler_ports::{
+    LiveConfigs, MachineStatus, NodeRef, NodeStatus, PortError, Result, SecretFile,
+};
+use butler_spec::{Allocation, Host};
 use butler_steps::{CLUSTER_LABEL, CONFIG_MAP, NODE, SECRET};
 
 pub struct Discovery {
@@ -113,7 +115,7 @@ impl Engine {
         .into_iter()
         .unzip();
         self.check_fit(&arrivals, &answers, &inside)?;
-        let machines = plan::seat(&self.cx.spec, &arrivals).map_err(|machine| {
+        let machines = plan::assign_pools(&self.cx.spec, &arrivals).map_err(|machine| {
             PortError::refused(
                 format!("no pool in the file has room for {machine}"),
                 "give the pools the counts, and any static addresses, that the cluster has",
@@ -130,7 +132,7 @@ impl Engine {
 
     async fn known_machines(&self) -> Result<Vec<Known<'_>>> {
         let (cx, provider) = (&self.cx, &self.cx.ports.provider);
-        let marks = retry::within(PATIENCE, async || provider.marked(&cx.spec.name).await).await?;
+        let marks = retry::within(TIMEOUT, async || provider.marked(&cx.spec.name).await).await?;
         let host_of = |mark: &Claim| cx.spec.host(mark.placement.id.parse().ok()?);
         let hosts = cx.spec.inventory().into_iter().flat_map(|it| &it.hardware);
         let unmarked = hosts.filter(|host| !marks.iter().any(|it| host_of(it) == Some(host)));
@@ -141,10 +143,10 @@ impl Engine {
             is_on: false,
         });
         let locate = async |mark: &Claim| -> Result<_> {
-            let status = retry::within(PATIENCE, async || provider.observe(mark).await).await?;
+            let status = retry::within(TIMEOUT, async || provider.observe(mark).await).await?;
             Ok(Known {
                 is_on: status == MachineStatus::On,
-                addresses: retry::within(PATIENCE, async || provider.addresses(mark).await).await?,
+                addresses: retry::within(TIMEOUT, async || provider.addresses(mark).await).await?,
                 host: host_of(mark),
                 mark: Some(mark.clone()),
             })
@@ -186,7 +188,7 @@ impl Engine {
         let ask = async |address| {
             Ok((
                 address,
-                retry::within(PATIENCE, async || answer(address).await).await?,
+                retry::within(TIMEOUT, async || answer(address).await).await?,
             ))
         };
         let answers: Result<Vec<_>> = try_join_all(addresses.into_iter().map(ask)).await;
@@ -201,8 +203,8 @@ impl Engine {
                 return Ok(None);
             }
             ports
-                .vault
-                .write(VaultFile::Kubeconfig, &ports.talos.kubeconfig(node).await?)?;
+                .secret_store
+                .write(SecretFile::Kubeconfig, &ports.talos.kubeconfig(node).await?)?;
             let published = CONFIG_MAP.within(info::NAMESPACE, info::NAME);
             let nodes = ports.kube.list(node.address, &NODE, None, "").await?;
             let releases = (ports.kube.list(node.address, &SECRET, None, CLUSTER_LABEL)).await?;
@@ -238,7 +240,7 @@ impl Engine {
             }
             outcome
         };
-        retry::within(PATIENCE, any_control_plane).await.map_err(|error| {
+        retry::within(TIMEOUT, any_control_plane).await.map_err(|error| {
             PortError::refused(
                 format!("the cluster has an etcd, and its Kubernetes API does not answer: {error}"),
                 "get enough control planes running for a quorum, and run the same command again",
@@ -285,7 +287,7 @@ impl Engine {
         known: Vec<Known<'_>>,
         mut answers: Answers,
         inside: &Inside,
-    ) -> Result<Vec<(Arrival, Answer)>> {
+    ) -> Result<Vec<(DiscoveredMachine, Answer)>> {
         let claim = |node: &NodeRef, live: &Configured, placement| {
             Ok::<_, PortError>(Claim {
                 cluster: cluster.clone(),
@@ -315,7 +317,7 @@ impl Engine {
                 (None, Some(host), Answer::Configured(node, live)) => claim(
                     node,
                     live,
-                    Loan {
+                    Allocation {
                         id: host.id(),
                         host,
                     }
@@ -323,12 +325,12 @@ impl Engine {
                 )?,
                 _ => continue,
             };
-            let borrowed = machine.host.map(Host::id);
+            let inventory_host = machine.host.map(Host::id);
             arrivals.push((
-                Arrival {
+                DiscoveredMachine {
                     claim,
                     address,
-                    borrowed,
+                    inventory_host,
                 },
                 answer,
             ));
@@ -354,10 +356,10 @@ impl Engine {
             self.check_adoptable(node)?;
             let claim = claim(node, live, Placement::adopted(address))?;
             arrivals.push((
-                Arrival {
+                DiscoveredMachine {
                     claim,
                     address: Some(address),
-                    borrowed: None,
+                    inventory_host: None,
                 },
                 answer,
             ));

@@ -1,7 +1,7 @@
 //! A state folder in format 1 stays readable. `fixtures/state-v1/freeze.sh` made it.
 
 use super::*;
-use butler_adapters::vault::{FolderVault, Keyring, Shelf};
+use butler_adapters::secret_store::{EncryptedDir, FolderStore, Keyring};
 use butler_model::{Outcome, StepKind};
 use butler_spec::Spec;
 
@@ -28,8 +28,8 @@ fn it_verifies_and_replays_to_the_cluster_that_it_describes() {
     let names: Vec<_> = state.nodes().iter().map(|it| it.name.to_string()).collect();
     assert_eq!(names, ["lab-cp-1", "lab-worker-1"]);
 
-    let vault = FolderVault(Shelf::new(lab.folder.path(), Keyring::of(None)));
-    let stored = vault.spec(state.spec().unwrap()).unwrap();
+    let secret_store = FolderStore(EncryptedDir::new(lab.folder.path(), Keyring::of(None)));
+    let stored = secret_store.spec(state.spec().unwrap()).unwrap();
     let spec: Spec = serde_json::from_slice(&stored).unwrap();
     assert_eq!(spec.talos.config_version, spec.talos.version);
     for node in spec.nodes(&state) {

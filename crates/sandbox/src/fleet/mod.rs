@@ -154,7 +154,10 @@ impl Fleet {
         let machine = self.machines.get(&id)?;
         match self.vip(machine.data().etcd?.cluster) {
             Some((address, holder)) => (holder.machine == id).then_some(address),
-            None => machine.config()?.own_vip().filter(|_| self.leads(id)),
+            None => machine
+                .config()?
+                .own_vip()
+                .filter(|_| self.is_control_plane(id)),
         }
     }
 
@@ -162,10 +165,13 @@ impl Fleet {
     fn front_of(&self, id: MachineId) -> Option<Ipv4Addr> {
         let config = self.machines.get(&id)?.config()?;
         let balancer = self.balancers.get(config.cluster_name()).copied();
-        config.own_vip().or(balancer).filter(|_| self.leads(id))
+        config
+            .own_vip()
+            .or(balancer)
+            .filter(|_| self.is_control_plane(id))
     }
 
-    fn leads(&self, id: MachineId) -> bool {
+    fn is_control_plane(&self, id: MachineId) -> bool {
         let leader = self
             .etcd_member(id)
             .and_then(|(cluster, _)| self.leader(cluster));

@@ -10,14 +10,18 @@ use super::kubernetes::{CONFIG_MAP, DAEMON_SET, NODE, POD};
 use super::{assert_unavailable, until};
 use butler_manifests::machine_config;
 use butler_model::{Digest, Role};
-use butler_ports::{Access, NodeRef, NodeStatus, ObjectRef, PortError, Ports, VaultFile, Wipe};
+use butler_ports::{Access, NodeRef, NodeStatus, ObjectRef, PortError, Ports, SecretFile, Wipe};
 use butler_spec::{Patch, Spec};
 
 const WORKER: &str = "lab-worker-1";
 const PULL: Duration = Duration::from_secs(60);
 
 pub(super) async fn render(ports: &Ports, spec: &Spec, role: Role) -> SecretString {
-    let secrets = ports.vault.read(VaultFile::Secrets).unwrap().unwrap();
+    let secrets = ports
+        .secret_store
+        .read(SecretFile::Secrets)
+        .unwrap()
+        .unwrap();
     let node = spec
         .nodes(&Default::default())
         .into_iter()
@@ -149,17 +153,27 @@ pub async fn an_upgraded_worker_rejoins_a_recovered_cluster(
     };
     apply("kept").await;
     let content = talos.etcd_snapshot(node).await.unwrap();
-    let saved = ports.vault.save_snapshot("two", content).await.unwrap();
+    let saved = ports
+        .secret_store
+        .save_snapshot("two", content)
+        .await
+        .unwrap();
     apply("lost").await;
     let boot_id = upgrade(ports, spec, worker).await;
 
     talos.reset(node, Wipe::Data).await.unwrap();
     until(async || talos.stored_data(node).await, |it| !it.etcd).await;
     assert_unavailable(talos.upgrade(node, &spec.installer_image(), PULL).await);
-    let wrong = ports.vault.open_snapshot(&saved.file, Digest::ZERO).await;
+    let wrong = ports
+        .secret_store
+        .open_snapshot(&saved.file, Digest::ZERO)
+        .await;
     assert!(matches!(wrong, Err(PortError::Refused { .. })));
     for _ in 0..2 {
-        let content = ports.vault.open_snapshot(&saved.file, saved.digest).await;
+        let content = ports
+            .secret_store
+            .open_snapshot(&saved.file, saved.digest)
+            .await;
         talos.recover(node, content.unwrap()).await.unwrap();
         until(async || talos.etcd_members(node).await, |it| it.len() == 1).await;
     }

@@ -14,31 +14,31 @@ use super::{Memory, streamed};
 use crate::gate::{Flaw, Gate};
 use crate::world::World;
 use butler_model::{Digest, Entry, Event};
-use butler_ports::{ByteStream, Log, PortError, Result, SavedSnapshot, Vault, VaultFile};
+use butler_ports::{ByteStream, Log, PortError, Result, SavedSnapshot, SecretFile, SecretStore};
 use butler_spec::Spec;
 
 #[async_trait]
-impl Vault for Memory {
-    fn location(&self, file: VaultFile) -> String {
+impl SecretStore for Memory {
+    fn location(&self, file: SecretFile) -> String {
         file.name().to_owned()
     }
 
-    fn read(&self, file: VaultFile) -> Result<Option<SecretString>> {
+    fn read(&self, file: SecretFile) -> Result<Option<SecretString>> {
         Ok(self.gate.world().files.get(&file).cloned().map(Into::into))
     }
 
-    fn write(&self, file: VaultFile, content: &SecretString) -> Result<()> {
+    fn write(&self, file: SecretFile, content: &SecretString) -> Result<()> {
         self.gate.write(file.name(), |world| {
             world.judge_call(file.name());
             world.changes += 1;
             let replaced = world.files.insert(file, content.expose_secret().to_owned());
-            if file == VaultFile::Secrets && replaced.is_some() {
+            if file == SecretFile::Secrets && replaced.is_some() {
                 world.violation("a second certificate authority was stored");
             }
         })
     }
 
-    fn remove(&self, file: VaultFile) -> Result<()> {
+    fn remove(&self, file: SecretFile) -> Result<()> {
         (self.gate).write("remove a file", |world| drop(world.files.remove(&file)))
     }
 

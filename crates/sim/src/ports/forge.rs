@@ -5,7 +5,7 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::{CANARY, Memory};
 use crate::world::World;
-use butler_ports::{Forge, ListedKey, PortError, PublicKey, Result, VaultFile};
+use butler_ports::{Forge, ListedKey, PortError, PublicKey, Result, SecretFile};
 
 #[async_trait]
 impl Forge for Memory {
@@ -34,7 +34,7 @@ impl Forge for Memory {
     }
 
     async fn add_key(&self, title: &str, key: &str, writable: bool) -> Result<()> {
-        let stored = self.gate.world().files.get(&VaultFile::DeployKey).cloned();
+        let stored = self.gate.world().files.get(&SecretFile::DeployKey).cloned();
         let stored = stored.and_then(|private| self.public_half(&private.into()));
         if stored.is_none_or(|it| it.key != key) {
             (self.gate.world()).violation("a key was registered before it was durable");

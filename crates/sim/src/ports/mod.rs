@@ -55,7 +55,7 @@ pub fn ports(gate: &Arc<Gate>) -> Ports {
         git: Some(memory.clone()),
         forge: Some(memory.clone()),
         renderer: memory.clone(),
-        vault: memory.clone(),
+        secret_store: memory.clone(),
         clock: memory.clone(),
         entropy: memory,
     }

@@ -16,14 +16,14 @@ use crate::world::{Boot, COMPONENTS, NodeConfig, VIP, World, version_of};
 use butler_model::{Mac, Role};
 use butler_ports::{
     Access, ByteStream, ConfigChanges, Disk, EtcdMember, NodeRef, NodeStatus, PortError, Result,
-    RuntimeStatus, Stage, StoredData, System, Talos, VaultFile, Wipe,
+    RuntimeStatus, SecretFile, Stage, StoredData, System, Talos, Wipe,
 };
 
 fn status(world: &World, address: Ipv4Addr) -> NodeStatus {
     let Some((_, vm)) = world.at(address).filter(|(_, vm)| vm.answers()) else {
         return NodeStatus::Silent;
     };
-    let secrets = world.files.get(&VaultFile::Secrets);
+    let secrets = world.files.get(&SecretFile::Secrets);
     match &vm.config {
         None => NodeStatus::Maintenance { uuid: vm.uuid },
         Some(config) if secrets.is_some_and(|it| it.contains(&config.authority)) => {
@@ -135,7 +135,7 @@ impl Talos for Memory {
         let apply = move |world: &mut World| {
             let id = connect(world, node, access)?;
             world.judge_touch(id);
-            let secrets = world.files.get(&VaultFile::Secrets);
+            let secrets = world.files.get(&SecretFile::Secrets);
             if !secrets.is_some_and(|it| it.contains(&config.authority)) {
                 world.violation("a node was given an authority that is not on disk");
             }

@@ -279,8 +279,9 @@ impl World {
 
     /// The control planes' addresses, as the CNI has to be told them.
     fn masters(&self) -> String {
-        let leads = |vm: &&super::Vm| vm.role() == Some(butler_model::Role::ControlPlane);
-        let masters: BTreeMap<_, _> = (self.ours().filter(leads))
+        let is_control_plane =
+            |vm: &&super::Vm| vm.role() == Some(butler_model::Role::ControlPlane);
+        let masters: BTreeMap<_, _> = (self.ours().filter(is_control_plane))
             .map(|vm| {
                 (
                     &vm.name,

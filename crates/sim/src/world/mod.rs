@@ -23,7 +23,7 @@ pub use machines::{Boot, Vm};
 use services::Services;
 
 use butler_model::{Digest, Entry, State};
-use butler_ports::VaultFile;
+use butler_ports::SecretFile;
 
 pub const VIP: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 10);
 
@@ -60,7 +60,7 @@ pub struct World {
     /// Every node has an extension whose service waits for a config of its own.
     pub has_extension: bool,
 
-    pub files: BTreeMap<VaultFile, String>,
+    pub files: BTreeMap<SecretFile, String>,
     pub snapshot_files: BTreeMap<String, Vec<u8>>,
     pub blobs: BTreeMap<Digest, Vec<u8>>,
     pub kept: BTreeMap<Digest, Vec<u8>>,

@@ -132,7 +132,7 @@ impl World {
     pub fn unlike(&self, spec: &Spec) -> Option<String> {
         let wanted = spec.nodes(&self.journaled);
         let etcd = &self.etcds[&self.ours().find_map(|vm| self.api_at(vm.address))?];
-        let leaders = wanted
+        let control_planes = wanted
             .iter()
             .filter(|it| it.pool.role == Role::ControlPlane);
         let counts = [
@@ -140,7 +140,7 @@ impl World {
             etcd.store.of_kind("Node").count(),
             etcd.members.len(),
         ];
-        if counts != [wanted.len(), wanted.len(), leaders.count()] {
+        if counts != [wanted.len(), wanted.len(), control_planes.count()] {
             return Some(format!(
                 "there are {counts:?} machines, Nodes and etcd members"
             ));

@@ -76,11 +76,11 @@ fn for_sandbox(delays: Delays) -> Timeouts {
     let whole_seconds = |time: Duration| Span(Duration::from_secs_f64(time.as_secs_f64().ceil()));
     let slowest = |delay: Duration| delay * (100 + u32::from(delays.jitter)) / 100;
     let reboot = slowest(delays.boot.0 + delays.install.0);
-    let patience = whole_seconds(Duration::from_mins(3) + slowest(delays.create.0) + reboot);
+    let time_limit = whole_seconds(Duration::from_mins(3) + slowest(delays.create.0) + reboot);
     Timeouts {
-        machine: patience,
-        talos: patience,
-        kubernetes: patience,
+        machine: time_limit,
+        talos: time_limit,
+        kubernetes: time_limit,
         settle: Span(Duration::from_secs(2)),
         silence: whole_seconds(Duration::from_secs(5) + reboot),
     }

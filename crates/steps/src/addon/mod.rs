@@ -183,7 +183,7 @@ impl<'a> Site<'a> {
 
 /// The very bytes that were journaled: from the state folder, or else from their source.
 async fn content(cx: &Context, addon: &spec::Addon, digest: Digest) -> Result<Bytes> {
-    if let Some(kept) = cx.ports.vault.kept(digest)? {
+    if let Some(kept) = cx.ports.secret_store.kept(digest)? {
         return Ok(kept);
     }
     let content = cx.fetch(addon).await?;
@@ -203,7 +203,7 @@ fn inputs(intent: &AddonIntent) -> Digest {
 impl Step for Addon {
     type Kind = kind::Addon;
     const ACTION: &str = "installing";
-    const MENDING: &str = "applying";
+    const RECONCILING: &str = "applying";
     const ADVICE: &str = "see `kubectl get pods` and `kubectl events` in its namespace. If it needs \
                           another add-on, name that in `after`";
 
@@ -281,8 +281,8 @@ impl Step for Addon {
 
     async fn apply(&self, cx: &Context, intent: &AddonIntent, _: &Gap) -> Result<()> {
         let loaded = self.load(cx, intent).await?;
-        if cx.ports.vault.kept(intent.content)?.is_none() {
-            cx.ports.vault.keep(&loaded.content)?;
+        if cx.ports.secret_store.kept(intent.content)?.is_none() {
+            cx.ports.secret_store.keep(&loaded.content)?;
         }
         let Site {
             server,

@@ -74,7 +74,7 @@ impl Site for Hetzner {
         project.object(&id)["sandbox_uuid"] = machine.uuid.into();
     }
 
-    fn crowd(&self) {
+    fn poll_budget(&self) {
         for number in 0..60 {
             let labels = json!({"butler/cluster": "lab"});
             (self.project.lock()).stock_server(&format!("old-{number}"), labels);
@@ -141,7 +141,7 @@ fn a_file_goes_to_gitops_behind_a_load_balancer_and_back() {
 #[test]
 fn an_iso_is_gone_before_talos_is_installed_and_hetzners_client_agrees() {
     let mut scene = Scene::<Hetzner>::new();
-    scene.site.crowd();
+    scene.site.poll_budget();
     scene.edit(|file| {
         let hetzner = &mut file["provider"]["hetzner"];
         (hetzner["snapshot"], hetzner["iso"]) = (Json::Null, "hcloud-v1-12-6.amd64.iso".into());

@@ -57,9 +57,9 @@ fn up_waits_for_a_machine_that_is_switched_on_by_hand_and_then_checks_it() {
     lab.machine(&format!("add a --off --address {address}"));
     let mut file = lab.metal_file("lab", json!({}));
     file["pools"] = json!([{"name": "cp", "role": "cp"}]);
-    let mut write = |disk: &str, patience: &str| {
+    let mut write = |disk: &str, time_limit: &str| {
         file["provider"]["metal"] = json!({"hardware": [{"ipAddress": address, "disk": disk}]});
-        file["timeouts"]["machine"] = patience.into();
+        file["timeouts"]["machine"] = time_limit.into();
         lab.write("butler.yaml", &file.to_string());
     };
     let silent = format!("Talos does not answer at {address}");
@@ -133,7 +133,7 @@ fn a_machine_moves_from_dhcp_to_its_static_address_and_back_and_keeps_its_claim(
     let boot_disk = "/dev/disk/by-id/wwn-0xb007";
     inventory([3, 2, 1], boot_disk);
     lab.butler("up --until talos-configured").ok();
-    assert_eq!(lab.borrowed("butler.yaml"), ["m1", "m2"]);
+    assert_eq!(lab.inventory_host("butler.yaml"), ["m1", "m2"]);
     assert_eq!(lab.address("m1"), lab.spare_address(1));
     assert!(lab.run("talosctl version").ok().contains("v1.9.6"));
     let events = lab

@@ -80,7 +80,7 @@ impl Lab {
 
     /// Of each node, the name of its machine in the inventory.
     #[track_caller]
-    fn borrowed(&self, file: &str) -> Vec<String> {
+    fn inventory_host(&self, file: &str) -> Vec<String> {
         let status = self.butler(&format!("status -f {file} -o json")).json();
         let nodes = status["nodes"].as_array().unwrap().iter();
         nodes

@@ -203,7 +203,7 @@ fn hardware_from_the_csv_and_from_the_cluster_is_claimed_netbooted_and_released(
         lab.spawn(up).until_step("step-intended", "machine").kill();
         lab.butler(up).ok();
     });
-    assert_eq!(lab.borrowed("edge.yaml"), ["m1", "m3"]);
+    assert_eq!(lab.inventory_host("edge.yaml"), ["m1", "m3"]);
     let hardware = |name: &str| {
         let mut objects = stack.objects().into_iter();
         (objects.find(|it| it["kind"] == "Hardware" && it["metadata"]["name"] == name)).unwrap()

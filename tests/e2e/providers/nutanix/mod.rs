@@ -71,7 +71,7 @@ impl Site for Nutanix {
         self.stock_vm(name, &lab.machine(&format!("add {name} --foreign")).uuid);
     }
 
-    fn crowd(&self) {
+    fn poll_budget(&self) {
         for number in 0..120 {
             self.stock_vm(&format!("lab-old-{number}"), &Uuid::new_v4().to_string());
         }

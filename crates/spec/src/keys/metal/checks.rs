@@ -123,9 +123,9 @@ fn check_network(
         let what = "is the gateway of a machine";
         report.error(network.vip.problem(what, "use an address that is free"));
     }
-    let leads = |pool: &Pool| pool.role == Role::ControlPlane && host.suits(pool, pools);
+    let is_control_plane = |pool: &Pool| pool.role == Role::ControlPlane && host.suits(pool, pools);
     if let Some(own) = host.static_address().filter(|own| !own.contains(vip))
-        && pools.iter().any(leads)
+        && pools.iter().any(is_control_plane)
     {
         let what = format!("is outside {}, the subnet of a control plane", own.trunc());
         let fix = "kube-vip announces it by ARP, so use a free address in that subnet";

@@ -35,7 +35,7 @@ fn loans(spec: &Spec) -> String {
     let names = spec
         .nodes(&Default::default())
         .into_iter()
-        .map(|node| node.loan.map_or("-", |it| &it.host.hostname));
+        .map(|node| node.allocation.map_or("-", |it| &it.host.hostname));
     Vec::from_iter(names).join(" ")
 }
 
@@ -229,7 +229,7 @@ fn a_claim_outlasts_reordering_renaming_and_relabelling() {
         first
             .nodes(&Default::default())
             .into_iter()
-            .map(|node| (node.name, node.loan.unwrap().id)),
+            .map(|node| (node.name, node.allocation.unwrap().id)),
     );
     assert_eq!(
         loans(&spec),

@@ -1,8 +1,0 @@
-//! `butler schema`.
-
-use super::failure::Failure;
-use super::output;
-
-pub fn run() -> Result<(), Failure> {
-    output::json(&butler_spec::schema())
-}

@@ -1,0 +1,139 @@
+//! `butler certs`.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::setup::clusters::Selected;
+use crate::setup::global::Global;
+use crate::setup::scratch::Scratch;
+use crate::setup::session::{Interrupt, Session};
+use crate::setup::wiring;
+use crate::terminal::failure::Failure;
+use crate::terminal::output::{self, Format};
+use crate::terminal::progress::Reporter;
+use crate::terminal::words;
+use butler_engine::{Engine, Run};
+use butler_manifests::certificates::{self, Certificate, Validity};
+use butler_model as model;
+use butler_ports::{SecretFile, SecretStore};
+use butler_remote::Snapshots;
+
+/// Nothing is being installed, so a control plane that takes longer than this is not coming.
+const TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(Debug, clap::Subcommand)]
+pub enum Command {
+    /// Show when the authorities, the talosconfig and the kubeconfig expire
+    List,
+    /// Give the talosconfig and the kubeconfig new certificates
+    Renew,
+}
+
+pub async fn run(global: &Global, command: Command) -> Result<(), Failure> {
+    let cluster = Selected::find(global)?.refreshed(Snapshots::Spared).await?;
+    match command {
+        Command::List => list(&cluster, global.output),
+        Command::Renew => renew(global, &cluster).await,
+    }
+}
+
+/// Every certificate in the cluster's state folder.
+pub fn held_by(cluster: &Selected) -> Result<Vec<Certificate>, Failure> {
+    let (secret_store, now) = (cluster.secret_store(), Timestamp::now());
+    let mut all = Vec::new();
+    for file in [
+        SecretFile::Secrets,
+        SecretFile::Talosconfig,
+        SecretFile::Kubeconfig,
+    ] {
+        if let Some(content) = secret_store.read(file)? {
+            all.extend(certificates::within(file, &content, &cluster.name, now));
+        }
+    }
+    Ok(all)
+}
+
+/// Those that need attention, or else the next to expire.
+pub fn summary(all: &[Certificate]) -> Option<String> {
+    let tell = |it: &Certificate| format!("{} {}", it.name, it.fate());
+    let due: Vec<_> = all.iter().filter(|it| it.state > Validity::Valid).collect();
+    if due.is_empty() {
+        let next = all.iter().min_by_key(|it| it.expires)?;
+        return Some(format!("all valid; {}", tell(next)));
+    }
+    let mut parts: Vec<_> = due.iter().map(|it| tell(it)).collect();
+    if due.iter().any(|it| it.file != SecretFile::Secrets.name()) {
+        parts.push("run `butler certs renew`".to_owned());
+    }
+    Some(parts.join("; "))
+}
+
+fn list(cluster: &Selected, format: Format) -> Result<(), Failure> {
+    let all = held_by(cluster)?;
+    let now = Timestamp::now();
+    let row = |it: &Certificate| {
+        let left = it.expires.map_or(0, |at| at.duration_since(now).as_hours());
+        let state = match it.state {
+            Validity::Valid => format!("valid for {} days", left / 24),
+            Validity::Expiring if left < 48 => format!("expiring within {}h", left + 1),
+            Validity::Expiring => format!("expiring in {} days", left / 24),
+            Validity::Expired => "expired".to_owned(),
+            Validity::Unreadable => "unreadable".to_owned(),
+        };
+        let expires = it.expires.map_or("-".to_owned(), |at| at.to_string());
+        [it.name.to_owned(), it.file.to_owned(), expires, state]
+    };
+    match format {
+        Format::Json => output::json(&all),
+        Format::Text if all.is_empty() => {
+            output::text(&format!("{} has no certificates yet.", cluster.name))
+        }
+        Format::Text => {
+            let header = ["CERTIFICATE", "FILE", "EXPIRES", "STATE"];
+            output::text(&output::table(header, all.iter().map(row)))
+        }
+    }
+}
+
+async fn renew(global: &Global, cluster: &Selected) -> Result<(), Failure> {
+    let mut interrupt = Interrupt::listen()?;
+    let too_early = || {
+        Failure::new(format!("{} has nothing to renew", cluster.name))
+            .hint("`butler up` writes the talosconfig and the kubeconfig")
+    };
+    if !cluster.folder.exists() {
+        return Err(too_early());
+    }
+    let session = Session::open(cluster, "certs renew", global.output).await?;
+    let state = session.state.clone();
+    if let Some(target) = state.unfinished_rollback() {
+        let rollback = words::command(model::Command::Rollback, target);
+        return Err(Failure::new(format!("a {rollback} stopped halfway"))
+            .hint("finish it, or run `butler up`; neither needs a valid certificate"));
+    }
+    let mut spec = cluster.recorded_spec(&state)?.ok_or_else(too_early)?;
+    spec.timeouts.talos.0 = spec.timeouts.talos.0.min(TIMEOUT);
+    let scratch = Scratch::claim(&session, cluster);
+    let reporter = Reporter::start(global);
+    let ports = wiring::without_provider(global, cluster, &scratch.0);
+    let command = (model::Command::Renew, state.phase());
+    let engine = Engine::new(ports, spec, state, reporter.observer());
+    let steps = engine.renewable().await?;
+    if steps.is_empty() {
+        return Err(too_early());
+    }
+    let work = async |run: &Run| run.renew(&steps).await;
+    session.run(engine, command, &mut interrupt, work).await?;
+
+    drop(reporter);
+    for renewed in held_by(cluster)? {
+        if renewed.file != SecretFile::Secrets.name() {
+            output::note(&format!("The {} now {}.", renewed.name, renewed.fate()));
+        }
+    }
+    output::note(
+        "Copies keep the old certificates; `butler kubeconfig --merge` updates kubectl's.",
+    );
+    Ok(())
+}

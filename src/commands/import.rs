@@ -1,0 +1,137 @@
+//! `butler import`.
+
+use std::net::Ipv4Addr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::setup::clusters::Selected;
+use crate::setup::file::{self, ClusterFile};
+use crate::setup::global::Global;
+use crate::setup::origin;
+use crate::setup::scratch::Scratch;
+use crate::setup::session::{Interrupt, this_butler};
+use crate::setup::wiring::Site;
+use crate::setup::write_lock::{Need, WriteLock};
+use crate::terminal::failure::Failure;
+use crate::terminal::output;
+use crate::terminal::progress::Reporter;
+use butler_adapters::secret_store::MemoryStore;
+use butler_engine::{Engine, Run};
+use butler_journal::{self as journal, Locked};
+use butler_model::{Command, State};
+use butler_ports::SecretFile;
+use butler_spec::SuppliedSecrets;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The cluster's secrets.yaml [default: `talos.secrets`, or the one in the state folder]
+    #[arg(long, value_name = "FILE")]
+    secrets: Option<PathBuf>,
+
+    /// The address of a control plane that butler did not create; the other nodes are found from it
+    #[arg(long, value_name = "ADDRESS", value_delimiter = ',')]
+    node: Vec<Ipv4Addr>,
+}
+
+pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
+    let mut interrupt = Interrupt::listen()?;
+    let file = ClusterFile::read(global)?;
+    origin::refuse_renaming(global, &file)?;
+    let cluster = Selected::of(global, &file).fetched_if_absent().await?;
+    let state = match journal::verify(&cluster.folder) {
+        Err(error) if error.is_loss() => State::default(),
+        verified => verified?.1,
+    };
+    require_unrecorded(&cluster, &state)?;
+
+    let discover = async {
+        let mut site = Site::of(global, &file, cluster.recorded_spec(&state)?.as_ref()).await?;
+        let secrets = match (&args.secrets, site.spec.talos.secrets.take()) {
+            (Some(path), _) => read_secrets(path)?,
+            (None, Some(supplied)) => supplied,
+            (None, None) => stored_secrets(&cluster)?,
+        };
+        let (scratch, secret_store) = (
+            Scratch::temporary()?,
+            MemoryStore::with_secrets(secrets.yaml.clone()),
+        );
+        site.spec.talos.secrets = Some(secrets);
+        let (ports, inspectors) = site.adapters_over(global, Arc::new(secret_store), &scratch.0)?;
+        let engine = Engine::new(ports, site.spec.clone(), state.clone(), |_| {});
+        let discovery = engine
+            .discover(inspectors.configs.as_ref(), &args.node)
+            .await?;
+        Ok::<_, Failure>((site, discovery))
+    };
+    let (site, discovery) = interrupt.stops(discover).await?;
+
+    let holder = this_butler("import");
+    let locked = Locked::acquire_or_begin_anew(&cluster.folder, &holder)?;
+    let write_lock = WriteLock::begin(&cluster, locked, holder, Need::Nothing).await?;
+    let session = write_lock.open(global.output).await?;
+    if session.state.last_run() != state.last_run() {
+        return Err(
+            Failure::new("another butler has worked on the cluster meanwhile")
+                .hint("run the same command again"),
+        );
+    }
+    origin::remember(&cluster, &file)?;
+    let (scratch, reporter) = (Scratch::claim(&session, &cluster), Reporter::start(global));
+    let (ports, _) = site.adapters(global, &cluster, &scratch.0)?;
+    let engine = Engine::new(ports, site.spec, session.state.clone(), reporter.observer());
+    let engine = engine.importing(&discovery)?;
+    let (command, machines) = (
+        (Command::Import, engine.last_phase()),
+        discovery.machines.len(),
+    );
+    let work = async |run: &Run| run.import(discovery).await;
+    let state = session.run(engine, command, &mut interrupt, work).await?;
+
+    drop(reporter);
+    output::note(&format!(
+        "Recorded {} at {}, with {machines} machine(s), and changed nothing in it.\n\
+         `butler plan` shows where it differs from the file.",
+        cluster.name,
+        state.phase()
+    ));
+    Ok(())
+}
+
+/// An import may be repeated until `up` has taken over.
+fn require_unrecorded(cluster: &Selected, state: &State) -> Result<(), Failure> {
+    if state.machines().next().is_none() || state.import().is_some() {
+        return Ok(());
+    }
+    let folder = cluster.folder.path().display();
+    Err(
+        Failure::new(format!("{folder} has {} on record already", cluster.name)).hint(
+            "if that record is older than the cluster, `butler up --catch-up` brings it up to date",
+        ),
+    )
+}
+
+fn read_secrets(path: &Path) -> Result<SuppliedSecrets, Failure> {
+    let bytes = file::read_regular(path).map_err(|error| error.to_string());
+    (bytes.and_then(|it| SuppliedSecrets::parse(path.to_owned(), it)))
+        .map_err(|why| unusable(path, &why))
+}
+
+fn stored_secrets(cluster: &Selected) -> Result<SuppliedSecrets, Failure> {
+    let name = SecretFile::Secrets.name();
+    let bytes = cluster.encrypted_dir.read(name)?.ok_or_else(|| {
+        Failure::bad_input("an import needs the cluster's secrets").hint(
+            "name its secrets.yaml with --secrets. `talosctl gen secrets \
+             --from-controlplane-config controlplane.yaml` makes that from a control plane's config",
+        )
+    })?;
+    let path = cluster.encrypted_dir.path(name);
+    SuppliedSecrets::parse(path.clone(), bytes).map_err(|why| unusable(&path, &why))
+}
+
+fn unusable(path: &Path, why: &str) -> Failure {
+    Failure::bad_input(format!(
+        "{} is not a usable secrets.yaml: {why}",
+        path.display()
+    ))
+    .hint("give --secrets a file as `talosctl gen secrets` writes one, unencrypted")
+}

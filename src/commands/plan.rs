@@ -1,0 +1,144 @@
+//! `butler plan`.
+
+pub mod text;
+
+use serde::Serialize;
+
+use crate::setup::checks::{self, Scope};
+use crate::setup::clusters::Selected;
+use crate::setup::file::ClusterFile;
+use crate::setup::global::Global;
+use crate::setup::origin;
+use crate::setup::scratch::Scratch;
+use crate::setup::session::Interrupt;
+use crate::setup::wiring::Site;
+use crate::terminal::failure::{Exit, Failure};
+use crate::terminal::output::{self, Format};
+use butler_engine::{Change, Effect, Engine, Outcome, Preview, advice};
+use butler_journal::{self as journal, Holder, Record};
+use butler_model::{Phase, State, StepKind};
+use butler_remote::Snapshots;
+use butler_spec::Spec;
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    scope: Scope,
+
+    /// Exit with 3 if `up` has anything to do
+    #[arg(long)]
+    detailed_exitcode: bool,
+}
+
+#[derive(Serialize)]
+struct Plan {
+    cluster: String,
+    phase: Phase,
+    target: Phase,
+    /// Whether `up` is known to have something to do.
+    pending: bool,
+    changes: Vec<Change>,
+    checks: Vec<Outcome>,
+    warnings: Vec<String>,
+    running: Option<Holder>,
+}
+
+pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
+    let mut interrupt = Interrupt::listen()?;
+    let file = ClusterFile::read(global)?;
+    origin::refuse_renaming(global, &file)?;
+    let cluster = Selected::of(global, &file)
+        .refreshed(Snapshots::Spared)
+        .await?;
+    let look = async {
+        let history = cluster.history()?;
+        let state = journal::replay(&history)?;
+        let file = (args.scope).applied_to(file, cluster.recorded_spec(&state)?.as_ref(), &state);
+        match make(global, &file, &cluster, &history, &args.scope).await {
+            // A run that began meanwhile has made the cluster look ahead of its journal.
+            Err(_) if cluster.history()?.len() != history.len() => {
+                make(global, &file, &cluster, &cluster.history()?, &args.scope).await
+            }
+            outcome => outcome,
+        }
+    };
+    let plan = interrupt.stops(look).await?;
+    match global.output {
+        Format::Json => output::json(&plan)?,
+        Format::Text => output::text(&text::describe(&plan))?,
+    }
+    plan.warnings.iter().for_each(|it| output::warning(it));
+    plan.conclude(args.detailed_exitcode)
+}
+
+async fn make(
+    global: &Global,
+    file: &ClusterFile,
+    cluster: &Selected,
+    history: &[Record],
+    scope: &Scope,
+) -> Result<Plan, Failure> {
+    let running = cluster.holder();
+    let state = journal::replay(history)?;
+    let recorded = cluster.recorded_spec(&state)?;
+    let target = scope.target(&file.preview(recorded.as_ref())?.spec)?;
+    let site = Site::of(global, file, recorded.as_ref()).await?;
+    let warning = orphaned_flux(&site.spec, &state);
+    let mut warnings = advice(&site.spec, &state);
+    let scratch = Scratch::temporary()?;
+    let (ports, inspectors) = site.adapters(global, cluster, &scratch.0)?;
+    let engine = Engine::new(ports, site.spec, state, |_| {});
+
+    // A run in progress is always a little ahead of its journal, and has made its own checks.
+    let survey = engine.survey(recorded.as_ref(), running.is_some()).await;
+    let (survey, checks) = match running {
+        Some(_) => (survey?, Vec::new()),
+        None => (scope.preflight((&engine, &inspectors), survey, target)).await?,
+    };
+    let Preview { phase, changes } = engine.preview(&inspectors, &survey, target).await?;
+    warnings.extend(warning.or(engine.repointing(&survey, target)));
+    Ok(Plan {
+        cluster: cluster.name.clone(),
+        pending: phase < target || changes.iter().any(|it| it.action != Effect::Unknown),
+        phase,
+        target,
+        changes,
+        checks,
+        warnings,
+        running,
+    })
+}
+
+fn orphaned_flux(spec: &Spec, state: &State) -> Option<String> {
+    (spec.gitops.is_none() && state.live(&StepKind::Flux.id()).is_some()).then(|| {
+        "the file has no `gitops` block, and `up` leaves Flux running; `butler rollback --to \
+         networked` removes it"
+            .to_owned()
+    })
+}
+
+impl Plan {
+    fn count(&self, effect: Effect) -> usize {
+        self.changes.iter().filter(|it| it.action == effect).count()
+    }
+
+    fn conclude(&self, detailed_exitcode: bool) -> Result<(), Failure> {
+        checks::require(&self.checks)?;
+        if let Some(Change { step, .. }) =
+            (self.changes.iter()).find(|it| it.action == Effect::Blocked)
+        {
+            return Err(Failure::new(format!("`butler up` would stop at {step}")));
+        }
+        if !self.pending && self.count(Effect::Unknown) > 0 {
+            return Err(Failure::new("cannot tell whether anything has to change")
+                .hint("run the same command again; `butler up` waits for what does not answer"));
+        }
+        if self.pending && detailed_exitcode {
+            return Err(Failure {
+                exit: Exit::Pending,
+                ..Failure::new("there are changes to make")
+            });
+        }
+        Ok(())
+    }
+}

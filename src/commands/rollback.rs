@@ -1,0 +1,177 @@
+//! `butler rollback` and `butler destroy`.
+
+use serde_json::json;
+
+use super::revert;
+use crate::setup::clusters::Selected;
+use crate::setup::file::ClusterFile;
+use crate::setup::global::Global;
+use crate::setup::origin;
+use crate::setup::scratch::Scratch;
+use crate::setup::session::{Interrupt, Session};
+use crate::setup::wiring::Site;
+use crate::terminal::consent;
+use crate::terminal::failure::Failure;
+use crate::terminal::output::{self, Format};
+use crate::terminal::progress::Reporter;
+use butler_engine::{Engine, Error, Run, SnapshotPolicy};
+use butler_model::{Command, Phase};
+use butler_plan::{Action, Effect, Rollback};
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The phase to return to
+    #[arg(long, value_name = "PHASE", required_unless_present = "to_run")]
+    to: Option<Phase>,
+
+    /// Return to the file as it was in this run of `butler history`
+    #[arg(long, value_name = "N", conflicts_with_all = ["to", "no_snapshot"])]
+    to_run: Option<u32>,
+
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Debug, clap::Args)]
+pub struct Options {
+    /// List each action, what it erases and what it keeps, and change nothing
+    #[arg(long)]
+    dry_run: bool,
+
+    /// Erase data without asking
+    #[arg(short, long)]
+    yes: bool,
+
+    /// Wipe etcd without saving a snapshot first
+    #[arg(long)]
+    no_snapshot: bool,
+}
+
+pub async fn run(
+    global: &Global,
+    Args {
+        to,
+        to_run,
+        options,
+    }: Args,
+) -> Result<(), Failure> {
+    match (to, to_run) {
+        (Some(phase), _) => to_phase(global, phase, options).await,
+        (None, run) => {
+            revert::run(
+                global,
+                run.unwrap_or_default(),
+                options.dry_run,
+                options.yes,
+            )
+            .await
+        }
+    }
+}
+
+pub async fn to_phase(global: &Global, target: Phase, options: Options) -> Result<(), Failure> {
+    let mut interrupt = Interrupt::listen()?;
+    let file = ClusterFile::read(global)?;
+    let cluster = Selected::of(global, &file).fetched_if_absent().await?;
+    if !cluster.folder.exists() {
+        origin::refuse_renaming(global, &file)?;
+        return never_built(global, &cluster, target, &options);
+    }
+    let command = match target {
+        Phase::Empty => "destroy".to_owned(),
+        phase => format!("rollback --to {phase}"),
+    };
+    let events = if options.dry_run {
+        Format::Text
+    } else {
+        global.output
+    };
+    let session = Session::open(&cluster, &command, events).await?;
+    let Some(recorded) = cluster.recorded_spec(&session.state)? else {
+        return never_built(global, &cluster, target, &options);
+    };
+    let scratch = Scratch::claim(&session, &cluster);
+    let reporter = Reporter::start(global);
+    let snapshot = match options.no_snapshot {
+        true => SnapshotPolicy::Waived,
+        false => SnapshotPolicy::Take,
+    };
+
+    let prepare = async {
+        let provider = recorded.provider.clone();
+        let site = Site::of(global, &file, Some(&recorded))
+            .await?
+            .with_recorded(recorded, target);
+        let (ports, _) = site.adapters(global, &cluster, &scratch.0)?;
+        let engine = Engine::new(ports, site.spec, session.state.clone(), reporter.observer());
+        let mut plan = engine.plan_rollback(target, &provider, snapshot).await?;
+        plan.actions
+            .retain(|action| !(options.no_snapshot && *action == Action::Snapshot));
+        if options.dry_run {
+            print_dry_run(global, &cluster, &plan)?;
+            return Ok(None);
+        }
+        if plan.erases_data() && !options.yes {
+            output::note(&describe(&cluster, &plan));
+            consent::require(&cluster.name, false).await?;
+        }
+        Ok::<_, Failure>(Some(engine))
+    };
+    let Some(engine) = interrupt.stops(prepare).await? else {
+        return Ok(());
+    };
+    let work = async |run: &Run| run.roll_back(snapshot).await;
+    let state = (session.run(engine, (Command::Rollback, target), &mut interrupt, work)).await?;
+    reporter.conclude(&cluster.name, state.phase());
+    Ok(())
+}
+
+fn never_built(
+    global: &Global,
+    cluster: &Selected,
+    target: Phase,
+    options: &Options,
+) -> Result<(), Failure> {
+    if target != Phase::Empty {
+        let phase = Phase::Empty;
+        return Err(Error::Ahead { target, phase }.into());
+    }
+    if options.dry_run {
+        return print_dry_run(global, cluster, &Rollback::default());
+    }
+    output::note(&format!(
+        "{} has no record of {}, so there is nothing to destroy",
+        global.state_dir.display(),
+        cluster.name
+    ));
+    Ok(())
+}
+
+fn print_dry_run(global: &Global, cluster: &Selected, plan: &Rollback) -> Result<(), Failure> {
+    match global.output {
+        Format::Text => output::text(&describe(cluster, plan)),
+        Format::Json => output::json(&json!({
+            "cluster": cluster.name,
+            "target": plan.target,
+            "actions": plan.effects(),
+        })),
+    }
+}
+
+/// Actions that cost the same stand together, with the cost said once.
+fn describe(cluster: &Selected, plan: &Rollback) -> String {
+    let (name, target) = (&cluster.name, plan.target);
+    let effects = plan.effects();
+    if effects.is_empty() {
+        return format!("Taking {name} back to {target} changes nothing.");
+    }
+    let mut lines = vec![format!("To take {name} back to {target}, butler will:")];
+    let cost = |effect: &Effect| (effect.erases, effect.keeps);
+    for alike in effects.chunk_by(|a, b| cost(a) == cost(b)) {
+        lines.extend(alike.iter().map(|effect| format!("  - {}", effect.action)));
+        let (erases, keeps) = alike.first().map(cost).unwrap_or_default();
+        lines.extend(erases.map(|what| format!("      erases: {what}")));
+        lines.extend(keeps.map(|what| format!("      keeps:  {what}")));
+    }
+    lines.join("\n")
+}

@@ -1,0 +1,161 @@
+//! `butler status`, and the same view of any moment in the history.
+
+mod live;
+
+use std::net::Ipv4Addr;
+
+use serde::Serialize;
+
+use crate::setup::clusters::Selected;
+use crate::setup::global::Global;
+use crate::terminal::failure::Failure;
+use crate::terminal::output::{self, Format};
+use butler_journal::Holder;
+use butler_model::{ApiHost, NodeName, Phase, Role, State, Status, kind};
+use butler_remote::Snapshots;
+use butler_steps::some_of;
+use live::Live;
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Report {
+    cluster: String,
+    phase: Phase,
+    nodes: Vec<NodeRow>,
+    /// Steps that were begun, in either direction, and have not been finished.
+    unfinished: Vec<String>,
+    unfinished_rollback: Option<Phase>,
+    bootstrap_node: Option<NodeName>,
+    vip: Option<Ipv4Addr>,
+    vip_holder: Option<NodeName>,
+    load_balancer: Option<Ipv4Addr>,
+    /// One that neither kube-vip nor the provider raises.
+    endpoint: Option<ApiHost>,
+    revision: Option<String>,
+    running: Option<Holder>,
+}
+
+#[derive(Serialize)]
+struct NodeRow {
+    name: NodeName,
+    role: Role,
+    address: Option<Ipv4Addr>,
+    machine: String,
+    host: String,
+}
+
+/// A label, and what there is to say under it.
+type Fact = (&'static str, Option<String>);
+
+pub async fn run(global: &Global) -> Result<(), Failure> {
+    let cluster = match Selected::find(global)? {
+        cluster if global.offline => cluster,
+        cluster => cluster.refreshed(Snapshots::Spared).await?,
+    };
+    let running = cluster.holder();
+    let state = cluster.state()?;
+    let report = Report {
+        running,
+        ..Report::of(&cluster.name, &state)
+    };
+    let live = Live::gather(&cluster, &state, report, global.offline).await;
+    match global.output {
+        Format::Json => output::json(&live),
+        Format::Text => output::text(&live.describe()),
+    }
+}
+
+fn lay_out(facts: Vec<Fact>, table: Option<String>) -> String {
+    let mut lines: Vec<_> = (facts.into_iter())
+        .filter_map(|(label, fact)| Some(format!("{:12}{}", format!("{label}:"), fact?)))
+        .collect();
+    lines.extend(table.map(|table| format!("\n{table}")));
+    lines.join("\n")
+}
+
+impl NodeRow {
+    fn cells(&self) -> [String; 4] {
+        [
+            self.name.to_string(),
+            self.role.to_string(),
+            self.address.map_or("-".to_owned(), |it| it.to_string()),
+            format!("{} on {}", self.machine, self.host),
+        ]
+    }
+}
+
+impl Report {
+    pub fn of(name: &str, state: &State) -> Self {
+        let mut nodes: Vec<_> = (state.machines().map(|machine| &machine.claim))
+            .map(|claim| NodeRow {
+                name: claim.node.clone(),
+                role: claim.role,
+                address: (state.evidence::<kind::Address>(Some(&claim.node))).map(|it| it.address),
+                machine: claim.placement.id.clone(),
+                host: claim.placement.host.clone(),
+            })
+            .collect();
+        nodes.sort_by_cached_key(|node| (node.role, node.name.sort_key()));
+        let cluster = state.cluster();
+        let cluster = cluster.as_ref();
+        Self {
+            cluster: name.to_owned(),
+            phase: cluster.map_or(Phase::Empty, |cluster| cluster.phase()),
+            nodes,
+            unfinished: (state.live_steps())
+                .filter(|(_, record)| record.status != Status::Done)
+                .map(|(id, _)| id.to_string())
+                .collect(),
+            unfinished_rollback: state.unfinished_rollback(),
+            bootstrap_node: cluster.and_then(|it| it.founder()).cloned(),
+            vip: state.intent::<kind::KubeVip>(None).map(|it| it.address),
+            vip_holder: cluster.and_then(|it| it.vip_holder()).cloned(),
+            load_balancer: state.load_balancer(),
+            endpoint: (state.evidence::<kind::Endpoint>(None).cloned())
+                .filter(|_| state.load_balancer().is_none()),
+            revision: cluster.and_then(|it| it.revision()).map(str::to_owned),
+            running: None,
+        }
+    }
+
+    pub fn print(&self, format: Format) -> Result<(), Failure> {
+        match format {
+            Format::Json => output::json(self),
+            Format::Text => output::text(&lay_out(self.facts(), self.table())),
+        }
+    }
+
+    fn facts(&self) -> Vec<Fact> {
+        let vip = (self.vip.zip(self.vip_holder.as_ref()))
+            .map(|(vip, holder)| format!("{vip}, last seen on {holder}"));
+        vec![
+            ("Cluster", Some(self.cluster.clone())),
+            ("Phase", Some(self.phase.to_string())),
+            ("Busy", self.running.as_ref().map(Holder::to_string)),
+            ("Unfinished", self.unfinished_work()),
+            (
+                "Bootstrap",
+                self.bootstrap_node.as_ref().map(NodeName::to_string),
+            ),
+            ("VIP", vip),
+            ("Balancer", self.load_balancer.map(|it| it.to_string())),
+            ("Endpoint", self.endpoint.as_ref().map(ApiHost::to_string)),
+            ("Revision", self.revision.clone()),
+        ]
+    }
+
+    fn table(&self) -> Option<String> {
+        let header = ["NODE", "ROLE", "ADDRESS", "MACHINE"];
+        (!self.nodes.is_empty())
+            .then(|| output::table(header, self.nodes.iter().map(NodeRow::cells)))
+    }
+
+    fn unfinished_work(&self) -> Option<String> {
+        let steps = some_of(&self.unfinished);
+        match self.unfinished_rollback {
+            Some(target) if steps.is_empty() => Some(format!("a rollback to {target}")),
+            Some(target) => Some(format!("a rollback to {target}, at {steps}")),
+            None => (!steps.is_empty()).then_some(steps),
+        }
+    }
+}

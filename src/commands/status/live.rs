@@ -1,0 +1,207 @@
+//! What `status` adds to the journal's account: the cluster's own, and its certificates.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+use super::{Fact, NodeRow, Report, lay_out};
+use crate::commands::certs;
+use crate::setup::clusters::Selected;
+use crate::terminal::failure::Failure;
+use crate::terminal::output::{self, one_line};
+use butler_adapters::{GrpcTalos, KubeApi};
+use butler_engine::{CniHealth, EtcdHealth, Examiner, FluxHealth, Health, NodeHealth, advice};
+use butler_manifests::certificates::Certificate;
+use butler_model::{Phase, State};
+use butler_spec::Version;
+use butler_steps::some_of;
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Serialize)]
+pub struct Live {
+    #[serde(flatten)]
+    journal: Report,
+    /// `None` when nothing was asked, or nothing answered.
+    health: Option<Health>,
+    certificates: Vec<Certificate>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+    #[serde(skip)]
+    unanswered: bool,
+}
+
+impl Live {
+    /// The journal's account stands, whatever else cannot be read.
+    pub async fn gather(cluster: &Selected, state: &State, journal: Report, offline: bool) -> Self {
+        let heard = match offline || state.nodes().is_empty() {
+            true => Ok(None),
+            false => examine(cluster, state).await,
+        };
+        let certificates = certs::held_by(cluster);
+        let failures = heard
+            .as_ref()
+            .err()
+            .into_iter()
+            .chain(certificates.as_ref().err());
+        for cause in BTreeSet::from_iter(failures.map(|it| &it.cause)) {
+            output::warning(cause);
+        }
+        let spec = cluster.recorded_spec(state).ok().flatten();
+        let spec = spec.filter(|_| state.machines().next().is_some());
+        let warnings = spec.map(|it| advice(&it, state)).unwrap_or_default();
+        warnings.iter().for_each(|it| output::warning(it));
+        let heard = heard.unwrap_or_default();
+        let has_answered = |it: &Health| it.api || it.nodes.iter().any(|node| node.answers);
+        Self {
+            journal,
+            warnings,
+            unanswered: heard.as_ref().is_some_and(|it| !has_answered(it)),
+            health: heard.filter(has_answered),
+            certificates: certificates.unwrap_or_default(),
+        }
+    }
+
+    pub fn describe(&self) -> String {
+        let journal = &self.journal;
+        let mut facts = journal.facts();
+        let table = match &self.health {
+            Some(health) => {
+                facts.retain(|(label, _)| {
+                    !["VIP", "Balancer", "Endpoint", "Revision"].contains(label)
+                });
+                facts.extend(self.facts(health));
+                let header = [
+                    "NODE", "ROLE", "ADDRESS", "MACHINE", "TALOS", "KUBELET", "STATE",
+                ];
+                let rows = journal.nodes.iter().zip(&health.nodes).map(row);
+                Some(output::table(header, rows))
+            }
+            None => journal.table(),
+        };
+        let silence = "nothing answers, so all this is from the journal";
+        facts.push(("Health", self.unanswered.then(|| silence.to_owned())));
+        facts.push(("Certs", certs::summary(&self.certificates)));
+        lay_out(facts, table)
+    }
+
+    fn facts(&self, health: &Health) -> [Fact; 7] {
+        let journal = &self.journal;
+        let expected = |phase, what: &str| (journal.phase >= phase).then(|| what.to_owned());
+        let answers = if health.endpoint {
+            "answers"
+        } else {
+            "does not answer"
+        };
+        let vip = journal.vip.map(|vip| match &health.vip_holders[..] {
+            [] => format!("{vip} {answers}, and no control plane says that it holds it"),
+            holders => format!("{vip} {answers}, held by {}", some_of(holders)),
+        });
+        let no_quorum = || expected(Phase::Bootstrapped, "no member answers with a leader");
+        let api = health.api.then(|| "ready".to_owned());
+        let cni = health.cni.as_ref().filter(|it| it.is_installed()).map(cni);
+        let missing = |phase| expected(phase, if health.api { "not found" } else { "unknown" });
+        [
+            ("etcd", health.etcd.as_ref().map(etcd).or_else(no_quorum)),
+            (
+                "API",
+                api.or_else(|| expected(Phase::Bootstrapped, "does not answer")),
+            ),
+            ("VIP", vip),
+            (
+                "Balancer",
+                journal.load_balancer.map(|it| format!("{it} {answers}")),
+            ),
+            (
+                "Endpoint",
+                journal
+                    .endpoint
+                    .as_ref()
+                    .map(|it| format!("{it} {answers}")),
+            ),
+            ("CNI", cni.or_else(|| missing(Phase::Networked))),
+            (
+                "Flux",
+                health
+                    .flux
+                    .as_ref()
+                    .map(flux)
+                    .or_else(|| missing(Phase::GitOps)),
+            ),
+        ]
+    }
+}
+
+async fn examine(cluster: &Selected, state: &State) -> Result<Option<Health>, Failure> {
+    let Some(spec) = cluster.recorded_spec(state)? else {
+        return Ok(None);
+    };
+    let secret_store = Arc::new(cluster.secret_store());
+    let examiner = Examiner {
+        talos: &GrpcTalos::new(secret_store.clone(), &cluster.name),
+        kube: &KubeApi::new(secret_store),
+        time_limit: TIMEOUT,
+    };
+    Ok(Some(examiner.examine(&spec, state).await))
+}
+
+fn etcd(EtcdHealth { voters, learners }: &EtcdHealth) -> String {
+    let (running, down): (Vec<_>, Vec<_>) = voters.iter().partition(|it| it.running);
+    let mut text = format!("quorum, {} of {} voting", running.len(), voters.len());
+    for (label, members) in [
+        ("not answering", down),
+        ("learning", learners.iter().collect()),
+    ] {
+        if !members.is_empty() {
+            text += &format!("; {label}: {}", some_of(members.iter().map(|it| &it.name)));
+        }
+    }
+    one_line(&text)
+}
+
+fn cni(health: &CniHealth) -> String {
+    match health.waiting.is_empty() {
+        true if health.workloads == 0 => "not butler's to install".to_owned(),
+        true => "rolled out".to_owned(),
+        false => one_line(&some_of(&health.waiting)),
+    }
+}
+
+fn flux(health: &FluxHealth) -> String {
+    let revision = health.revision.as_deref().unwrap_or("nothing");
+    one_line(&match &health.message {
+        None => format!("ready, applied {revision}"),
+        Some(message) => format!("applied {revision}, and is not ready: {message}"),
+    })
+}
+
+fn row((node, health): (&NodeRow, &NodeHealth)) -> [String; 7] {
+    let version = |it: Option<Version>| it.map_or("-".to_owned(), |it| format!("v{it}"));
+    let readiness = match (health.ready, health.since) {
+        (Some(true), _) => Some("Ready".to_owned()),
+        (Some(false), Some(since)) => Some(format!("NotReady since {since}")),
+        (Some(false), None) => Some("NotReady".to_owned()),
+        (None, _) => (health.answers && !health.maintenance).then(|| "configured".to_owned()),
+    };
+    let marks = [
+        (health.cordoned, "cordoned"),
+        (health.maintenance, "in maintenance mode"),
+        (!health.answers, "Talos does not answer"),
+    ];
+    let marks = marks.map(|(holds, mark)| holds.then(|| mark.to_owned()));
+    let mut state: Vec<_> = [readiness].into_iter().chain(marks).flatten().collect();
+    state.extend(health.services.iter().map(|service| one_line(service)));
+    let [name, role, address, machine] = node.cells();
+    let (talos, kubelet) = (version(health.talos), version(health.kubelet));
+    [
+        name,
+        role,
+        address,
+        machine,
+        talos,
+        kubelet,
+        state.join(", "),
+    ]
+}

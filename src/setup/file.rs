@@ -1,0 +1,180 @@
+//! Finds and reads the cluster's file, and shows what is wrong with it.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use secrecy::SecretString;
+use url::Url;
+
+use super::global::Global;
+use crate::terminal::failure::Failure;
+use crate::terminal::output;
+use butler_spec::{
+    Draft, Findings, LibvirtHost, Preview, Sandbox, Spec, Storage, Supplied, Surroundings, limits,
+};
+
+const DEFAULT_NAME: &str = "butler.yaml";
+
+/// butler.yaml, read and checked.
+pub struct ClusterFile {
+    path: PathBuf,
+    draft: Draft,
+}
+
+impl ClusterFile {
+    /// Reads the file that `-f` names, and prints its warnings.
+    pub fn read(global: &Global) -> Result<Self, Failure> {
+        Self::read_from(path_of(global))
+    }
+
+    pub fn read_from(path: PathBuf) -> Result<Self, Failure> {
+        let draft = parse(&path)?.map_err(|errors| refusal(&path, &errors))?;
+        warn(&draft.warnings());
+        Ok(Self { path, draft })
+    }
+
+    /// A file of butler's own making, which need not be at `path` yet.
+    pub fn from_text(path: PathBuf, text: &str) -> Result<Self, Failure> {
+        let draft = parse_bytes(&path, text.as_bytes())?;
+        let draft = draft.map_err(|errors| refusal(&path, &errors))?;
+        Ok(Self { path, draft })
+    }
+
+    /// See [`Draft::upgrading`].
+    pub fn upgrading(self) -> Self {
+        let draft = self.draft.upgrading();
+        Self { draft, ..self }
+    }
+
+    /// If this is the Go Butler's bootstrap.yaml, the same as a butler.yaml.
+    pub fn converted(&self) -> Option<SecretString> {
+        self.draft.converted()
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// The cluster's name.
+    pub fn name(&self) -> &str {
+        self.draft.name()
+    }
+
+    pub fn storage(&self) -> Storage {
+        self.draft.storage()
+    }
+
+    pub fn sandbox(&self) -> Option<Sandbox> {
+        self.draft.sandbox()
+    }
+
+    pub fn libvirt_uri(&self) -> Option<Url> {
+        self.draft.libvirt_uri()
+    }
+
+    /// The spec to run. `recorded` is the one that the cluster last ran with.
+    pub fn resolve(
+        &self,
+        recorded: Option<&Spec>,
+        supplied: Option<Supplied>,
+    ) -> Result<Spec, Failure> {
+        let spec = self.draft.resolve(recorded, supplied.as_ref());
+        spec.map_err(|errors| refusal(&self.path, &errors))
+    }
+
+    /// The spec to run on this libvirt host.
+    pub fn resolve_on(&self, host: &LibvirtHost, recorded: Option<&Spec>) -> Result<Spec, Failure> {
+        let spec = self.draft.resolve_on(host, recorded);
+        spec.map_err(|errors| refusal(&self.path, &errors))
+    }
+
+    /// The spec as far as it is known without a running sandbox.
+    pub fn preview(&self, recorded: Option<&Spec>) -> Result<Preview, Failure> {
+        let preview = self.draft.preview(recorded);
+        preview.map_err(|errors| refusal(&self.path, &errors))
+    }
+}
+
+pub fn path_of(global: &Global) -> PathBuf {
+    global.file.clone().unwrap_or_else(|| DEFAULT_NAME.into())
+}
+
+/// The file, if it is there and valid. Prints nothing.
+pub fn peek(global: &Global) -> Option<ClusterFile> {
+    let path = path_of(global);
+    let draft = parse(&path).ok()?.ok()?;
+    Some(ClusterFile { path, draft })
+}
+
+/// The outer error is a file that cannot be read at all.
+fn parse(path: &Path) -> Result<Result<Draft, Findings>, Failure> {
+    let bytes = read_bounded(path).map_err(|error| unreadable(path, &error))?;
+    parse_bytes(path, &bytes)
+}
+
+fn parse_bytes(path: &Path, bytes: &[u8]) -> Result<Result<Draft, Findings>, Failure> {
+    let absolute = std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
+    let home = std::env::home_dir();
+    let around = Surroundings {
+        folder: absolute.parent().unwrap_or(&absolute),
+        home: home.as_deref(),
+        read: &read_regular,
+    };
+    Ok(Draft::read(&path.to_string_lossy(), bytes, around))
+}
+
+fn warn(warnings: &Findings) {
+    for warning in &warnings.shown {
+        output::warning(&format!("{warning}\n"));
+    }
+    if warnings.omitted > 0 {
+        output::warning(&format!("and {} more", warnings.omitted));
+    }
+}
+
+/// Stops just past the limit, so that the reader can tell a file that is too large.
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    let limit = limits::FILE_BYTES as u64 + 1;
+    File::open(path)?.take(limit).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+/// A pipe or a terminal would make butler wait for ever.
+pub fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
+    if !path.metadata()?.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    read_bounded(path)
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Failure {
+    let name = path.display();
+    if error.kind() != io::ErrorKind::NotFound {
+        return Failure::bad_input(format!("cannot read {name}: {error}"))
+            .hint("give -f a file that you can read");
+    }
+    let mut lookalikes = ["butler.yml", "bootstrap.yaml"].into_iter();
+    let found = lookalikes.find(|other| path == DEFAULT_NAME && Path::new(other).is_file());
+    Failure::bad_input(format!("there is no {name}")).hint(match found {
+        Some(other) => format!("add `-f {other}`, or run `butler init` to write a new file"),
+        None => "`butler init` writes one to start from, and -f names another file".into(),
+    })
+}
+
+/// A single error is the failure. Several are printed, and the failure sums them up.
+fn refusal(path: &Path, errors: &Findings) -> Failure {
+    if let [only] = &errors.shown[..] {
+        return Failure::bad_input(only);
+    }
+    for error in &errors.shown {
+        output::failure(&Failure::bad_input(error));
+        output::note("");
+    }
+    let (name, shown) = (path.display(), errors.shown.len());
+    Failure::bad_input(match shown + errors.omitted {
+        all if all == shown => format!("{name} has {all} errors"),
+        all => format!("{name} has {all} errors, of which {shown} are shown"),
+    })
+}

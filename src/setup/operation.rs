@@ -1,0 +1,154 @@
+//! What the commands share that work on a cluster as it was last brought up, whatever the file
+//! says by now.
+
+use super::clusters::Selected;
+use super::file::ClusterFile;
+use super::global::Global;
+use super::origin;
+use super::scratch::Scratch;
+use super::session::{Interrupt, Session};
+use super::wiring::Site;
+use super::write_lock::Need;
+use crate::terminal::failure::Failure;
+use crate::terminal::progress::Reporter;
+use butler_engine::{Engine, Error, Run};
+use butler_model::{Command, Phase, State};
+use butler_ports::Inspectors;
+use butler_remote::Snapshots;
+use butler_spec::Spec;
+
+/// A cluster that has been brought up, and the file that has its credentials.
+pub struct Subject<'a> {
+    global: &'a Global,
+    pub file: ClusterFile,
+    pub cluster: Selected,
+}
+
+/// The locked journal, and all else that a run on it needs.
+pub struct Operation<'a> {
+    subject: &'a Subject<'a>,
+    pub recorded: Spec,
+    reporter: Reporter,
+    // Declared before the session, so that it is wiped while the lock is held.
+    scratch: Scratch,
+    session: Session,
+}
+
+impl<'a> Subject<'a> {
+    pub async fn find(global: &'a Global) -> Result<Self, Failure> {
+        let file = ClusterFile::read(global)?;
+        origin::refuse_renaming(global, &file)?;
+        let cluster = Selected::of(global, &file)
+            .refreshed(Snapshots::Spared)
+            .await?;
+        Ok(Self {
+            global,
+            file,
+            cluster,
+        })
+    }
+
+    pub fn recorded(&self, state: &State) -> Result<Spec, Failure> {
+        self.cluster
+            .recorded_spec(state)?
+            .ok_or_else(|| self.never_built())
+    }
+
+    /// An engine for `spec`, with the credentials that it takes to reach `target`.
+    pub async fn engine(
+        &self,
+        (spec, target): (Spec, Phase),
+        state: &State,
+        scratch: &Scratch,
+        reporter: &Reporter,
+    ) -> Result<(Engine, Inspectors), Failure> {
+        let site = Site::of(self.global, &self.file, Some(&spec))
+            .await?
+            .with_recorded(spec, target);
+        let (ports, inspectors) = site.adapters(self.global, &self.cluster, &scratch.0)?;
+        Ok((
+            Engine::new(ports, site.spec, state.clone(), reporter.observer()),
+            inspectors,
+        ))
+    }
+
+    /// `command` is what a second butler is told that this one is doing.
+    pub async fn lock(&self, command: &str) -> Result<Operation<'_>, Failure> {
+        self.lock_with(Need::Nothing, command).await
+    }
+
+    pub async fn lock_with(&self, need: Need, command: &str) -> Result<Operation<'_>, Failure> {
+        if !self.cluster.folder.exists() {
+            return Err(self.never_built());
+        }
+        let session = Session::open_with(need, &self.cluster, command, self.global.output).await?;
+        Ok(Operation {
+            subject: self,
+            recorded: self.recorded(&session.state)?,
+            reporter: Reporter::start(self.global),
+            scratch: Scratch::claim(&session, &self.cluster),
+            session,
+        })
+    }
+
+    fn never_built(&self) -> Failure {
+        Failure::bad_input(format!("{} has not been brought up", self.cluster.name))
+            .hint("run `butler up`")
+    }
+}
+
+impl Operation<'_> {
+    pub fn state(&self) -> &State {
+        &self.session.state
+    }
+
+    pub async fn engine(&self, target: Phase) -> Result<Engine, Failure> {
+        Ok(self.engine_for(self.recorded.clone(), target).await?.0)
+    }
+
+    pub async fn engine_for(
+        &self,
+        spec: Spec,
+        target: Phase,
+    ) -> Result<(Engine, Inspectors), Failure> {
+        (self.subject)
+            .engine((spec, target), self.state(), &self.scratch, &self.reporter)
+            .await
+    }
+
+    /// Journals a run around `work`, and returns the state that it leaves.
+    pub async fn run(
+        self,
+        engine: Engine,
+        command: (Command, Phase),
+        interrupt: &mut Interrupt,
+        work: impl AsyncFnOnce(&Run) -> Result<(), Error>,
+    ) -> Result<State, Failure> {
+        let Self {
+            subject,
+            reporter,
+            scratch,
+            session,
+            ..
+        } = self;
+        let work = async |run: &Run| {
+            let _scratch = scratch;
+            work(run).await
+        };
+        let state = session.run(engine, command, interrupt, work).await?;
+        if command.0 != Command::Snapshot {
+            reporter.conclude(&subject.cluster.name, state.phase());
+        }
+        Ok(state)
+    }
+}
+
+/// Mending goes forward, which would quietly call off a rollback.
+pub fn require_no_rollback(state: &State) -> Result<(), Failure> {
+    state.unfinished_rollback().map_or(Ok(()), |target| {
+        Err(
+            Failure::new(format!("a rollback to {target} has not finished"))
+                .hint("finish it, or call it off with `butler up`"),
+        )
+    })
+}

@@ -1,0 +1,255 @@
+//! Picks the adapters. The sandbox gets the production ones, pointed at its own addresses.
+
+use std::net::Ipv4Addr;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::clusters::Selected;
+use super::file::ClusterFile;
+use super::global::Global;
+use super::sandbox;
+use crate::terminal::failure::Failure;
+use crate::terminal::output;
+use butler_adapters::system::{SystemClock, SystemEntropy};
+use butler_adapters::tools::Toolbox;
+use butler_adapters::{
+    Adopting, Downloads, ForgeApi, Generators, GitCli, GrpcTalos, HelmCli, Hetzner, KubeApi,
+    Libvirt, Metal, NoProvider, Nutanix, Proxmox, TcpProbe, Tinkerbell,
+};
+use butler_model::Phase;
+use butler_ports::{self as ports, Checker, Forge, Git, Inspectors, Ports, SecretStore};
+use butler_spec::{
+    self as spec, Credential, Endpoint, GitOps, NutanixLogin, Provider, ProxmoxLogin, Spec,
+    Supplied,
+};
+
+/// Today's file, resolved, and the API that its machines are at.
+pub struct Site {
+    pub spec: Spec,
+    machines: Machines,
+    /// Today's, also in a rollback, which needs it to remove the deploy key.
+    gitops: Option<GitOps>,
+}
+
+enum Machines {
+    Proxmox(Box<spec::Proxmox>),
+    Nutanix(Box<spec::Nutanix>),
+    Hetzner(Box<spec::Hetzner>),
+    Libvirt(Box<spec::Libvirt>),
+    Metal(Box<spec::Metal>, Option<Arc<Tinkerbell>>),
+}
+
+impl Site {
+    /// Starts the sandbox if the file asks for it.
+    pub async fn of(
+        global: &Global,
+        file: &ClusterFile,
+        recorded: Option<&Spec>,
+    ) -> Result<Self, Failure> {
+        if let Some(settings) = file.sandbox() {
+            let handle = sandbox::ensure_running(global).await?;
+            let enrolment = handle.enroll(file.name(), settings.delays).await?;
+            let supplied = Supplied {
+                vip: enrolment.vip,
+                git_url: enrolment.git_url,
+                git_token: enrolment.git_token,
+                git_ca_file: enrolment.git_ca_file,
+                charts: enrolment.charts,
+            };
+            let spec = file.resolve(recorded, Some(supplied))?;
+            if let Endpoint::External { endpoint } = &spec.network.endpoint {
+                let address = endpoint.address().unwrap_or(Ipv4Addr::LOCALHOST);
+                handle.balance(file.name(), address).await?;
+            }
+            let machines = Machines::Proxmox(Box::new(enrolment.proxmox));
+            return Ok(Self::new(spec, machines));
+        }
+        let mut spec = match file.libvirt_uri() {
+            Some(uri) => file.resolve_on(&Libvirt::survey(&uri, file.name()).await?, recorded)?,
+            None => file.resolve(recorded, None)?,
+        };
+        let machines = match &mut spec.provider {
+            Provider::Proxmox(proxmox) => Machines::Proxmox(proxmox.clone()),
+            Provider::Nutanix(nutanix) => Machines::Nutanix(nutanix.clone()),
+            Provider::Hetzner(hetzner) => Machines::Hetzner(hetzner.clone()),
+            Provider::Libvirt(libvirt) => Machines::Libvirt(libvirt.clone()),
+            Provider::Metal(metal) => {
+                let tinkerbell = Tinkerbell::join(metal, &spec.name).await?;
+                Machines::Metal(metal.clone(), tinkerbell.map(Arc::new))
+            }
+            Provider::Sandbox(_) => return Err(Failure::new("the sandbox was not started")),
+        };
+        Ok(Self::new(spec, machines))
+    }
+
+    fn new(spec: Spec, machines: Machines) -> Self {
+        let gitops = spec.gitops.clone();
+        Self {
+            spec,
+            machines,
+            gitops,
+        }
+    }
+
+    /// The cluster as it was last brought up, reached with today's credentials and patience. A
+    /// rollback must not act on edits, least of all the ones that it is meant to make possible.
+    pub fn with_recorded(self, recorded: Spec, target: Phase) -> Self {
+        // No lower target reads Git, so none needs its token.
+        let gitops = recorded.gitops.filter(|_| target == Phase::GitOps);
+        let gitops = gitops.zip(self.spec.gitops).map(|(was, now)| GitOps {
+            url: was.url,
+            branch: was.branch,
+            path: was.path,
+            forge: was.forge,
+            extra_components: was.extra_components,
+            sops_age_key: was.sops_age_key.and(now.sops_age_key),
+            ..now
+        });
+        // Configs are made from the inventory. Only `destroy` makes none, and heeds what is given up.
+        let provider = match (recorded.provider, self.spec.provider) {
+            (Provider::Metal(was), Provider::Metal(now)) if target != Phase::Empty => {
+                Provider::Metal(Box::new(was.lending_only(*now)))
+            }
+            (Provider::Libvirt(was), Provider::Libvirt(now)) => {
+                Provider::Libvirt(Box::new(spec::Libvirt {
+                    bridge: was.bridge,
+                    pool: was.pool,
+                    emulate: was.emulate,
+                    ..*now
+                }))
+            }
+            (_, now) => now,
+        };
+        let spec = Spec {
+            provider,
+            timeouts: self.spec.timeouts,
+            gitops,
+            ..recorded
+        };
+        let machines = match &spec.provider {
+            Provider::Libvirt(libvirt) => Machines::Libvirt(libvirt.clone()),
+            _ => self.machines,
+        };
+        Self {
+            spec,
+            machines,
+            ..self
+        }
+    }
+
+    /// The same site with another login, of the same kind. `None` if butler does not log in to it.
+    pub fn with_login(mut self, user: &str, secret: &str) -> Option<Self> {
+        let literal = |text: &str| Credential::Literal(text.into());
+        match &mut self.machines {
+            Machines::Proxmox(proxmox) => match &mut proxmox.login {
+                ProxmoxLogin::Token { token } => {
+                    *token = literal(&format!("{user}@pve!a={secret}"))
+                }
+                ProxmoxLogin::Password { username, password } => {
+                    (*username, *password) = (format!("{user}@pve"), literal(secret));
+                }
+            },
+            Machines::Nutanix(nutanix) => match &mut nutanix.login {
+                NutanixLogin::Key { api_key } => *api_key = literal(secret),
+                NutanixLogin::Password { username, password } => {
+                    (*username, *password) = (user.into(), literal(secret));
+                }
+            },
+            Machines::Hetzner(hetzner) => hetzner.token = literal(secret),
+            Machines::Metal(metal, None) => {
+                for bmc in metal.hardware.iter_mut().filter_map(|it| it.bmc.as_mut()) {
+                    (bmc.username, bmc.password) = (user.into(), literal(secret));
+                }
+            }
+            Machines::Libvirt(_) | Machines::Metal(_, Some(_)) => return None,
+        }
+        Some(self)
+    }
+
+    pub fn adapters(
+        &self,
+        global: &Global,
+        cluster: &Selected,
+        scratch: &Path,
+    ) -> Result<(Ports, Inspectors), Failure> {
+        self.adapters_over(global, Arc::new(cluster.secret_store()), scratch)
+    }
+
+    pub fn adapters_over(
+        &self,
+        global: &Global,
+        secret_store: Arc<dyn SecretStore>,
+        scratch: &Path,
+    ) -> Result<(Ports, Inspectors), Failure> {
+        let toolbox = Arc::new(Toolbox::new(global.offline, output::note));
+        let talos = Arc::new(GrpcTalos::new(secret_store.clone(), &self.spec.name));
+        let (provider, checker) = match &self.machines {
+            Machines::Proxmox(proxmox) => both(Proxmox::new(proxmox, self.spec.iso_url())?),
+            Machines::Nutanix(nutanix) => both(Nutanix::new(nutanix, self.spec.iso_url())?),
+            Machines::Hetzner(hetzner) => both(Hetzner::new(hetzner, &self.spec)?),
+            Machines::Libvirt(libvirt) => both(Libvirt::new(libvirt, &self.spec, output::note)?),
+            Machines::Metal(metal, tinkerbell) => both(Metal::new(
+                metal,
+                &self.spec,
+                talos.clone(),
+                tinkerbell.clone(),
+            )?),
+        };
+        let helm = Arc::new(HelmCli::new(toolbox.clone(), secret_store.clone(), scratch));
+        let git = (self.spec.gitops.as_ref())
+            .map(|gitops| GitCli::new(toolbox.clone(), gitops, scratch).map(Arc::new))
+            .transpose()?;
+        let forge = (self.spec.gitops.as_ref().or(self.gitops.as_ref()))
+            .and_then(|gitops| ForgeApi::new(toolbox.clone(), gitops, scratch).map(Arc::new));
+
+        let mut checkers: Vec<Arc<dyn Checker>> = vec![checker, toolbox.clone(), helm.clone()];
+        checkers.extend(git.clone().map(|git| git as Arc<dyn Checker>));
+        checkers.extend(forge.clone().map(|forge| forge as Arc<dyn Checker>));
+        let inspectors = Inspectors {
+            checkers,
+            network: Arc::new(TcpProbe),
+            configs: talos.clone(),
+        };
+        let ports = Ports {
+            provider: Arc::new(Adopting(provider)),
+            talos,
+            kube: Arc::new(KubeApi::new(secret_store.clone())),
+            sources: Arc::new(Downloads::new(toolbox.clone(), helm.clone(), scratch)),
+            helm,
+            git: git.map(|git| git as Arc<dyn Git>),
+            forge: forge.map(|forge| forge as Arc<dyn Forge>),
+            renderer: Arc::new(Generators::new(toolbox, scratch)),
+            secret_store,
+            clock: Arc::new(SystemClock),
+            entropy: Arc::new(SystemEntropy),
+        };
+        Ok((ports, inspectors))
+    }
+}
+
+/// For a command that needs only the state folder and the nodes.
+pub fn without_provider(global: &Global, cluster: &Selected, scratch: &Path) -> Ports {
+    let toolbox = Arc::new(Toolbox::new(global.offline, output::note));
+    let secret_store: Arc<dyn SecretStore> = Arc::new(cluster.secret_store());
+    let helm = Arc::new(HelmCli::new(toolbox.clone(), secret_store.clone(), scratch));
+    Ports {
+        provider: Arc::new(NoProvider),
+        talos: Arc::new(GrpcTalos::new(secret_store.clone(), &cluster.name)),
+        kube: Arc::new(KubeApi::new(secret_store.clone())),
+        sources: Arc::new(Downloads::new(toolbox.clone(), helm.clone(), scratch)),
+        helm,
+        git: None,
+        forge: None,
+        renderer: Arc::new(Generators::new(toolbox, scratch)),
+        secret_store,
+        clock: Arc::new(SystemClock),
+        entropy: Arc::new(SystemEntropy),
+    }
+}
+
+fn both(
+    adapter: impl ports::Provider + Checker + 'static,
+) -> (Arc<dyn ports::Provider>, Arc<dyn Checker>) {
+    let adapter = Arc::new(adapter);
+    (adapter.clone(), adapter)
+}

@@ -1,0 +1,7 @@
+//! All that reaches the user: data, progress, questions and failures.
+
+pub mod consent;
+pub mod failure;
+pub mod output;
+pub mod progress;
+pub mod words;

@@ -1,0 +1,219 @@
+//! Shows a run as it happens: what is finished scrolls by, and on a terminal what is under way
+//! stays in view below it.
+
+use std::collections::HashMap;
+use std::io::{self, IsTerminal};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use console::{Term, style};
+use indicatif::{ProgressBar, ProgressState, ProgressStyle};
+use parking_lot::Mutex;
+
+use super::{output, words};
+use crate::setup::global::Global;
+use butler_engine::{Activity, Progress};
+use butler_model::{Event, Phase, StepId};
+
+/// In plain lines, a wait is mentioned only after this long without a line about its step.
+const NOTABLE_WAIT: Duration = Duration::from_secs(3);
+
+pub struct Reporter {
+    view: View,
+}
+
+#[derive(Clone)]
+struct View {
+    board: Arc<Mutex<Board>>,
+    /// Only on a terminal.
+    live: Option<ProgressBar>,
+    started: Instant,
+}
+
+#[derive(Default)]
+struct Board {
+    headline: String,
+    active: HashMap<StepId, Busy>,
+    changed: bool,
+}
+
+struct Busy {
+    since: Instant,
+    doing: String,
+    /// The last line that was printed about it, and when.
+    told: (String, Instant),
+}
+
+impl Reporter {
+    pub fn start(global: &Global) -> Self {
+        let board = Arc::new(Mutex::new(Board::default()));
+        // Traces would tear the live view apart.
+        let is_live = io::stderr().is_terminal()
+            && global.verbose == 0
+            && std::env::var_os("TERM").is_some_and(|term| term != "dumb");
+        let view = View {
+            live: is_live.then(|| live_view(board.clone())),
+            board,
+            started: Instant::now(),
+        };
+        Self { view }
+    }
+
+    pub fn observer(&self) -> impl Fn(Progress<'_>) + 'static {
+        let view = self.view.clone();
+        move |progress| view.show(progress)
+    }
+
+    pub fn saw_changes(&self) -> bool {
+        self.view.board.lock().changed
+    }
+
+    pub fn conclude(&self, cluster: &str, phase: Phase) {
+        self.clear();
+        let took = words::duration(self.view.started.elapsed());
+        output::note(&match self.saw_changes() {
+            true => format!("{cluster} is now {phase}, after {took}"),
+            false => format!("{cluster} is {phase}; checked in {took}, and nothing had to change"),
+        });
+    }
+
+    fn clear(&self) {
+        if let Some(live) = &self.view.live {
+            live.finish_and_clear();
+        }
+    }
+}
+
+impl Drop for Reporter {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+impl View {
+    fn show(&self, progress: Progress<'_>) {
+        match progress {
+            Progress::Approaching(phase) => self.headline(format!("towards {phase}")),
+            Progress::Step(id, activity) => self.step(id, activity),
+            Progress::Recorded(event) => self.event(event),
+            Progress::Pausing(why) if self.board.lock().headline == why => {}
+            Progress::Pausing(why) => {
+                self.headline(why.to_owned());
+                if self.live.is_none() {
+                    self.line(why);
+                }
+            }
+            Progress::Warning(text) => self.above(|| output::warning(text)),
+        }
+    }
+
+    fn event(&self, event: &Event) {
+        if event.step().is_some() {
+            self.board.lock().changed = true;
+        }
+        let text = words::event(event);
+        match event {
+            Event::RunStarted {
+                command, target, ..
+            } => {
+                self.headline(words::command(*command, *target));
+                if let Some(live) = &self.live {
+                    live.enable_steady_tick(Duration::from_millis(100));
+                }
+            }
+            Event::StepAbandoned { .. } | Event::SnapshotSkipped { .. } => {
+                self.above(|| output::warning(&text));
+            }
+            Event::PhaseReached { .. } => self.above(|| output::milestone(&self.stamped(&text))),
+            Event::StepConfirmed { .. }
+            | Event::StepRetried { .. }
+            | Event::UndoConfirmed { .. }
+            | Event::UndoWithdrawn { .. }
+            | Event::DriftNoticed { .. }
+            | Event::NodeRetired { .. }
+            | Event::RestoreRequested { .. }
+            | Event::SnapshotSaved { .. } => self.line(&format!("  {text}")),
+            _ => {}
+        }
+    }
+
+    fn step(&self, id: &StepId, activity: Activity<'_>) {
+        let mut board = self.board.lock();
+        let (Activity::Acting(doing) | Activity::Waiting(doing)) = activity else {
+            board.active.remove(id);
+            return;
+        };
+        let busy = board.active.entry(id.clone()).or_insert_with(|| Busy {
+            since: Instant::now(),
+            doing: String::new(),
+            told: (String::new(), Instant::now()),
+        });
+        doing.clone_into(&mut busy.doing);
+        let is_notable = match activity {
+            Activity::Waiting(_) => busy.told.1.elapsed() >= NOTABLE_WAIT,
+            _ => true,
+        };
+        if self.live.is_none() && is_notable && busy.told.0 != doing {
+            busy.told = (doing.to_owned(), Instant::now());
+            self.line(&format!("  {id}: {doing}"));
+        }
+    }
+
+    fn headline(&self, text: String) {
+        self.board.lock().headline = text;
+    }
+
+    fn line(&self, text: &str) {
+        self.above(|| output::note(&self.stamped(text)));
+    }
+
+    fn stamped(&self, text: &str) -> String {
+        let elapsed = words::duration(self.started.elapsed());
+        format!("{elapsed:>6} {}", text.replace(['\n', '\t'], " "))
+    }
+
+    fn above(&self, print: impl FnOnce()) {
+        match &self.live {
+            Some(live) => live.suspend(print),
+            None => print(),
+        }
+    }
+}
+
+fn live_view(board: Arc<Mutex<Board>>) -> ProgressBar {
+    let draw = move |_: &ProgressState, out: &mut dyn std::fmt::Write| {
+        let (rows, columns) = Term::stderr().size();
+        let _ = out.write_str(&board.lock().draw(rows.into(), columns.into()));
+    };
+    let template = ProgressStyle::with_template("{board}");
+    let style = template.unwrap_or_else(|_| ProgressStyle::default_spinner());
+    ProgressBar::new_spinner().with_style(style.with_key("board", draw))
+}
+
+impl Board {
+    /// Fits one screen however many nodes there are. Those that have waited longest are shown.
+    fn draw(&self, rows: usize, columns: usize) -> String {
+        if self.headline.is_empty() {
+            return String::new();
+        }
+        let mut active: Vec<_> = self.active.iter().collect();
+        active.sort_by_key(|(id, busy)| (std::cmp::Reverse(busy.since.elapsed().as_secs()), *id));
+        let shown = rows.saturating_sub(4).clamp(1, 20);
+        let mut lines = vec![format!(
+            "       {}",
+            style(&self.headline).for_stderr().cyan()
+        )];
+        lines.extend(active.iter().take(shown).map(|(id, busy)| {
+            let waited = style(format!("{:>5}s", busy.since.elapsed().as_secs()));
+            let text = output::one_line(&format!("{id}: {}", busy.doing));
+            format!("{}   {text}", waited.for_stderr().dim())
+        }));
+        if active.len() > shown {
+            lines.push(format!("         and {} more", active.len() - shown));
+        }
+        let fit = |line: &String| {
+            console::truncate_str(line, columns.saturating_sub(1), "…").into_owned()
+        };
+        lines.iter().map(fit).collect::<Vec<_>>().join("\n")
+    }
+}
