@@ -56,11 +56,9 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
             MemoryStore::with_secrets(secrets.yaml.clone()),
         );
         site.spec.talos.secrets = Some(secrets);
-        let (ports, inspectors) = site.adapters_over(global, Arc::new(secret_store), &scratch.0)?;
+        let (ports, _) = site.adapters_over(global, Arc::new(secret_store), &scratch.0)?;
         let engine = Engine::new(ports, site.spec.clone(), state.clone(), |_| {});
-        let discovery = engine
-            .discover(inspectors.configs.as_ref(), &args.node)
-            .await?;
+        let discovery = engine.discover(&args.node).await?;
         Ok::<_, Failure>((site, discovery))
     };
     let (site, discovery) = interrupt.stops(discover).await?;

@@ -208,7 +208,6 @@ impl Site {
         let inspectors = Inspectors {
             checkers,
             network: Arc::new(TcpProbe),
-            configs: talos.clone(),
         };
         let ports = Ports {
             provider: Arc::new(Adopting(provider)),

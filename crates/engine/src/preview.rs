@@ -13,7 +13,7 @@ use butler_manifests::review::{self, Difference};
 use butler_manifests::{documents, endpoint};
 use butler_model::{Node, NodeName, Phase, Role, Status, StepId, StepKind};
 use butler_plan as plan;
-use butler_ports::{Inspectors, LiveConfigs};
+use butler_ports::Inspectors;
 use butler_spec as spec;
 use butler_steps::{Context, Gap, LOOKS_AT_ONCE};
 
@@ -67,12 +67,7 @@ impl Change {
 }
 
 impl Engine {
-    pub async fn preview(
-        &self,
-        inspectors: &Inspectors,
-        survey: &Survey,
-        target: Phase,
-    ) -> Result<Preview> {
+    pub async fn preview(&self, _: &Inspectors, survey: &Survey, target: Phase) -> Result<Preview> {
         let (cx, pending) = (&self.cx, self.pending(survey, target));
         if !survey.catch_up && !survey.vanished {
             self.check_not_stale(Phase::Empty).await?;
@@ -85,7 +80,6 @@ impl Engine {
         });
         let mut look = Look {
             cx,
-            configs: inspectors.configs.as_ref(),
             phase: if survey.vanished {
                 Phase::Empty
             } else {
@@ -147,7 +141,6 @@ impl Engine {
 
 struct Look<'a> {
     cx: &'a Context,
-    configs: &'a dyn LiveConfigs,
     pending: Pending<'a>,
     phase: Phase,
     nodes: Vec<Node>,
@@ -324,7 +317,7 @@ impl Look<'_> {
     async fn diff(&self, name: &NodeName) -> Result<Vec<Difference>, String> {
         let node = self.nodes.iter().find(|node| node.name == *name);
         let (node, wanted) = node.zip(self.wanted.get(name)).ok_or("it is not known")?;
-        let live = self.configs.live_config(node.into()).await;
+        let live = self.cx.ports.talos.live_config(node.into()).await;
         let live = live.map_err(|error| error.to_string())?;
         let wanted = self.cx.machine_config(wanted).await;
         let wanted = wanted.map_err(|error| error.to_string())?;

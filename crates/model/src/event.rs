@@ -179,6 +179,10 @@ impl Note {
         }
         Self(line)
     }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
 }
 
 impl fmt::Display for Note {

@@ -2,6 +2,7 @@
 
 mod api_host;
 mod cluster;
+mod consequence;
 mod digest;
 mod edition;
 mod event;
@@ -25,6 +26,7 @@ pub use cluster::{
     AnyCluster, Bootstrapped, Empty, GitOps, Healthy, Networked, Provisioned, Stage, Successor,
     TalosConfigured,
 };
+pub use consequence::{Consequence, ConsequenceKind, Impact, Outage};
 pub use digest::Digest;
 pub use edition::Edition;
 pub use event::{Command, Entry, Event, Invocation, Note, Outcome};

@@ -1,14 +1,13 @@
-//! What `plan` and the preflight checks ask of the outside world. No step uses any of it.
+//! What the preflight checks ask of the outside world. No step uses any of it.
 
 use std::fmt;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use secrecy::SecretString;
 use serde::{Serialize, Serializer};
 
-use super::{NodeRef, Release, Result};
+use super::{Release, Result};
 use butler_model::{Identity, NodeName, Shape};
 use butler_spec::Version;
 
@@ -17,7 +16,6 @@ pub struct Inspectors {
     /// Each check goes to the first of these that knows it.
     pub checkers: Vec<Arc<dyn Checker>>,
     pub network: Arc<dyn Network>,
-    pub configs: Arc<dyn LiveConfigs>,
 }
 
 /// An adapter that can tell beforehand whether its part of the work would fail.
@@ -31,12 +29,6 @@ pub trait Checker: Send + Sync {
 pub trait Network: Send + Sync {
     /// The evidence that some machine has this address, if there is any.
     async fn sign_of_life(&self, address: Ipv4Addr) -> Option<String>;
-}
-
-#[async_trait]
-pub trait LiveConfigs: Send + Sync {
-    /// The machine config that a node of ours runs.
-    async fn live_config(&self, node: NodeRef) -> Result<SecretString>;
 }
 
 /// In the order in which they are reported.

@@ -22,10 +22,12 @@ pub use disks::{Choice, Disk};
 pub use forge::{Forge, ListedKey, PublicKey};
 pub use git::{Checkout, Commit, Git, GitAccess};
 pub use helm::{Helm, Package, Release};
-pub use inspect::{Check, Checker, Finding, Inspectors, LiveConfigs, Network, NewMachine, Work};
+pub use inspect::{Check, Checker, Finding, Inspectors, Network, NewMachine, Work};
 pub use kube::{Kind, Kube, ObjectRef, SIGNING_REQUEST};
 pub use log::Log;
-pub use provider::{BootOrder, MachineOrder, MachineStatus, Presence, Provider, StaticAddress};
+pub use provider::{
+    BootOrder, ExtraDisk, MachineOrder, MachineStatus, Presence, Provider, StaticAddress,
+};
 pub use render::{ConfigRequest, Renderer};
 pub use runtime::{ConfigChanges, RuntimeStatus, Service, ServiceState};
 pub use secret_store::{ByteStream, SavedSnapshot, SecretFile, SecretStore};

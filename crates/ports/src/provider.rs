@@ -63,6 +63,12 @@ pub trait Provider: Send + Sync {
     /// `Refused` where butler has no switch, or could not turn the machine on again.
     async fn power_off(&self, claim: &Claim) -> Result<()>;
 
+    /// The disks besides the boot disk that [`Self::delete`] would erase now, whoever attached them.
+    /// None for a machine that is absent.
+    async fn extra_disks(&self, _claim: &Claim) -> Result<Vec<ExtraDisk>> {
+        Ok(Vec::new())
+    }
+
     /// Cuts the power if need be, then deletes the machine and its disks.
     async fn delete(&self, claim: &Claim) -> Result<()>;
 
@@ -89,6 +95,13 @@ pub trait Provider: Send + Sync {
     async fn eject(&self, _claim: &Claim) -> Result<()> {
         Ok(())
     }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ExtraDisk {
+    /// The provider's name for the volume, wherever it is attached.
+    pub id: String,
+    pub size: Option<Size>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -29,6 +29,9 @@ pub trait Talos: Send + Sync {
     /// The subnet of the address at which it answers, unless that is translated on the way.
     async fn subnet(&self, node: NodeRef, access: Access) -> Result<Option<Ipv4Net>>;
 
+    /// The machine config that a node of ours runs.
+    async fn live_config(&self, node: NodeRef) -> Result<SecretString>;
+
     /// Whether a configured node has to reboot for this config to come into force.
     async fn needs_reboot(&self, node: NodeRef, config: &SecretString) -> Result<bool>;
 

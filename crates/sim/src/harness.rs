@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::gate::{Gate, LATEST_LANDING, Trouble};
 use super::ports::{CANARY, MemoryLog, ports};
+use super::wire::{LATEST_LANDING, Trouble, Wire};
 use super::world::{VIP, World};
 use butler_engine::{Activity, Engine, Error, Progress, SnapshotPolicy};
 use butler_model::{Command, Digest, Invocation, NodeName, Note, Phase, State};
@@ -136,8 +136,8 @@ impl Lab {
         self.world.lock()
     }
 
-    pub fn gate(&self, trouble: Trouble) -> Arc<Gate> {
-        Gate::new(&self.world, trouble)
+    pub fn wire(&self, trouble: Trouble) -> Arc<Wire> {
+        Wire::new(&self.world, trouble)
     }
 
     pub fn wait(&self, time: Duration) {
@@ -154,16 +154,16 @@ impl Lab {
     /// One butler process, from its start to its end. Fails if it broke a guarantee.
     pub fn run(&mut self, order: Order, trouble: Trouble) -> Result<Ending, String> {
         let ending = paused_runtime().block_on(async {
-            let gate = self.gate(trouble);
+            let wire = self.wire(trouble);
             let outcome = tokio::select! {
                 biased;
-                () = gate.death() => Ok(()),
-                outcome = self.carry_out(order, &gate) => outcome,
+                () = wire.death() => Ok(()),
+                outcome = self.carry_out(order, &wire) => outcome,
             };
-            drop(gate.world());
-            self.passed = gate.passed();
+            drop(wire.world());
+            self.passed = wire.passed();
             match outcome {
-                _ if gate.is_dead() => Ending::Crashed,
+                _ if wire.is_dead() => Ending::Crashed,
                 Ok(()) => Ending::Succeeded,
                 Err(error) => Ending::Failed(error),
             }
@@ -186,8 +186,8 @@ impl Lab {
         self.check_guarantees().and(Ok(ending))
     }
 
-    async fn carry_out(&self, order: Order, gate: &Arc<Gate>) -> Result<(), Error> {
-        let state = gate.world().journaled.clone();
+    async fn carry_out(&self, order: Order, wire: &Arc<Wire>) -> Result<(), Error> {
+        let state = wire.world().journaled.clone();
         let recorded = self.recorded_spec();
         let by = Invocation {
             user: Note::new("user"),
@@ -196,7 +196,7 @@ impl Lab {
             version: String::new(),
         };
         let equip = |spec: &Spec| {
-            let log = Box::new(MemoryLog::new(gate, spec.clone()));
+            let log = Box::new(MemoryLog::new(wire, spec.clone()));
             let screen = self.screen.clone();
             let show = move |progress: Progress<'_>| {
                 if let Progress::Step(id, Activity::Acting(text) | Activity::Waiting(text)) =
@@ -206,13 +206,13 @@ impl Lab {
                     screen.lock().push(format!("{id}: {text}"));
                 }
             };
-            (Engine::new(ports(gate), spec.clone(), state, show), log)
+            (Engine::new(ports(wire), spec.clone(), state, show), log)
         };
         match (order, recorded) {
             (Order::Up(phase), recorded) => {
                 let (engine, log) = equip(&self.file);
                 let survey = engine.survey(recorded.as_ref(), false).await?;
-                condemn(&mut gate.world(), survey.removals.iter().map(|it| &it.node));
+                condemn(&mut wire.world(), survey.removals.iter().map(|it| &it.node));
                 let target = phase.min(self.file.last_phase());
                 let run = engine.start(log, Command::Up, target, by).await?;
                 let outcome = run.up(survey).await;
@@ -225,7 +225,7 @@ impl Lab {
             (Order::Replace(pool, number), Some(spec)) => {
                 let node = NodeName::new(&spec.name, pool, number);
                 let (is_retired, is_due) = {
-                    let state = &gate.world().journaled;
+                    let state = &wire.world().journaled;
                     (state.is_retired(&node), is_in_service(state))
                 };
                 if !is_due {
@@ -236,7 +236,7 @@ impl Lab {
                 if !is_retired {
                     engine.check_dispensable(&node).await?;
                 }
-                condemn(&mut gate.world(), [&node]);
+                condemn(&mut wire.world(), [&node]);
                 let run = engine
                     .start(log, Command::Replace, Phase::Networked, by)
                     .await?;
@@ -244,7 +244,7 @@ impl Lab {
                 run.finish(outcome).await.map(drop)
             }
             (Order::Repair, Some(spec)) => {
-                if !is_in_service(&gate.world().journaled) {
+                if !is_in_service(&wire.world().journaled) {
                     return Ok(());
                 }
                 let (engine, log) = equip(&spec);
@@ -256,18 +256,18 @@ impl Lab {
                 let Some(target) = diagnosis.target else {
                     return Ok(());
                 };
-                condemn(&mut gate.world(), &diagnosis.prescription.replace);
+                condemn(&mut wire.world(), &diagnosis.prescription.replace);
                 let run = engine.start(log, Command::Repair, target, by).await?;
                 let outcome = run.repair(diagnosis).await;
                 run.finish(outcome).await.map(drop)
             }
             (Order::Restore, Some(spec)) => {
-                let Some(snapshot) = oldest_snapshot(&gate.world()) else {
+                let Some(snapshot) = oldest_snapshot(&wire.world()) else {
                     return Ok(());
                 };
                 let (engine, log) = equip(&spec);
                 let wipes = engine.plan_restore(&snapshot, &spec.provider).await?;
-                gate.world().consent |= wipes;
+                wire.world().consent |= wipes;
                 let run = engine
                     .start(log, Command::Restore, spec.last_phase(), by)
                     .await?;
@@ -292,7 +292,7 @@ impl Lab {
                 let plan = engine
                     .plan_rollback(target, &spec.provider, snapshot)
                     .await?;
-                gate.world().consent |= plan.erases_data() && target < Phase::Bootstrapped;
+                wire.world().consent |= plan.erases_data() && target < Phase::Bootstrapped;
                 let run = engine.start(log, Command::Rollback, target, by).await?;
                 let outcome = run.roll_back(snapshot).await;
                 run.finish(outcome).await.map(drop)

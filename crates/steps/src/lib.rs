@@ -61,7 +61,7 @@ pub use release::CLUSTER_LABEL;
 pub use services::failing_service;
 pub use upgrade::{Talos, talos_on};
 
-use butler_model::{Node, Role, StepId, StepKind, Typed};
+use butler_model::{Impact, Node, Role, StepId, StepKind, Typed};
 use butler_ports::{self as ports, PortError};
 use butler_spec::Timeouts;
 
@@ -110,6 +110,12 @@ pub trait Step {
         past: Past<'_, EvidenceOf<Self>>,
     ) -> Result<Observation<EvidenceOf<Self>>>;
 
+    /// What closing this gap would cost, as the cluster is now. The gate asks before each `apply`,
+    /// and `plan` asks too. `Refused` for what no consent allows. Changes nothing.
+    async fn impact(&self, _cx: &Context, _intent: &IntentOf<Self>, _gap: &Gap) -> Result<Impact> {
+        Ok(Impact::default())
+    }
+
     /// Works towards the intent. It must be harmless to repeat, and its success proves nothing.
     async fn apply(&self, _cx: &Context, _intent: &IntentOf<Self>, _gap: &Gap) -> Result<()> {
         Ok(())
@@ -118,6 +124,11 @@ pub trait Step {
     /// What is left of the step, however little of it was built. Changes nothing.
     async fn remains(&self, _cx: &Context, _intent: &IntentOf<Self>) -> Result<Remains> {
         Ok(Remains::Gone)
+    }
+
+    /// Like [`Self::impact`], for undoing all that remains.
+    async fn undo_impact(&self, _cx: &Context, _intent: &IntentOf<Self>) -> Result<Impact> {
+        Ok(Impact::default())
     }
 
     /// Removes some of what remains. It must be harmless to repeat.

@@ -29,8 +29,8 @@ use dial::Listener;
 use super::scrub::Scrubber;
 use butler_model::Mac;
 use butler_ports::{
-    Access, ByteStream, ConfigChanges, Disk, EtcdMember, LiveConfigs, NodeRef, NodeStatus,
-    PortError, Result, RuntimeStatus, SecretStore, StoredData, System, Talos, Wipe,
+    Access, ByteStream, ConfigChanges, Disk, EtcdMember, NodeRef, NodeStatus, PortError, Result,
+    RuntimeStatus, SecretStore, StoredData, System, Talos, Wipe,
 };
 use butler_talos_api::PORT;
 use butler_talos_api::machine::{self, ApplyMode, WipeMode};
@@ -317,10 +317,7 @@ impl Talos for GrpcTalos {
     async fn control_plane_revisions(&self, node: NodeRef) -> Result<BTreeMap<String, String>> {
         Ok(inspect::control_plane_revisions(&self.configured(node).await?).await?)
     }
-}
 
-#[async_trait]
-impl LiveConfigs for GrpcTalos {
     async fn live_config(&self, node: NodeRef) -> Result<SecretString> {
         inspect::config(&self.configured(node).await?).await
     }

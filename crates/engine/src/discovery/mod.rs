@@ -19,9 +19,7 @@ use butler_manifests::live_config::LiveConfig;
 use butler_manifests::{documents, info};
 use butler_model::{Claim, Digest, Identity, MachineIntent, NodeName, Placement, Releases, Role};
 use butler_plan::{self as plan, DiscoveredMachine};
-use butler_ports::{
-    LiveConfigs, MachineStatus, NodeRef, NodeStatus, PortError, Result, SecretFile,
-};
+use butler_ports::{MachineStatus, NodeRef, NodeStatus, PortError, Result, SecretFile};
 use butler_spec::{Allocation, Host};
 use butler_steps::{CLUSTER_LABEL, CONFIG_MAP, NODE, SECRET};
 
@@ -75,11 +73,7 @@ struct Known<'a> {
 
 impl Engine {
     /// `seeds` are addresses that the user gave.
-    pub async fn discover(
-        &self,
-        configs: &dyn LiveConfigs,
-        seeds: &[Ipv4Addr],
-    ) -> Result<Discovery> {
+    pub async fn discover(&self, seeds: &[Ipv4Addr]) -> Result<Discovery> {
         let known = self.known_machines().await?;
         let listed = self.cx.spec.pools.iter().flat_map(|pool| &pool.addresses);
         let addresses = known
@@ -87,7 +81,7 @@ impl Engine {
             .flat_map(|it| &it.addresses)
             .chain(listed)
             .chain(seeds);
-        let mut answers = self.ask_at(addresses.copied().collect(), configs).await?;
+        let mut answers = self.ask_at(addresses.copied().collect()).await?;
         if let Some(seed) = seeds
             .iter()
             .find(|it| !matches!(answers.get(it), Some(Answer::Configured(..))))
@@ -104,9 +98,7 @@ impl Engine {
             .nodes
             .iter()
             .filter(|(address, name)| !is_placed(*address, name));
-        let further = self
-            .ask_at(further.map(|(it, _)| *it).collect(), configs)
-            .await?;
+        let further = self.ask_at(further.map(|(it, _)| *it).collect()).await?;
         answers.extend(further);
 
         let identity = self.identity_of(&known, &inside)?;
@@ -156,18 +148,14 @@ impl Engine {
         Ok(known)
     }
 
-    async fn ask_at(
-        &self,
-        mut addresses: BTreeSet<Ipv4Addr>,
-        configs: &dyn LiveConfigs,
-    ) -> Result<Answers> {
+    async fn ask_at(&self, mut addresses: BTreeSet<Ipv4Addr>) -> Result<Answers> {
         let talos = &self.cx.ports.talos;
         let answer = async |address| {
             let status = talos.probe(address).await?;
             let node = status.answering(address).map(|(node, _)| node);
             Ok(match (status, node) {
                 (NodeStatus::Ours { config: digest, .. }, Some(node)) => {
-                    let text = configs.live_config(node).await?;
+                    let text = self.cx.ports.talos.live_config(node).await?;
                     let config = LiveConfig(documents(text.expose_secret()).unwrap_or_default());
                     let releases = config.releases(talos.system(node).await?.version);
                     Answer::Configured(

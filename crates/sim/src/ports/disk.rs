@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::{Memory, streamed};
-use crate::gate::{Flaw, Gate};
+use crate::wire::{Flaw, Wire};
 use crate::world::World;
 use butler_model::{Digest, Entry, Event};
 use butler_ports::{ByteStream, Log, PortError, Result, SavedSnapshot, SecretFile, SecretStore};
@@ -24,11 +24,11 @@ impl SecretStore for Memory {
     }
 
     fn read(&self, file: SecretFile) -> Result<Option<SecretString>> {
-        Ok(self.gate.world().files.get(&file).cloned().map(Into::into))
+        Ok(self.wire.world().files.get(&file).cloned().map(Into::into))
     }
 
     fn write(&self, file: SecretFile, content: &SecretString) -> Result<()> {
-        self.gate.write(file.name(), |world| {
+        self.wire.write(file.name(), |world| {
             world.judge_call(file.name());
             world.changes += 1;
             let replaced = world.files.insert(file, content.expose_secret().to_owned());
@@ -39,22 +39,22 @@ impl SecretStore for Memory {
     }
 
     fn remove(&self, file: SecretFile) -> Result<()> {
-        (self.gate).write("remove a file", |world| drop(world.files.remove(&file)))
+        (self.wire).write("remove a file", |world| drop(world.files.remove(&file)))
     }
 
     fn keep(&self, content: &[u8]) -> Result<()> {
         let keep = |world: &mut World| drop(world.kept.insert(Digest::of(content), content.into()));
-        self.gate.write("keep an add-on", keep)
+        self.wire.write("keep an add-on", keep)
     }
 
     fn kept(&self, digest: Digest) -> Result<Option<Bytes>> {
-        Ok(self.gate.world().kept.get(&digest).cloned().map(Into::into))
+        Ok(self.wire.world().kept.get(&digest).cloned().map(Into::into))
     }
 
     fn keep_spec(&self, content: &[u8]) -> Result<Digest> {
         let digest = Digest::of(content);
         let store = |world: &mut World| drop(world.blobs.insert(digest, content.to_vec()));
-        self.gate.write("store the spec", store).map(|()| digest)
+        self.wire.write("store the spec", store).map(|()| digest)
     }
 
     async fn save_snapshot(&self, name: &str, content: ByteStream) -> Result<SavedSnapshot> {
@@ -62,9 +62,9 @@ impl SecretStore for Memory {
         let (etcd, _): (u64, usize) = serde_json::from_slice(&bytes).unwrap();
         let numbered = (2..).map(|number| format!("snapshots/{name}-{number}.db"));
         let mut names = [format!("snapshots/{name}.db")].into_iter().chain(numbered);
-        let is_free = |file: &String| !self.gate.world().snapshot_files.contains_key(file);
+        let is_free = |file: &String| !self.wire.world().snapshot_files.contains_key(file);
         let file = names.find(is_free).unwrap();
-        self.gate.write("save a snapshot", |world| {
+        self.wire.write("save a snapshot", |world| {
             world.snapshot_files.insert(file.clone(), bytes.clone());
             if let Some(etcd) = world.etcds.get_mut(&etcd) {
                 etcd.is_accounted_for = true;
@@ -78,7 +78,7 @@ impl SecretStore for Memory {
     }
 
     async fn open_snapshot(&self, file: &str, digest: Digest) -> Result<ByteStream> {
-        let bytes = self.gate.world().snapshot_files.get(file).cloned();
+        let bytes = self.wire.world().snapshot_files.get(file).cloned();
         (bytes.filter(|it| Digest::of(it) == digest).map(streamed)).ok_or_else(|| {
             PortError::refused(format!("{file} is missing or changed"), "choose another")
         })
@@ -87,7 +87,7 @@ impl SecretStore for Memory {
 
 /// Like the real journal, it holds an entry in memory for a moment, where a crash loses it.
 pub struct MemoryLog {
-    gate: Arc<Gate>,
+    wire: Arc<Wire>,
     queue: Arc<Mutex<VecDeque<Entry>>>,
     /// What the run works towards, to judge its claims by.
     spec: Arc<Spec>,
@@ -95,18 +95,18 @@ pub struct MemoryLog {
 }
 
 impl MemoryLog {
-    pub fn new(gate: &Arc<Gate>, spec: Spec) -> Self {
+    pub fn new(wire: &Arc<Wire>, spec: Spec) -> Self {
         Self {
-            gate: Arc::clone(gate),
+            wire: Arc::clone(wire),
             queue: Arc::default(),
             spec: Arc::new(spec),
-            started: gate.world().now,
+            started: wire.world().now,
         }
     }
 
     /// A claim is judged unless a mishap may have come between the look and the claim.
     fn judge_claim(&self, entry: &Entry) {
-        let mut world = self.gate.world();
+        let mut world = self.wire.world();
         let lingers = self.spec.timeouts.silence.0;
         let is_calm = world
             .last_mishap
@@ -123,31 +123,31 @@ impl MemoryLog {
 impl Log for MemoryLog {
     fn append(&self, entry: Entry) -> BoxFuture<'static, Result<()>> {
         self.judge_claim(&entry);
-        let is_skipped = self.gate.trouble.flaw == Some(Flaw::SkipsIntent)
+        let is_skipped = self.wire.trouble.flaw == Some(Flaw::SkipsIntent)
             && matches!(entry.event, Event::StepIntended { .. });
         self.queue.lock().push_back(entry);
         if is_skipped {
             return async { Ok(()) }.boxed();
         }
-        let (gate, queue) = (Arc::clone(&self.gate), Arc::clone(&self.queue));
+        let (wire, queue) = (Arc::clone(&self.wire), Arc::clone(&self.queue));
         let sync = async move {
-            gate.delay().await;
+            wire.delay().await;
             loop {
                 let Some(entry) = queue.lock().pop_front() else {
-                    return if gate.is_dead() {
-                        gate.survive("", "")
+                    return if wire.is_dead() {
+                        wire.survive("", "")
                     } else {
                         Ok(())
                     };
                 };
-                gate.write("append", |world| store(world, entry))?;
+                wire.write("append", |world| store(world, entry))?;
             }
         };
         sync.boxed()
     }
 
     fn head(&self) -> Digest {
-        Digest::of(self.gate.world().journal.len().to_le_bytes())
+        Digest::of(self.wire.world().journal.len().to_le_bytes())
     }
 
     fn check(&self) -> BoxFuture<'static, Result<()>> {

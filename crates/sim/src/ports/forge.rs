@@ -14,7 +14,7 @@ impl Forge for Memory {
     }
 
     async fn exists(&self) -> Result<bool> {
-        (self.gate.look(|world| Ok(!world.repository.is_missing))).await
+        (self.wire.look(|world| Ok(!world.repository.is_missing))).await
     }
 
     async fn create(&self) -> Result<()> {
@@ -22,7 +22,7 @@ impl Forge for Memory {
             world.repository.is_missing = false;
             Ok(())
         };
-        self.gate.change("create the repository", create).await
+        self.wire.change("create the repository", create).await
     }
 
     async fn keys(&self) -> Result<Vec<ListedKey>> {
@@ -30,14 +30,14 @@ impl Forge for Memory {
             Some(error) => Err(error.clone()),
             None => Ok(world.repository.keys.clone()),
         };
-        self.gate.look(list).await
+        self.wire.look(list).await
     }
 
     async fn add_key(&self, title: &str, key: &str, writable: bool) -> Result<()> {
-        let stored = self.gate.world().files.get(&SecretFile::DeployKey).cloned();
+        let stored = self.wire.world().files.get(&SecretFile::DeployKey).cloned();
         let stored = stored.and_then(|private| self.public_half(&private.into()));
         if stored.is_none_or(|it| it.key != key) {
-            (self.gate.world()).violation("a key was registered before it was durable");
+            (self.wire.world()).violation("a key was registered before it was durable");
         }
         let (title, key) = (title.to_owned(), key.to_owned());
         let add = move |world: &mut World| {
@@ -56,7 +56,7 @@ impl Forge for Memory {
             }
             Ok(())
         };
-        self.gate.change("add a deploy key", add).await
+        self.wire.change("add a deploy key", add).await
     }
 
     async fn remove_key(&self, id: u64) -> Result<()> {
@@ -64,11 +64,11 @@ impl Forge for Memory {
             world.repository.keys.retain(|it| it.id != id);
             Ok(())
         };
-        self.gate.change("remove a deploy key", remove).await
+        self.wire.change("remove a deploy key", remove).await
     }
 
     fn new_key(&self, comment: &str) -> Result<SecretString> {
-        Ok(format!("{CANARY} {} {comment}", self.gate.world().serial()).into())
+        Ok(format!("{CANARY} {} {comment}", self.wire.world().serial()).into())
     }
 
     fn public_half(&self, private: &SecretString) -> Option<PublicKey> {

@@ -41,7 +41,7 @@ impl Git for Memory {
             }
             Ok(objects.iter().map(|it| format!("---\n{it}\n")).collect())
         };
-        self.gate.look(build).await
+        self.wire.look(build).await
     }
 
     async fn read(&self, paths: &[String]) -> Result<Checkout> {
@@ -52,7 +52,7 @@ impl Git for Memory {
                 files: paths.iter().filter_map(file).collect(),
             })
         };
-        self.gate.look(fetch).await
+        self.wire.look(fetch).await
     }
 
     async fn push(&self, commit: &Commit) -> Result<()> {
@@ -67,7 +67,7 @@ impl Git for Memory {
             world.repository.commit(&commit.files);
             Ok(())
         };
-        self.gate.change("push", push).await
+        self.wire.change("push", push).await
     }
 
     async fn descends_from(&self, revision: &str, ancestor: &str) -> Result<bool> {
@@ -75,6 +75,6 @@ impl Git for Memory {
             let [revision, ancestor] = [revision, ancestor].map(|it| world.repository.position(it));
             Ok(ancestor.is_some() && revision >= ancestor)
         };
-        self.gate.look(compare).await
+        self.wire.look(compare).await
     }
 }

@@ -17,7 +17,7 @@ impl Memory {
         server: Ipv4Addr,
         read: impl FnOnce(&Store) -> T,
     ) -> Result<T> {
-        self.gate
+        self.wire
             .look(|world| Ok(read(store(world, server)?)))
             .await
     }
@@ -29,7 +29,7 @@ impl Memory {
         mutate: impl Fn(&mut Store) -> Result<()> + Send + Sync + 'static,
     ) -> Result<()> {
         (self
-            .gate
+            .wire
             .change(call, move |world| mutate(store(world, server)?)))
         .await
     }
@@ -72,7 +72,7 @@ impl Kube for Memory {
                 store(world, server)?;
                 Ok(world.lease_of(&object.name))
             };
-            return self.gate.look(lease).await;
+            return self.wire.look(lease).await;
         }
         self.read(server, |store| store.objects.get(object).cloned())
             .await

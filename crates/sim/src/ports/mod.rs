@@ -18,7 +18,7 @@ use futures::StreamExt;
 pub use disk::MemoryLog;
 pub use render::flux_objects;
 
-use super::gate::Gate;
+use super::wire::Wire;
 use butler_ports::{ByteStream, Clock, Entropy, GitAccess, PortError, Ports};
 
 /// Every secret of the simulation holds this, and the journal never may.
@@ -26,15 +26,15 @@ pub const CANARY: &str = "canary";
 
 /// Implements every port.
 struct Memory {
-    gate: Arc<Gate>,
+    wire: Arc<Wire>,
     git_access: GitAccess,
     age_key: secrecy::SecretString,
     proposed_places: parking_lot::Mutex<Vec<u32>>,
 }
 
-pub fn ports(gate: &Arc<Gate>) -> Ports {
+pub fn ports(wire: &Arc<Wire>) -> Ports {
     let memory = Arc::new(Memory {
-        gate: Arc::clone(gate),
+        wire: Arc::clone(wire),
         git_access: GitAccess::Https {
             username: "git".into(),
             token: CANARY.into(),
@@ -44,8 +44,8 @@ pub fn ports(gate: &Arc<Gate>) -> Ports {
         proposed_places: Default::default(),
     });
     Ports {
-        provider: match gate.world().is_rack {
-            true => Arc::new(rack::Rack(Arc::clone(gate))),
+        provider: match wire.world().is_rack {
+            true => Arc::new(rack::Rack(Arc::clone(wire))),
             false => memory.clone(),
         },
         talos: memory.clone(),
@@ -63,13 +63,13 @@ pub fn ports(gate: &Arc<Gate>) -> Ports {
 
 impl Clock for Memory {
     fn now(&self) -> jiff::Timestamp {
-        jiff::Timestamp::UNIX_EPOCH + self.gate.world().now
+        jiff::Timestamp::UNIX_EPOCH + self.wire.world().now
     }
 }
 
 impl Entropy for Memory {
     fn uuid(&self) -> uuid::Uuid {
-        uuid::Builder::from_random_bytes(self.gate.world().rng.u128(..).to_le_bytes()).into_uuid()
+        uuid::Builder::from_random_bytes(self.wire.world().rng.u128(..).to_le_bytes()).into_uuid()
     }
 }
 

@@ -7,7 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 
 use super::{Memory, unavailable};
-use crate::gate::Flaw;
+use crate::wire::Flaw;
 use crate::world::{Boot, VIP, World};
 use butler_model::{Asset, Claim, Identity, Placement};
 use butler_ports::{MachineOrder, MachineStatus, Presence, Provider, Result};
@@ -20,7 +20,7 @@ impl Memory {
     fn finder(&self, claim: &Claim) -> impl Fn(&World) -> Option<u32> + use<> {
         let (claim, by_name) = (
             claim.clone(),
-            self.gate.trouble.flaw == Some(Flaw::AdoptsByName),
+            self.wire.trouble.flaw == Some(Flaw::AdoptsByName),
         );
         move |world| {
             let mut vms = world.vms.iter().filter(|(_, vm)| !vm.locked);
@@ -40,7 +40,7 @@ impl Provider for Memory {
     }
 
     fn sets_uuid(&self) -> bool {
-        !self.gate.world().is_cloud
+        !self.wire.world().is_cloud
     }
 
     async fn marked(&self, cluster: &str) -> Result<Vec<Claim>> {
@@ -49,7 +49,7 @@ impl Provider for Memory {
             let marks = visible.filter_map(|vm| vm.mark.clone());
             Ok(marks.filter(|mark| mark.cluster.name == cluster).collect())
         };
-        self.gate.look(list).await
+        self.wire.look(list).await
     }
 
     async fn assets(&self, cluster: &Identity) -> Result<Vec<Asset>> {
@@ -66,7 +66,7 @@ impl Provider for Memory {
             };
             Ok((0..).zip(kinds).map(asset).collect())
         };
-        self.gate.look(list).await
+        self.wire.look(list).await
     }
 
     async fn observe_asset(&self, asset: &Asset) -> Result<Presence> {
@@ -77,7 +77,7 @@ impl Provider for Memory {
                 false => Presence::Absent,
             })
         };
-        self.gate.look(observe).await
+        self.wire.look(observe).await
     }
 
     async fn create_asset(&self, asset: &Asset) -> Result<()> {
@@ -89,7 +89,7 @@ impl Provider for Memory {
             world.judge_assets();
             Ok(())
         };
-        self.gate.change("create an asset", create).await
+        self.wire.change("create an asset", create).await
     }
 
     async fn delete_asset(&self, asset: &Asset) -> Result<()> {
@@ -100,7 +100,7 @@ impl Provider for Memory {
             world.judge_assets();
             Ok(())
         };
-        self.gate.change("delete an asset", delete).await
+        self.wire.change("delete an asset", delete).await
     }
 
     async fn place(&self, _: usize, avoid: &BTreeSet<String>) -> Result<Placement> {
@@ -118,7 +118,7 @@ impl Provider for Memory {
                 host: "host".into(),
             })
         };
-        self.gate.look(propose).await
+        self.wire.look(propose).await
     }
 
     async fn observe(&self, claim: &Claim) -> Result<MachineStatus> {
@@ -133,7 +133,7 @@ impl Provider for Memory {
                 (None, Some(vm)) => MachineStatus::Foreign(format!("{} is there", vm.name)),
             })
         };
-        self.gate.look(observe).await
+        self.wire.look(observe).await
     }
 
     async fn create(&self, claim: &Claim, _: &MachineOrder) -> Result<()> {
@@ -148,7 +148,7 @@ impl Provider for Memory {
             world.after(CREATE, move |world| world.vm(id).locked = false);
             Ok(())
         };
-        self.gate.change("create a machine", create).await?;
+        self.wire.change("create a machine", create).await?;
         tokio::time::sleep(CREATE).await;
         Ok(())
     }
@@ -165,7 +165,7 @@ impl Provider for Memory {
             }
             Ok(())
         };
-        self.gate.change("start a machine", start).await
+        self.wire.change("start a machine", start).await
     }
 
     async fn power_off(&self, claim: &Claim) -> Result<()> {
@@ -177,7 +177,7 @@ impl Provider for Memory {
             }
             Ok(())
         };
-        self.gate.change("stop a machine", stop).await
+        self.wire.change("stop a machine", stop).await
     }
 
     async fn delete(&self, claim: &Claim) -> Result<()> {
@@ -191,7 +191,7 @@ impl Provider for Memory {
             }
             None => Ok(()),
         };
-        self.gate.change("delete a machine", delete).await
+        self.wire.change("delete a machine", delete).await
     }
 
     async fn addresses(&self, claim: &Claim) -> Result<Vec<Ipv4Addr>> {
@@ -212,11 +212,11 @@ impl Provider for Memory {
                 .chain([vm.address])
                 .collect())
         };
-        self.gate.look(ask_agent).await
+        self.wire.look(ask_agent).await
     }
 
     async fn private_address(&self, claim: &Claim) -> Result<Option<Ipv4Addr>> {
-        if !self.gate.world().is_cloud {
+        if !self.wire.world().is_cloud {
             return Ok(None);
         }
         let find = self.finder(claim);
@@ -224,7 +224,7 @@ impl Provider for Memory {
             Some(id) => Ok(world.vms[&id].private_address),
             None => unavailable("it is gone"),
         };
-        self.gate.look(ask).await
+        self.wire.look(ask).await
     }
 }
 

@@ -8,12 +8,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::unavailable;
-use crate::gate::Gate;
+use crate::wire::Wire;
 use crate::world::{Boot, World};
 use butler_model::{Asset, Claim, Identity, Placement};
 use butler_ports::{BootOrder, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
 
-pub struct Rack(pub Arc<Gate>);
+pub struct Rack(pub Arc<Wire>);
 
 fn find(world: &World, claim: &Claim) -> u32 {
     let mac = claim.placement.id.parse().ok();

@@ -15,7 +15,7 @@ use butler_spec::Version;
 #[async_trait]
 impl Renderer for Memory {
     async fn secrets(&self, _: Version) -> Result<SecretString> {
-        let authority = format!("{CANARY}-{}.", self.gate.world().serial());
+        let authority = format!("{CANARY}-{}.", self.wire.world().serial());
         Ok(json!({"certs": {"k8s": {"crt": authority}}})
             .to_string()
             .into())

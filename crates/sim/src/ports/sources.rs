@@ -16,7 +16,7 @@ use butler_spec::Source;
 impl Sources for Memory {
     /// A chart is any bytes. Manifests are an operator, whose ConfigMap is named after the edition.
     async fn fetch(&self, source: &Source) -> Result<Bytes> {
-        let edition = self.gate.look(|world| Ok(world.edition)).await?;
+        let edition = self.wire.look(|world| Ok(world.edition)).await?;
         let edition = if source.is_local() { 0 } else { edition };
         let object = |api_version, kind, name: &str| json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
         let mut operator = object("apps/v1", "Deployment", "addon-operator");
@@ -36,7 +36,7 @@ impl Sources for Memory {
             world.schematics.insert(id);
             Ok(())
         };
-        self.gate
+        self.wire
             .change("upload a schematic", upload)
             .await
             .map(|()| id)

@@ -11,7 +11,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::json;
 
 use super::{CANARY, Memory, streamed, unavailable};
-use crate::gate::Flaw;
+use crate::wire::Flaw;
 use crate::world::{Boot, COMPONENTS, NodeConfig, VIP, World, version_of};
 use butler_model::{Mac, Role};
 use butler_ports::{
@@ -80,11 +80,11 @@ impl Memory {
             Ok(())
         };
         let call = snapshot.map_or("bootstrap", |_| "recover");
-        self.gate.change(call, request).await
+        self.wire.change(call, request).await
     }
 
     fn another_control_plane(&self, than: NodeRef) -> Option<NodeRef> {
-        let world = self.gate.world();
+        let world = self.wire.world();
         let mut control_planes = world
             .ours()
             .filter(|vm| vm.role() == Some(Role::ControlPlane));
@@ -100,11 +100,11 @@ impl Memory {
 #[async_trait]
 impl Talos for Memory {
     async fn probe(&self, address: Ipv4Addr) -> Result<NodeStatus> {
-        self.gate.look(|world| Ok(status(world, address))).await
+        self.wire.look(|world| Ok(status(world, address))).await
     }
 
     async fn disks(&self, node: NodeRef, access: Access) -> Result<Vec<Disk>> {
-        self.gate.look(|world| connect(world, node, access)).await?;
+        self.wire.look(|world| connect(world, node, access)).await?;
         Ok(vec![Disk {
             device: "/dev/sda".into(),
             bytes: 50 << 30,
@@ -115,19 +115,27 @@ impl Talos for Memory {
 
     async fn macs(&self, node: NodeRef, access: Access) -> Result<Vec<Mac>> {
         let list = |world: &mut World| Ok(vec![world.vms[&connect(world, node, access)?].mac]);
-        self.gate.look(list).await
+        self.wire.look(list).await
     }
 
     async fn subnet(&self, node: NodeRef, access: Access) -> Result<Option<Ipv4Net>> {
-        self.gate.look(|world| connect(world, node, access)).await?;
+        self.wire.look(|world| connect(world, node, access)).await?;
         Ok(Some(Ipv4Net::new_assert(node.address, 16).trunc()))
+    }
+
+    async fn live_config(&self, node: NodeRef) -> Result<SecretString> {
+        let read = |world: &mut World| {
+            let vm = &world.vms[&connect(world, node, Access::Configured)?];
+            Ok((*vm.config.as_ref().unwrap().text).into())
+        };
+        self.wire.look(read).await
     }
 
     async fn needs_reboot(&self, node: NodeRef, text: &SecretString) -> Result<bool> {
         let config = NodeConfig::parse(text.expose_secret());
         let try_out =
             |world: &mut World| Ok(world.vms[&running(world, node)?].needs_reboot_for(&config));
-        self.gate.look(try_out).await
+        self.wire.look(try_out).await
     }
 
     async fn apply_config(&self, node: NodeRef, access: Access, text: &SecretString) -> Result<()> {
@@ -155,12 +163,12 @@ impl Talos for Memory {
             }
             Ok(())
         };
-        self.gate.change("apply a config", apply).await
+        self.wire.change("apply a config", apply).await
     }
 
     async fn bootstrap(&self, node: NodeRef) -> Result<()> {
         let outcome = self.request_bootstrap(node, None).await;
-        let tries_elsewhere = self.gate.trouble.flaw == Some(Flaw::BootstrapsElsewhere);
+        let tries_elsewhere = self.wire.trouble.flaw == Some(Flaw::BootstrapsElsewhere);
         match self.another_control_plane(node) {
             Some(other) if outcome.is_err() && tries_elsewhere => {
                 self.request_bootstrap(other, None).await
@@ -184,7 +192,7 @@ impl Talos for Memory {
                 kubelet: vm.kubelet.is_some(),
             })
         };
-        self.gate.look(list).await
+        self.wire.look(list).await
     }
 
     async fn etcd_members(&self, node: NodeRef) -> Result<Vec<EtcdMember>> {
@@ -195,7 +203,7 @@ impl Talos for Memory {
                 false => unavailable("etcd has no leader"),
             }
         };
-        self.gate.look(list).await
+        self.wire.look(list).await
     }
 
     /// Its content is the etcd's id, and the snapshot's number in [`World::snapshots`].
@@ -206,7 +214,7 @@ impl Talos for Memory {
             world.snapshots.push(store.into());
             Ok(streamed(json!([etcd, number]).to_string().into()))
         };
-        self.gate.look(take).await
+        self.wire.look(take).await
     }
 
     async fn remove_etcd_member(&self, via: NodeRef, member: u64) -> Result<()> {
@@ -214,7 +222,7 @@ impl Talos for Memory {
             let etcd = own_etcd(world, via)?;
             world.remove_member(etcd, member).or_else(unavailable)
         };
-        self.gate.change("remove an etcd member", remove).await
+        self.wire.change("remove an etcd member", remove).await
     }
 
     async fn kubeconfig(&self, node: NodeRef) -> Result<SecretString> {
@@ -234,7 +242,7 @@ impl Talos for Memory {
             });
             Ok(file.to_string().into())
         };
-        self.gate.look(mint).await
+        self.wire.look(mint).await
     }
 
     async fn addresses(&self, node: NodeRef) -> Result<Vec<Ipv4Addr>> {
@@ -249,7 +257,7 @@ impl Talos for Memory {
                 .chain(has_vip.then_some(VIP))
                 .collect())
         };
-        self.gate.look(list).await
+        self.wire.look(list).await
     }
 
     async fn reset(&self, node: NodeRef, wipe: Wipe) -> Result<()> {
@@ -258,7 +266,7 @@ impl Talos for Memory {
             world.reset(id, wipe);
             Ok(())
         };
-        self.gate.change("reset", reset).await
+        self.wire.change("reset", reset).await
     }
 
     async fn restart_kubelet(&self, node: NodeRef) -> Result<()> {
@@ -269,7 +277,7 @@ impl Talos for Memory {
             world.vm(id).start_kubelet(now);
             Ok(())
         };
-        self.gate.change("restart the kubelet", restart).await
+        self.wire.change("restart the kubelet", restart).await
     }
 
     async fn reboot(&self, node: NodeRef) -> Result<()> {
@@ -280,18 +288,18 @@ impl Talos for Memory {
             world.reboot(id);
             Ok(())
         };
-        self.gate.change("reboot", reboot).await
+        self.wire.change("reboot", reboot).await
     }
 
     async fn runtime_status(&self, node: NodeRef) -> Result<RuntimeStatus> {
         let ask = |world: &mut World| Ok(world.runtime_status(running(world, node)?));
-        self.gate.look(ask).await
+        self.wire.look(ask).await
     }
 
     async fn config_changes(&self, node: NodeRef) -> Result<ConfigChanges> {
         let ask =
             |world: &mut World| Ok(world.vms[&running(world, node)?].services.changes.clone());
-        self.gate.look(ask).await
+        self.wire.look(ask).await
     }
 
     async fn system(&self, node: NodeRef) -> Result<System> {
@@ -302,11 +310,11 @@ impl Talos for Memory {
                 boot_id: vm.boot_id.clone(),
             })
         };
-        self.gate.look(ask).await
+        self.wire.look(ask).await
     }
 
     async fn upgrade(&self, node: NodeRef, installer_image: &str, timeout: Duration) -> Result<()> {
-        let pull = self.gate.world().pull;
+        let pull = self.wire.world().pull;
         if !pull.is_zero() {
             tokio::time::sleep(pull.min(timeout)).await;
         }
@@ -328,7 +336,7 @@ impl Talos for Memory {
             world.upgrade(id, version);
             Ok(())
         };
-        self.gate.change("upgrade", upgrade).await
+        self.wire.change("upgrade", upgrade).await
     }
 
     async fn control_plane_revisions(&self, node: NodeRef) -> Result<BTreeMap<String, String>> {
@@ -341,6 +349,6 @@ impl Talos for Memory {
                 .map(|it| (it.to_owned(), vm.revision.to_string()))
                 .into())
         };
-        self.gate.look(ask).await
+        self.wire.look(ask).await
     }
 }

@@ -1,6 +1,7 @@
 //! A machine config, as far as it decides how a node behaves.
 
 use std::net::Ipv4Addr;
+use std::sync::Arc;
 
 use ipnet::Ipv4Net;
 use serde::Deserialize;
@@ -13,6 +14,7 @@ const STATIC_DISK_KEY: &str = "/machine/systemDiskEncryption/ephemeral/keys/0/st
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeConfig {
+    pub text: Arc<str>,
     pub digest: Digest,
     pub role: Role,
     pub endpoint: Ipv4Addr,
@@ -60,6 +62,7 @@ impl NodeConfig {
             valid_subnets: rules("validSubnets"),
             advertised_subnets: rules("advertisedSubnets"),
             tokens: ["issuer", "audiences"].map(claim),
+            text: text.into(),
             digest: Digest::of(text),
             role: Role::deserialize(&document["role"]).unwrap(),
             endpoint: Ipv4Addr::deserialize(&document["endpoint"]).unwrap(),
@@ -96,6 +99,7 @@ impl NodeConfig {
     pub fn foreign(endpoint: Ipv4Addr) -> Self {
         let version = Version::new(1, 0, 0);
         Self {
+            text: Arc::default(),
             digest: Digest::ZERO,
             role: Role::ControlPlane,
             endpoint,

@@ -1,0 +1,274 @@
+//! A seeded life of a cluster: commands, crashes, failing calls, mishaps and edits to the file.
+
+use std::time::Duration;
+
+use super::platform;
+use crate::harness::{Ending, FULL_SPEC, Lab, Order, Verdict, in_a_cloud, in_a_rack};
+use crate::wire::{Flaw, Trouble};
+use crate::world::{Boot, NodeConfig, World};
+use butler_engine::Error;
+use butler_model::{Phase, Role, StepKind, Version};
+use butler_spec::{CniName, Endpoint, Patch, Size, Spec};
+
+/// Fails with a report that starts with the seed.
+pub fn play(seed: u64, flaw: Option<Flaw>) -> Verdict {
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut file = FULL_SPEC.clone();
+    file.pools[0].count = [1, 3, 3][rng.usize(..3)];
+    file.pools[1].count = rng.u32(..3);
+    file.gitops = file.gitops.filter(|_| rng.u8(..4) > 0);
+    file = match seed % 4 {
+        2 => in_a_rack(file),
+        3 => in_a_cloud(file),
+        _ if seed % 8 == 1 => super::git::on_a_forge(file),
+        _ => file,
+    };
+    if seed % 3 == 2 {
+        platform::choose_cni(
+            &mut file,
+            [CniName::Cilium, CniName::Flannel][rng.usize(..2)],
+        );
+        file.addons = platform::addons().split_off(rng.usize(..3));
+        if file.network.endpoint.vip().is_some() && rng.bool() {
+            platform::use_talos_vip(&mut file);
+        }
+    }
+    let mut scenario = Scenario {
+        lab: Lab::new(rng.u64(..), file),
+        rng,
+        flaw,
+    };
+    (scenario.play()).map_err(|failure| scenario.lab.report(&format!("seed {seed}: {failure}")))
+}
+
+struct Scenario {
+    lab: Lab,
+    rng: fastrand::Rng,
+    flaw: Option<Flaw>,
+}
+
+impl Scenario {
+    fn play(&mut self) -> Verdict {
+        let mut order = Order::Up(Phase::GitOps);
+        let mut ending = self.suffer(order)?;
+        for _ in 0..self.rng.u8(1..5) {
+            if self.rng.bool() {
+                self.edit_file();
+            }
+            if matches!(ending, Ending::Succeeded) || self.rng.bool() {
+                order = self.choose_order();
+            }
+            ending = self.suffer(order)?;
+        }
+        // The faults stop. The same command must finish the job, unless it was never valid.
+        match self.attempt(order, Trouble::default())? {
+            Ending::Succeeded => self.lab.check_outcome(order)?,
+            Ending::Failed(Error::Ahead { .. }) if !self.has_begun(order) => {}
+            Ending::Failed(Error::Restoring(_)) => {}
+            Ending::Failed(Error::NoQuorum { .. }) if matches!(order, Order::Replace(..)) => {}
+            other => return Err(format!("{order:?} did not converge: {other:?}")),
+        }
+        self.attempt(Order::Up(Phase::GitOps), Trouble::default())?;
+        self.lab.finish()
+    }
+
+    /// Runs an order with a crash, failing calls and mishaps, each or none as the seed has it.
+    fn suffer(&mut self, order: Order) -> Result<Ending, String> {
+        let horizon = [20, 80, 400][self.rng.usize(..3)];
+        let trouble = Trouble {
+            crash_at: (self.rng.u8(..3) > 0).then(|| self.rng.usize(..horizon)),
+            fault_rate: [0.0, 0.05, 0.3][self.rng.usize(..3)],
+            flaw: self.flaw,
+        };
+        let is_over = std::sync::Arc::new(std::sync::OnceLock::new());
+        for _ in 0..self.rng.u8(..5).saturating_sub(2) {
+            let when = Duration::from_millis(self.rng.u64(..10_000));
+            let (mishap, is_over) = (self.rng.choice(MISHAPS).unwrap(), is_over.clone());
+            (self.lab.story).push(format!(
+                "  unless the run is over after {when:?}: {}",
+                mishap.0
+            ));
+            self.lab.world().after(when, move |world| {
+                if is_over.get().is_none() {
+                    befall(world, mishap.1);
+                }
+            });
+        }
+        let ending = self.attempt(order, trouble)?;
+        is_over.set(()).unwrap();
+        self.lab
+            .wait(Duration::from_millis([0, 300, 20_000][self.rng.usize(..3)]));
+        Ok(ending)
+    }
+
+    /// As a user would, takes back an edit that is refused or moves a stranger out of the way, and tries again.
+    fn attempt(&mut self, order: Order, trouble: Trouble) -> Result<Ending, String> {
+        match self.lab.run(order, trouble)? {
+            Ending::Failed(Error::Impossible(_)) => {
+                self.lab.file = self.lab.recorded_spec().unwrap();
+                self.lab.run(order, trouble)
+            }
+            // Somebody has taken the place of a machine of ours that was deleted.
+            Ending::Failed(Error::Foreign { step, .. }) if step.kind == StepKind::Machine => {
+                self.lab.world().vms.retain(|_, vm| vm.mark.is_some());
+                self.lab.run(order, trouble)
+            }
+            ending => Ok(ending),
+        }
+    }
+
+    fn has_begun(&self, order: Order) -> bool {
+        let unfinished = self.lab.world().journaled.unfinished_rollback();
+        unfinished.map(Order::Rollback) == Some(order)
+    }
+
+    fn choose_order(&mut self) -> Order {
+        let reached = self.lab.world().journaled.phase();
+        let is_networked = reached >= Phase::Networked;
+        match self.rng.u8(..10) {
+            0 => Order::Up(Phase::ALL[self.rng.usize(1..7)]),
+            1..4 => Order::Up(Phase::GitOps),
+            4 if is_networked => {
+                Order::Replace(["cp", "worker"][self.rng.usize(..2)], self.rng.u32(1..3))
+            }
+            5 if is_networked => Order::Repair,
+            6 if !self.lab.world().snapshot_files.is_empty() => Order::Restore,
+            _ => Order::Rollback(
+                Phase::ALL[self.rng.usize(..=reached as usize)].min(Phase::Networked),
+            ),
+        }
+    }
+
+    fn edit_file(&mut self) {
+        let (name, edit) = self.rng.choice(EDITS).unwrap();
+        edit(&mut self.lab.file, self.rng.u32(..));
+        let mut world = self.lab.world();
+        let is_mid_roll = world.journaled.updating().next().is_some();
+        world.is_calm &= !is_mid_roll;
+        drop(world);
+        self.lab.story.push(format!("  edit: {name}"));
+    }
+}
+
+type Edit = (&'static str, fn(&mut Spec, u32));
+
+const EDITS: [Edit; 13] = [
+    ("add-ons", |file, chance| {
+        file.addons = platform::addons().split_off(chance as usize % 3)
+    }),
+    ("labels", |file, chance| {
+        file.pools[1].labels = [(format!("rack-{}", chance % 2), "a".to_owned())].into();
+    }),
+    ("serving certificates", |file, _| {
+        file.kubernetes.options.kubelet_serving_certificates ^= true
+    }),
+    ("Talos", |file, chance| {
+        file.talos.version = Version::new(1, 12, 6 + chance as u16 % 3)
+    }),
+    ("Kubernetes", |file, chance| {
+        file.kubernetes.version = Version::new(1, 34 + chance as u16 % 2, 3)
+    }),
+    ("a patch that needs a reboot", |file, chance| {
+        file.pools[chance as usize % 2].patches = vec![Patch {
+            origin: "pools.patches[0]".into(),
+            yaml: format!("machine: {{udev: {{rules: ['{chance}']}}}}"),
+        }];
+    }),
+    ("workers", |file, chance| file.pools[1].count = chance % 4),
+    ("control planes", |file, chance| {
+        file.pools[0].count = 1 + chance % 2 * 2
+    }),
+    ("size", |file, chance| {
+        file.pools[1].memory = Size::from_gib((4 + chance % 4).into())
+    }),
+    ("patch", |file, chance| {
+        file.talos.patches = vec![Patch {
+            origin: "talos.patches[0]".into(),
+            yaml: format!("machine: {{sysctls: {{a: '{chance}'}}}}"),
+        }];
+    }),
+    ("chart values", |file, chance| {
+        if let Some(helm) = &mut file.network.cni.helm {
+            helm.values.insert("setting".into(), chance.into());
+        }
+    }),
+    ("kube-vip", |file, chance| {
+        if let Endpoint::KubeVip { kube_vip, .. } = &mut file.network.endpoint {
+            kube_vip.image = format!("kube-vip:{chance}");
+        }
+    }),
+    ("pod range", |file, chance| {
+        file.network.pod_cidr = format!("10.{}.0.0/16", 16 + chance % 4).parse().unwrap();
+    }),
+];
+
+/// Something that befalls one of our machines, or happens beside it.
+type Mishap = fn(&mut World, u32);
+
+const MISHAPS: [(&str, Mishap); 9] = [
+    ("reboot", |world, id| {
+        // butler never cuts the power of a borrowed machine that somebody has started into nothing.
+        if world.vm(id).has_image || world.vm(id).config.is_some() {
+            world.restart(id);
+        }
+    }),
+    ("power cut", World::power_off),
+    ("new address", |world, id| {
+        if !has_fixed_address(world, id) {
+            world.vm(id).address = world.lease();
+        }
+    }),
+    ("a foreign node takes its address", |world, id| {
+        if has_fixed_address(world, id) {
+            return;
+        }
+        let address = world.lease();
+        let stolen = std::mem::replace(&mut world.vm(id).address, address);
+        let stranger = plant(world, "stranger");
+        world.vm(stranger).address = stolen;
+        world.vm(stranger).config = world.rng.bool().then(|| NodeConfig::foreign(stolen));
+    }),
+    ("a foreign machine takes its name", |world, id| {
+        let name = world.vm(id).name.clone();
+        plant(world, &name);
+    }),
+    ("a foreign machine takes the next id", |world, _| {
+        _ = plant(world, "lab-worker-1")
+    }),
+    ("a worker is deleted", |world, id| {
+        if world.vm(id).mark.as_ref().unwrap().role == Role::Worker && !world.is_rack {
+            world.vms.remove(&id);
+        }
+    }),
+    ("its Node is deleted", |world, id| {
+        let name = world.vm(id).name.clone();
+        for etcd in world.etcds.values_mut() {
+            (etcd.store.objects).retain(|id, _| id.kind.name != "Node" || id.name != name);
+        }
+    }),
+    ("somebody pushes", |world, _| {
+        world.repository.commit(&Default::default())
+    }),
+];
+
+fn has_fixed_address(world: &mut World, id: u32) -> bool {
+    world.is_cloud || (world.is_rack && world.vm(id).config.is_some())
+}
+
+fn befall(world: &mut World, mishap: Mishap) {
+    let ready = (world.vms.iter()).filter(|(_, vm)| vm.mark.is_some() && !vm.locked);
+    let ours: Vec<_> = ready.map(|(id, _)| *id).collect();
+    if let Some(id) = world.rng.choice(ours) {
+        mishap(world, id);
+        (world.last_mishap, world.is_calm) = (Some(world.now), false);
+        world.stir();
+    }
+}
+
+/// Somebody else's running machine, at the id after the highest in use.
+fn plant(world: &mut World, name: &str) -> u32 {
+    let id = world.vms.keys().max().map_or(100, |id| id + 1);
+    world.add_vm(id, name, None);
+    world.vm(id).boot = Boot::Up;
+    id
+}
