@@ -7,7 +7,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use butler_model::{Asset, Claim, Identity, Placement};
-use butler_ports::{BootOrder, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
+use butler_ports::{
+    BootOrder, ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result,
+};
 
 /// An adopted machine is taken to be on, at the address where it was found. Only Talos tells more.
 pub struct Adopting(pub Arc<dyn Provider>);
@@ -79,6 +81,13 @@ impl Provider for Adopting {
 
     async fn power_off(&self, claim: &Claim) -> Result<()> {
         self.owner_of(claim)?.power_off(claim).await
+    }
+
+    async fn extra_disks(&self, claim: &Claim) -> Result<Vec<ExtraDisk>> {
+        match claim.is_adopted() {
+            true => Ok(Vec::new()),
+            false => self.0.extra_disks(claim).await,
+        }
     }
 
     async fn delete(&self, claim: &Claim) -> Result<()> {

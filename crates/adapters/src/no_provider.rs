@@ -6,7 +6,7 @@ use std::net::Ipv4Addr;
 use async_trait::async_trait;
 
 use butler_model::{Asset, Claim, Identity, Placement};
-use butler_ports::{MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
+use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
 
 pub struct NoProvider;
 
@@ -60,6 +60,10 @@ impl Provider for NoProvider {
     }
 
     async fn power_off(&self, _: &Claim) -> Result<()> {
+        refuse()
+    }
+
+    async fn extra_disks(&self, _: &Claim) -> Result<Vec<ExtraDisk>> {
         refuse()
     }
 

@@ -65,9 +65,7 @@ pub trait Provider: Send + Sync {
 
     /// The disks besides the boot disk that [`Self::delete`] would erase now, whoever attached them.
     /// None for a machine that is absent.
-    async fn extra_disks(&self, _claim: &Claim) -> Result<Vec<ExtraDisk>> {
-        Ok(Vec::new())
-    }
+    async fn extra_disks(&self, claim: &Claim) -> Result<Vec<ExtraDisk>>;
 
     /// Cuts the power if need be, then deletes the machine and its disks.
     async fn delete(&self, claim: &Claim) -> Result<()>;

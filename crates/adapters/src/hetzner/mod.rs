@@ -26,7 +26,7 @@ use servers::Servers;
 
 use super::batcher::Batcher;
 use butler_model::{Asset, Claim, Identity, Placement};
-use butler_ports::{MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
+use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
 use butler_spec::{self as spec, Endpoint, Spec, Version};
 
 pub struct Hetzner {
@@ -139,6 +139,11 @@ impl Provider for Hetzner {
 
     async fn power_off(&self, claim: &Claim) -> Result<()> {
         self.stop(claim).await
+    }
+
+    /// Hetzner detaches the Volumes of a server that is deleted, and keeps them.
+    async fn extra_disks(&self, _: &Claim) -> Result<Vec<ExtraDisk>> {
+        Ok(Vec::new())
     }
 
     async fn delete(&self, claim: &Claim) -> Result<()> {

@@ -28,7 +28,7 @@ use image::Image;
 use virsh::Virsh;
 
 use butler_model::{Asset, Claim, Identity, Placement};
-use butler_ports::{MachineOrder, MachineStatus, Presence, Provider, Result};
+use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, Presence, Provider, Result};
 use butler_spec::{self as spec, Spec};
 
 /// More would only compete for the host's disk and cores.
@@ -117,6 +117,11 @@ impl Provider for Libvirt {
 
     async fn power_off(&self, claim: &Claim) -> Result<()> {
         self.stop(claim).await
+    }
+
+    /// Of a domain's volumes, only the disk and the seed that butler made are deleted.
+    async fn extra_disks(&self, _: &Claim) -> Result<Vec<ExtraDisk>> {
+        Ok(Vec::new())
     }
 
     async fn delete(&self, claim: &Claim) -> Result<()> {

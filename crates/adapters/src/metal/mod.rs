@@ -21,7 +21,8 @@ pub use tinkerbell::Tinkerbell;
 
 use butler_model::{Asset, Claim, HostId, Identity, Placement};
 use butler_ports::{
-    Access, BootOrder, MachineOrder, MachineStatus, PortError, Presence, Provider, Result, Talos,
+    Access, BootOrder, ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider,
+    Result, Talos,
 };
 use butler_spec::{self as spec, Boot, Host, Pool, Spec};
 
@@ -226,6 +227,11 @@ impl Provider for Metal {
             }
             Control::Tinkerbell(tinkerbell) => tinkerbell.is_held(claim).await,
         }
+    }
+
+    /// Handing a machine back erases nothing.
+    async fn extra_disks(&self, _: &Claim) -> Result<Vec<ExtraDisk>> {
+        Ok(Vec::new())
     }
 
     async fn delete(&self, claim: &Claim) -> Result<()> {

@@ -27,7 +27,7 @@ use vm::{Surroundings, Vm};
 use super::batcher::Batcher;
 use super::scrub::Scrubber;
 use butler_model::{Asset, Claim, Identity, Placement};
-use butler_ports::{MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
+use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
 use butler_spec as spec;
 
 const UNLISTED: &str = "Prism has created it, and does not list it yet";
@@ -194,6 +194,14 @@ impl Provider for Nutanix {
     async fn power_off(&self, claim: &Claim) -> Result<()> {
         let is_off = |vm: Option<&Vm>| vm.is_some_and(|vm| vm.power_state == "OFF");
         (self.change(claim, (Method::POST, &["$actions", "power-off"]), is_off)).await
+    }
+
+    async fn extra_disks(&self, claim: &Claim) -> Result<Vec<ExtraDisk>> {
+        Ok(match self.find(claim).await? {
+            Sighting::Ours(vm) => vm.extra_disks(),
+            Sighting::Unlisted => return Err(PortError::Unavailable(UNLISTED.into())),
+            Sighting::Nothing | Sighting::Stranger(_) => Vec::new(),
+        })
     }
 
     async fn delete(&self, claim: &Claim) -> Result<()> {

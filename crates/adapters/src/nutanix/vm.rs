@@ -12,7 +12,7 @@ use uuid::Uuid;
 use super::task::Reference;
 use crate::claim_line;
 use butler_model::Claim;
-use butler_ports::MachineOrder;
+use butler_ports::{ExtraDisk, MachineOrder};
 use butler_spec::Size;
 
 #[derive(Deserialize)]
@@ -31,6 +31,8 @@ pub struct Vm {
     categories: Vec<Reference>,
     #[serde(default)]
     nics: Value,
+    #[serde(default)]
+    disks: Vec<Value>,
     /// From the header of the reply that it came in.
     #[serde(skip)]
     pub etag: Option<String>,
@@ -48,6 +50,22 @@ impl Vm {
 
     pub fn has_category(&self, id: &str) -> bool {
         self.categories.iter().any(|it| it.ext_id == id)
+    }
+
+    /// A volume group is only detached from a VM that is deleted.
+    pub fn extra_disks(&self) -> Vec<ExtraDisk> {
+        let extra = |disk: &Value| {
+            let (address, backing) = (&disk["diskAddress"], &disk["backingInfo"]);
+            let bus = address["busType"].as_str().unwrap_or_default();
+            let index = address["index"].as_u64().unwrap_or_default();
+            let bytes = backing["diskSizeBytes"].as_u64();
+            let is_extra = (bus, index) != ("SCSI", 0) && backing["volumeGroupExtId"].is_null();
+            is_extra.then(|| ExtraDisk {
+                id: (disk["extId"].as_str()).map_or_else(|| format!("{bus}.{index}"), Into::into),
+                size: bytes.map(|bytes| Size::from_mib(bytes >> 20)),
+            })
+        };
+        self.disks.iter().filter_map(extra).collect()
     }
 
     /// Those of its first interface: the one that Prism assigned, then those that it has seen.
@@ -111,4 +129,28 @@ pub fn creation(claim: &Claim, order: &MachineOrder, around: &Surroundings<'_>) 
         // The image halts on a machine where Talos is installed, so the disk goes first.
         "bootConfig": {"$objectType": kind("LegacyBoot"), "bootOrder": ["DISK", "CDROM"]},
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_boot_disk_and_volume_groups_are_no_extra_disks() {
+        let disk = |id, bus, index, backing| json!({"extId": id, "diskAddress": {"busType": bus, "index": index}, "backingInfo": backing});
+        let sized = || json!({"diskSizeBytes": 500_u64 << 30});
+        let vm = json!({"extId": "vm", "disks": [
+            disk("boot", "SCSI", 0, sized()),
+            disk("group", "SCSI", 1, json!({"volumeGroupExtId": "pvc"})),
+            disk("data", "SATA", 0, sized()),
+        ]});
+        let data = ExtraDisk {
+            id: "data".into(),
+            size: Some(Size::from_gib(500)),
+        };
+        assert_eq!(
+            serde_json::from_value::<Vm>(vm).unwrap().extra_disks(),
+            [data]
+        );
+    }
 }

@@ -3,6 +3,7 @@
 mod api;
 mod capacity;
 mod checks;
+mod disks;
 mod image;
 mod login;
 mod lookup;
@@ -33,7 +34,7 @@ use vm_cache::VmCache;
 use super::batcher::Batcher;
 use super::scrub::Scrubber;
 use butler_model::{Asset, Claim, Identity, Placement};
-use butler_ports::{MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
+use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
 use butler_spec as spec;
 
 const READS_AT_ONCE: usize = 8;
@@ -224,6 +225,13 @@ impl Provider for Proxmox {
 
     async fn power_off(&self, claim: &Claim) -> Result<()> {
         self.stop(&self.existing(claim).await?).await
+    }
+
+    async fn extra_disks(&self, claim: &Claim) -> Result<Vec<ExtraDisk>> {
+        match lookup::occupant(&self.api, claim).await? {
+            Occupant::Ours(vm) => disks::extra(&self.api, &vm).await,
+            Occupant::Nobody | Occupant::Stub(_) | Occupant::Stranger(_) => Ok(Vec::new()),
+        }
     }
 
     async fn delete(&self, claim: &Claim) -> Result<()> {

@@ -101,6 +101,7 @@ impl Proxmox {
             ("GET", ["qemu"]) => self.list(fleet, host, call),
             ("POST", ["qemu"]) => self.create(fleet, host, call),
             ("GET", ["qemu", id, "config"]) => self.config(host, vmid(id)?, call),
+            ("PUT", ["qemu", id, "config"]) => self.change_drives(host, vmid(id)?, call),
             ("GET", ["qemu", id, "status", "current"]) => self.status(fleet, host, vmid(id)?, call),
             ("GET", ["qemu", id, "agent", "network-get-interfaces"]) => {
                 self.interfaces(fleet, host, vmid(id)?)

@@ -143,6 +143,15 @@ impl Proxmox {
         Ok(config.into())
     }
 
+    /// The guest does not notice.
+    pub(super) fn change_drives(&mut self, host: Host, vmid: u32, call: &Call) -> Reply {
+        let vm = self.unlocked(host, vmid).map_err(ApiError::failed)?;
+        let mut settings = vm.settings.clone();
+        settings.change_drives(vmid, call)?;
+        self.vms.entry(vmid).and_modify(|vm| vm.settings = settings);
+        Ok(Value::Null)
+    }
+
     pub(super) fn interfaces(&self, fleet: &Fleet, host: Host, vmid: u32) -> Reply {
         let vm = self.find(host, vmid).map_err(ApiError::failed)?;
         if !vm.settings.has_agent() {

@@ -73,6 +73,32 @@ impl Settings {
         Ok(settings)
     }
 
+    /// A disk that is deleted or replaced stays as `unusedN`, until that is deleted too.
+    pub fn change_drives(&mut self, vmid: u32, call: &Call) -> Result<(), ApiError> {
+        let number = |volume: &str| volume.rsplit_once("-disk-")?.1.parse::<u32>().ok();
+        let mut disks = self.volumes().filter_map(number).max().map_or(0, |n| n + 1);
+        let deleted = call.get("delete").into_iter().flat_map(|it| it.split(','));
+        let given = call.params.iter().filter(|(key, _)| *key != "delete");
+        let changes =
+            (deleted.map(|key| (key, None))).chain(given.map(|(key, it)| (&**key, Some(it))));
+        for (key, drive) in changes {
+            let old = match drive {
+                Some(drive) if is_drive(key) => self
+                    .0
+                    .insert(key.into(), allocate(vmid, key, drive, &mut disks)?),
+                None if is_drive(key) || is_numbered(key, "unused") => self.0.remove(key),
+                _ => return Err(ApiError::parameter(key, "the sandbox changes only drives")),
+            };
+            if let Some(old) = old.filter(|it| is_drive(key) && it.contains("-disk-")) {
+                let free = (0..=u8::MAX)
+                    .map(|n| format!("unused{n}"))
+                    .find(|it| !self.0.contains_key(it));
+                self.0.extend(free.map(|key| (key, head(&old).into())));
+            }
+        }
+        Ok(())
+    }
+
     pub fn get(&self, key: &str) -> Option<&str> {
         self.0.get(key).map(String::as_str)
     }
@@ -105,9 +131,12 @@ impl Settings {
 
     /// The disks that the VM owns.
     pub fn volumes(&self) -> impl Iterator<Item = &str> {
-        self.drives()
-            .map(|(_, drive)| head(drive))
-            .filter(|volume| volume.contains(":vm-"))
+        (self
+            .0
+            .iter()
+            .filter(|(key, _)| is_drive(key) || is_numbered(key, "unused")))
+        .map(|(_, drive)| head(drive))
+        .filter(|volume| volume.contains(":vm-"))
     }
 
     /// The ISO in its drive.

@@ -254,3 +254,16 @@ async fn a_download_overwrites_nothing() {
     assert_eq!(Vec::from_iter(lab.0.isos()), ["pve1/local:iso/t.iso"]);
     assert_eq!(lab.get("/nodes/pve2/storage/local/content"), json!([]));
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_disk_that_is_detached_stays_as_an_unused_volume() {
+    const CONFIG: &str = "/nodes/pve1/qemu/100/config";
+    let mut lab = Lab::new("metal").await;
+    assert_eq!(lab.task(&create(100, "")).await, "OK");
+    for change in ["scsi1=local-lvm:8", "delete=scsi1", "scsi1=local-lvm:500"] {
+        lab.call(&format!("PUT {CONFIG}?{change}")).unwrap();
+    }
+    let config = lab.get(CONFIG);
+    assert_eq!(config["unused0"], "local-lvm:vm-100-disk-1");
+    assert_eq!(config["scsi1"], "local-lvm:vm-100-disk-2,size=500G");
+}

@@ -10,7 +10,7 @@ use super::{Memory, unavailable};
 use crate::wire::Flaw;
 use crate::world::{Boot, VIP, World};
 use butler_model::{Asset, Claim, Identity, Placement};
-use butler_ports::{MachineOrder, MachineStatus, Presence, Provider, Result};
+use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, Presence, Provider, Result};
 
 const CREATE: Duration = Duration::from_millis(400);
 const BALANCER: &str = "balancer";
@@ -136,8 +136,9 @@ impl Provider for Memory {
         self.wire.look(observe).await
     }
 
-    async fn create(&self, claim: &Claim, _: &MachineOrder) -> Result<()> {
+    async fn create(&self, claim: &Claim, order: &MachineOrder) -> Result<()> {
         let (claim, id) = (claim.clone(), place_of(claim));
+        let sizes = order.extra_disks.clone();
         let create = move |world: &mut World| {
             if world.vms.contains_key(&id) {
                 return unavailable("that id is taken");
@@ -145,6 +146,7 @@ impl Provider for Memory {
             world.judge_creation(&claim);
             world.add_vm(id, claim.node.as_str(), Some(claim.clone()));
             world.vm(id).locked = true;
+            sizes.iter().for_each(|size| world.attach_disk(id, *size));
             world.after(CREATE, move |world| world.vm(id).locked = false);
             Ok(())
         };
@@ -178,6 +180,14 @@ impl Provider for Memory {
             Ok(())
         };
         self.wire.change("stop a machine", stop).await
+    }
+
+    async fn extra_disks(&self, claim: &Claim) -> Result<Vec<ExtraDisk>> {
+        let find = self.finder(claim);
+        let list = |world: &mut World| {
+            Ok(find(world).map_or_else(Vec::new, |id| world.vm(id).extra_disks.clone()))
+        };
+        self.wire.look(list).await
     }
 
     async fn delete(&self, claim: &Claim) -> Result<()> {

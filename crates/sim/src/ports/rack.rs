@@ -11,7 +11,9 @@ use super::unavailable;
 use crate::wire::Wire;
 use crate::world::{Boot, World};
 use butler_model::{Asset, Claim, Identity, Placement};
-use butler_ports::{BootOrder, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
+use butler_ports::{
+    BootOrder, ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result,
+};
 
 pub struct Rack(pub Arc<Wire>);
 
@@ -125,6 +127,10 @@ impl Provider for Rack {
     async fn is_held(&self, claim: &Claim) -> Result<bool> {
         let look = |world: &mut World| Ok(world.ours().any(|vm| vm.mark.as_ref() == Some(claim)));
         self.0.look(look).await
+    }
+
+    async fn extra_disks(&self, _: &Claim) -> Result<Vec<ExtraDisk>> {
+        Ok(Vec::new())
     }
 
     async fn delete(&self, claim: &Claim) -> Result<()> {

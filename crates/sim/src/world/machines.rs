@@ -8,8 +8,8 @@ use uuid::Uuid;
 
 use super::{NodeConfig, Services, Store, World};
 use butler_model::{Claim, Mac, Role};
-use butler_ports::Wipe;
-use butler_spec::Version;
+use butler_ports::{ExtraDisk, Wipe};
+use butler_spec::{Size, Version};
 
 pub const BOOT: Duration = Duration::from_millis(800);
 const INSTALL: Duration = Duration::from_millis(1500);
@@ -31,6 +31,8 @@ pub struct Vm {
     pub locked: bool,
     pub address: Ipv4Addr,
     pub private_address: Option<Ipv4Addr>,
+    /// They go with it, and no wipe touches them.
+    pub extra_disks: Vec<ExtraDisk>,
     pub boot: Boot,
     /// Rises at each loss of power, which cancels whatever was under way.
     epoch: u64,
@@ -94,6 +96,14 @@ impl Vm {
 }
 
 impl World {
+    pub fn attach_disk(&mut self, id: u32, size: Size) {
+        let disks = &mut self.vm(id).extra_disks;
+        disks.push(ExtraDisk {
+            id: format!("vm-{id}-disk-{}", disks.len() + 1),
+            size: Some(size),
+        });
+    }
+
     pub fn add_vm(&mut self, id: u32, name: &str, mark: Option<Claim>) {
         let vm = Vm {
             name: name.to_owned(),
@@ -105,6 +115,7 @@ impl World {
             locked: false,
             address: self.lease(),
             private_address: self.is_cloud.then(|| self.lease()),
+            extra_disks: Vec::new(),
             boot: Boot::Off,
             epoch: 0,
             broken: false,
