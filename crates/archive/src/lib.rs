@@ -21,7 +21,8 @@ use butler_model::Digest;
 use butler_os::fs::{commit, partial_file};
 use butler_ports::{PortError, Result};
 
-const FORMAT: u32 = 1;
+/// Format 2 differs from format 1 only in the records that it may hold.
+const FORMAT: u32 = 2;
 /// These two come first, in this order.
 const MANIFEST: &str = "butler-state.json";
 const EVENTS: &str = "events.jsonl";

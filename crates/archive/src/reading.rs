@@ -11,7 +11,7 @@ use serde::Deserialize;
 use super::{EVENTS, FORMAT, MANIFEST, Manifest};
 use butler_adapters::file_error;
 use butler_adapters::secret_store::{EncryptedDir, Item, Keyring, Recipients, measure};
-use butler_journal::{self as journal, Other, Record};
+use butler_journal::{self as journal, JournalError, Other, Record};
 use butler_model::{Digest, Identity, State, kind};
 use butler_ports::{PortError, Result, SecretFile};
 
@@ -72,6 +72,7 @@ impl Archive {
         let history = match journal::compare(&[], 1, &Vec::from_iter(events.lines())) {
             Ok(Other::Ahead(history)) => history,
             Ok(_) => Vec::new(),
+            Err(JournalError::TooNew { .. }) => return Err(source.too_new()),
             Err(error) => return Err(source.damaged(error)),
         };
         let state = journal::replay(&history).map_err(|error| source.damaged(error))?;
@@ -147,13 +148,14 @@ impl Source {
         }
 
         if serde_json::from_slice(bytes).is_ok_and(|Versioned { format }| format > FORMAT) {
-            let cause = format!("{} was written by a newer butler", self.path.display());
-            return Err(PortError::refused(
-                cause,
-                "nothing was changed; upgrade butler",
-            ));
+            return Err(self.too_new());
         }
         serde_json::from_slice(bytes).map_err(|_| self.damaged("it has no list of its files"))
+    }
+
+    fn too_new(&self) -> PortError {
+        let cause = format!("{} was written by a newer butler", self.path.display());
+        PortError::refused(cause, "nothing was changed; upgrade butler")
     }
 
     fn unreadable(&self, error: io::Error) -> PortError {

@@ -12,7 +12,7 @@ use super::{JournalError, Result};
 use butler_model::{Digest, Entry, Event};
 
 /// The format that this butler writes, and the newest that it reads.
-pub const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 2;
 
 /// sled moves larger values into files that it never syncs.
 pub const MAX_BYTES: usize = 4096;
@@ -134,7 +134,10 @@ fn split(bytes: &[u8]) -> Option<(&str, &str, Digest)> {
     Some((line, hashed, hash.parse().ok().filter(|_| lower_case)?))
 }
 
-/// When a second format exists, this is where its predecessor is upgraded on reading.
+/// Reads a record of any format so far, and is the whole migration: no line is ever rewritten, as
+/// that would break the chain. Format 2 only adds events, and fields that have a default, so a
+/// record of format 1 reads as one of format 2 that uses none of them. Its number keeps out the
+/// butlers that would overlook those fields.
 fn parse(line: &str) -> Result<Body, String> {
     #[derive(Deserialize)]
     struct Versioned {

@@ -17,7 +17,8 @@ use butler_journal::Record;
 use butler_model::Digest;
 use butler_ports::{PortError, Result};
 
-const FORMAT: u32 = 1;
+/// Format 2 differs from format 1 only in the records that it may hold.
+const FORMAT: u32 = 2;
 const FOLDER: &str = "log";
 const MOST_READS_AT_ONCE: u64 = 32;
 
@@ -209,7 +210,7 @@ mod tests {
     fn a_later_format_and_a_name_that_leads_out_of_the_folder_are_refused() {
         let edited = |from, to| parse(&FROZEN.replacen(from, to, 1)).err();
         assert_eq!(
-            edited(r#""format":1"#, r#""format":2"#),
+            edited(r#""format":1"#, r#""format":3"#),
             Some(Unusable::TooNew)
         );
         assert_eq!(edited("specs/", "../"), Some(Unusable::Foreign));

@@ -233,7 +233,7 @@ fn copies_that_tell_different_histories_are_refused() {
 fn what_a_newer_butler_wrote_is_left_alone_in_either_copy() {
     let whole = reopened();
     let next = history(EVENTS + 1).pop().unwrap();
-    for (old, new) in [(r#""v":1"#, r#""v":2"#), ("drift-noticed", "node-upgraded")] {
+    for (old, new) in [(r#""v":2"#, r#""v":3"#), ("drift-noticed", "node-upgraded")] {
         let line = with_hash(&without_hash(&next.line).replace(old, new));
         let [in_mirror, in_sled] = [(); 2].map(|()| whole.copy());
         in_mirror.edit(MIRROR, |bytes| bytes.extend(format!("{line}\n").bytes()));

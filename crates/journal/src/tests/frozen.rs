@@ -1,17 +1,29 @@
-//! A state folder in format 1 stays readable. `fixtures/state-v1/freeze.sh` made it.
+//! A state folder of each format stays readable. The `freeze.sh` beside it made it.
 
 use super::*;
 use butler_adapters::secret_store::{EncryptedDir, FolderStore, Keyring};
 use butler_model::{Outcome, StepKind};
 use butler_spec::Spec;
 
-fn frozen() -> Lab {
-    Lab::copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/state-v1/lab"))
+/// Each has its folder in `fixtures/state-v<format>/lab`.
+const FORMATS: [u32; 1] = [1];
+
+fn frozen(format: u32) -> Lab {
+    let folder = format!("../../fixtures/state-v{format}/lab");
+    Lab::copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join(folder))
+}
+
+fn format_of(record: &Record) -> u32 {
+    let line: serde_json::Value = serde_json::from_str(&record.line).unwrap();
+    line["v"].as_u64().unwrap().try_into().unwrap()
 }
 
 #[test]
 fn it_verifies_and_replays_to_the_cluster_that_it_describes() {
-    let lab = frozen();
+    FORMATS.map(frozen).iter().for_each(assert_is_the_cluster);
+}
+
+fn assert_is_the_cluster(lab: &Lab) {
     let records = verify(&lab.folder).unwrap();
     let outcomes: Vec<_> = (records.iter())
         .filter_map(|record| match record.entry.event {
@@ -45,17 +57,45 @@ fn it_verifies_and_replays_to_the_cluster_that_it_describes() {
 
 #[test]
 fn either_copy_alone_holds_all_of_it() {
-    for copy in ["log", "events.jsonl"] {
-        let lab = frozen();
-        let records = read(&lab.folder).unwrap();
-        lab.remove(copy);
-        assert!(open(&lab.folder).unwrap().repair.is_some());
-        assert_eq!(verify(&lab.folder).unwrap(), records);
+    for format in FORMATS {
+        for copy in ["log", "events.jsonl"] {
+            let lab = frozen(format);
+            let records = read(&lab.folder).unwrap();
+            lab.remove(copy);
+            assert!(open(&lab.folder).unwrap().repair.is_some());
+            assert_eq!(verify(&lab.folder).unwrap(), records);
+        }
     }
 }
 
 #[test]
 fn its_events_are_still_written_byte_for_byte_the_same() {
-    let records = read(&frozen().folder).unwrap();
-    assert_eq!(chain(records.iter().map(|it| it.entry.clone())), records);
+    // The format comes before this, and the hashes that depend on it after.
+    let content = |record: &Record| {
+        let (_, rest) = record.line.split_once(r#","seq":"#).unwrap();
+        rest.rsplit_once(r#","prev":"#).unwrap().0.to_owned()
+    };
+    for format in FORMATS {
+        let records = read(&frozen(format).folder).unwrap();
+        let again = chain(records.iter().map(|it| it.entry.clone()));
+        for (old, new) in records.iter().zip(&again) {
+            assert_eq!((format_of(old), content(old)), (format, content(new)));
+        }
+    }
+}
+
+#[test]
+fn its_chain_goes_on_in_the_newest_format_and_no_line_is_rewritten() {
+    for format in FORMATS {
+        let lab = frozen(format);
+        let before = read(&lab.folder).unwrap();
+        let Opened { journal, state, .. } = open(&lab.folder).unwrap();
+        let run = state.last_run() + 1;
+        block_on(journal.append(Entry { run, ..entry(1) })).unwrap();
+        drop(journal);
+
+        let after = verify(&lab.folder).unwrap();
+        let (added, kept) = after.split_last().unwrap();
+        assert_eq!((format_of(added), kept), (2, &before[..]));
+    }
 }
