@@ -17,6 +17,7 @@ use cli::{Cli, Command};
 use commands::*;
 use terminal::failure::{Exit, Failure};
 use terminal::output;
+use terminal::stream::STDERR;
 
 fn main() -> ExitCode {
     let cli = Cli::from_arg_matches(&cli::command().get_matches());
@@ -72,8 +73,8 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Failure> {
         Command::Acceptance(args) => acceptance::run(&global, args).await,
         Command::Tools(args) => tools::run(&global, args).await,
         Command::Support(args) => support::run(&global, args).await,
-        Command::Completions(args) => manual::completions(args),
-        Command::Man(args) => manual::man(args),
+        Command::Completions(args) => manual::completions(cli::command(), args),
+        Command::Man(args) => manual::man(cli::command(), args),
     }
 }
 
@@ -100,6 +101,8 @@ fn trace_to_stderr(verbosity: u8) {
     tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::new(level))
         .with_ansi(console::colors_enabled_stderr())
-        .with_writer(std::io::stderr)
+        .with_writer(|| &STDERR)
+        // It would report a failed write on the same stream, and wait there.
+        .log_internal_errors(false)
         .init();
 }

@@ -58,3 +58,49 @@ fn backoff_is_used_in_one_module_only() {
         );
     }
 }
+
+/// The modules of the binary that a line imports, as in `setup/file`.
+fn import(line: &str, folder: &str, is_nested: bool) -> Vec<String> {
+    let path = line.trim_start_matches("pub ").strip_prefix("use ");
+    let (folder, rest) = match path.and_then(|it| it.split_once("::")) {
+        Some(("crate", rest)) => rest.split_once("::").unwrap_or((rest, "")),
+        Some(("super", rest)) if !is_nested => (folder, rest),
+        _ => return Vec::new(),
+    };
+    let names = match rest.strip_prefix('{') {
+        Some(list) => list.split(',').collect(),
+        None => vec![rest],
+    };
+    let module = |name: &str| {
+        let name = name.trim().split([':', ';', '}']).next();
+        format!("{folder}/{}", name.unwrap_or_default())
+    };
+    names.into_iter().map(module).collect()
+}
+
+/// A command's own submodules count as the command.
+#[test]
+fn the_modules_of_the_binary_import_each_other_in_no_circle() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("src");
+    let mut imports = Vec::new();
+    for folder in ["commands", "setup", "terminal"] {
+        for (path, line) in code(&source.join(folder)) {
+            let below = path.strip_prefix(source.join(folder)).expect("its folder");
+            let first = Path::new(below.iter().next().expect("a name"));
+            let own = format!("{folder}/{}", first.with_extension("").display());
+            let is_nested = first != below && !below.ends_with("mod.rs");
+            for other in import(&line, folder, is_nested) {
+                assert!(!other.starts_with("cli/"), "{own} imports what imports it");
+                imports.extend((other != own).then(|| (own.clone(), other)));
+            }
+        }
+    }
+    assert!(imports.contains(&("setup/session".into(), "setup/write_lock".into())));
+    // An import is on no circle if nothing leads to it, or nothing leads on from it.
+    while let Some(at) = imports.iter().position(|(from, to)| {
+        !imports.iter().any(|it| it.1 == *from) || !imports.iter().any(|it| it.0 == *to)
+    }) {
+        imports.swap_remove(at);
+    }
+    assert_eq!(imports, []);
+}

@@ -1,6 +1,6 @@
 //! `butler history`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::tz::TimeZone;
@@ -8,6 +8,7 @@ use jiff::tz::TimeZone;
 use super::status::Report;
 use super::timeline::{self, Timeline};
 use crate::setup::clusters::Selected;
+use crate::setup::file::read_regular;
 use crate::setup::global::Global;
 use crate::setup::session::Session;
 use crate::terminal::failure::Failure;
@@ -134,10 +135,7 @@ fn draw(
     })?;
     match (&args.html, global.output) {
         (Some(file), _) => {
-            std::fs::write(file, timeline::page(&timeline, &cluster.name)).map_err(|error| {
-                Failure::new(format!("cannot write {}: {error}", file.display()))
-                    .hint("name another file")
-            })?;
+            write_page(file, &timeline::page(&timeline, &cluster.name))?;
             output::note(&format!("Wrote {}.", file.display()));
             Ok(())
         }
@@ -149,6 +147,19 @@ fn draw(
             output::text(&timeline::chart(&timeline, columns.into()))
         }
     }
+}
+
+/// Overwrites nothing but an earlier timeline. A pipe or a terminal has nothing to lose.
+fn write_page(file: &Path, page: &str) -> Result<(), Failure> {
+    let name = file.display();
+    let holds_data = file.metadata().is_ok_and(|it| it.is_file() && it.len() > 0);
+    if holds_data && !read_regular(file).is_ok_and(|it| timeline::is_page(&it)) {
+        let cause = format!("{name} is not a timeline, and all that it holds would be lost");
+        return Err(Failure::bad_input(cause).hint("name a new file"));
+    }
+    std::fs::write(file, page).map_err(|error| {
+        Failure::new(format!("cannot write {name}: {error}")).hint("name another file")
+    })
 }
 
 impl Args {
@@ -232,6 +243,7 @@ fn describe_run(run: &[Record], is_running: bool, args: &Args) -> String {
                 event,
                 Event::RunFinished { error: Some(_), .. }
                     | Event::JournalRepaired { .. }
+                    | Event::RecipientChanged { .. }
                     | Event::SnapshotSaved { .. }
                     | Event::SnapshotSkipped { .. }
                     | Event::DriftNoticed { .. }
@@ -253,8 +265,7 @@ fn heading(run: &[Record], is_running: bool) -> Option<String> {
     else {
         return None;
     };
-    let is_repair = |record: &&Record| matches!(record.entry.event, Event::JournalRepaired { .. });
-    let last = run.iter().rfind(|record| !is_repair(record))?;
+    let last = run.iter().rfind(|it| it.entry.event.belongs_to_a_run())?;
     let outcome = words::ending(&last.entry.event, is_running);
     Some(format!(
         "Run {}: {}, {outcome} after {}\n  {} by {}@{}, events {} to {}",

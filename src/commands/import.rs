@@ -7,9 +7,10 @@ use std::sync::Arc;
 use crate::setup::clusters::Selected;
 use crate::setup::file::{self, ClusterFile};
 use crate::setup::global::Global;
+use crate::setup::holder::this_butler;
 use crate::setup::origin;
 use crate::setup::scratch::Scratch;
-use crate::setup::session::{Interrupt, this_butler};
+use crate::setup::session::{Interrupt, Session};
 use crate::setup::wiring::Site;
 use crate::setup::write_lock::{Need, WriteLock};
 use crate::terminal::failure::Failure;
@@ -39,7 +40,15 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     origin::refuse_renaming(global, &file)?;
     let cluster = Selected::of(global, &file).fetched_if_absent().await?;
     let state = match journal::verify(&cluster.folder) {
-        Err(error) if error.is_loss() => State::default(),
+        Err(error) if error.is_loss() => match cluster.shared_history().await? {
+            // Opening it rebuilds it.
+            Some(_) => {
+                Session::open(&cluster, "import", global.output)
+                    .await?
+                    .state
+            }
+            None => State::default(),
+        },
         verified => verified?.1,
     };
     require_unrecorded(&cluster, &state)?;
@@ -66,7 +75,7 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     let holder = this_butler("import");
     let locked = Locked::acquire_or_begin_anew(&cluster.folder, &holder)?;
     let write_lock = WriteLock::begin(&cluster, locked, holder, Need::Nothing).await?;
-    let session = write_lock.open(global.output).await?;
+    let session = Session::start(write_lock, global.output).await?;
     if session.state.last_run() != state.last_run() {
         return Err(
             Failure::new("another butler has worked on the cluster meanwhile")

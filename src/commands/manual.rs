@@ -5,7 +5,6 @@ use std::path::PathBuf;
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use crate::cli;
 use crate::terminal::failure::Failure;
 use crate::terminal::output;
 
@@ -23,15 +22,17 @@ pub struct Pages {
     dir: Option<PathBuf>,
 }
 
-pub fn completions(Completions { shell }: Completions) -> Result<(), Failure> {
+pub fn completions(
+    mut command: clap::Command,
+    Completions { shell }: Completions,
+) -> Result<(), Failure> {
     // clap_complete panics when it cannot write, as into a closed pipe.
     let mut script = Vec::new();
-    clap_complete::generate(shell, &mut cli::command(), "butler", &mut script);
+    clap_complete::generate(shell, &mut command, "butler", &mut script);
     output::raw(&script)
 }
 
-pub fn man(Pages { dir }: Pages) -> Result<(), Failure> {
-    let command = cli::command();
+pub fn man(command: clap::Command, Pages { dir }: Pages) -> Result<(), Failure> {
     let Some(dir) = dir else {
         let mut page = Vec::new();
         Man::new(command).render(&mut page).map_err(Failure::new)?;

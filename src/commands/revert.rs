@@ -20,7 +20,10 @@ pub async fn run(global: &Global, number: u32, dry_run: bool, yes: bool) -> Resu
     let mut interrupt = Interrupt::listen()?;
     let subject = Subject::find(global).await?;
     let earlier = spec_of_run(&subject, number)?;
-    let operation = subject.lock(&format!("rollback --to-run {number}")).await?;
+    let operation = match dry_run {
+        true => subject.read_only().await?,
+        false => subject.lock(&format!("rollback --to-run {number}")).await?,
+    };
     let earlier = Spec {
         provider: operation.recorded.provider.clone(),
         timeouts: operation.recorded.timeouts,

@@ -9,6 +9,7 @@ use crate::setup::global::Global;
 use crate::setup::origin;
 use crate::setup::scratch::Scratch;
 use crate::setup::session::{Interrupt, Session};
+use crate::setup::unrecorded;
 use crate::setup::wiring::Site;
 use crate::terminal::consent;
 use crate::terminal::failure::Failure;
@@ -75,20 +76,22 @@ pub async fn to_phase(global: &Global, target: Phase, options: Options) -> Resul
     let cluster = Selected::of(global, &file).fetched_if_absent().await?;
     if !cluster.folder.exists() {
         origin::refuse_renaming(global, &file)?;
-        return never_built(global, &cluster, target, &options);
+        return interrupt
+            .stops(never_built(global, (&file, &cluster), target, &options))
+            .await;
     }
     let command = match target {
         Phase::Empty => "destroy".to_owned(),
         phase => format!("rollback --to {phase}"),
     };
-    let events = if options.dry_run {
-        Format::Text
-    } else {
-        global.output
+    let session = match options.dry_run {
+        true => Session::read_only(&cluster).await?,
+        false => Session::open(&cluster, &command, global.output).await?,
     };
-    let session = Session::open(&cluster, &command, events).await?;
     let Some(recorded) = cluster.recorded_spec(&session.state)? else {
-        return never_built(global, &cluster, target, &options);
+        return interrupt
+            .stops(never_built(global, (&file, &cluster), target, &options))
+            .await;
     };
     let scratch = Scratch::claim(&session, &cluster);
     let reporter = Reporter::start(global);
@@ -126,9 +129,9 @@ pub async fn to_phase(global: &Global, target: Phase, options: Options) -> Resul
     Ok(())
 }
 
-fn never_built(
+async fn never_built(
     global: &Global,
-    cluster: &Selected,
+    (file, cluster): (&ClusterFile, &Selected),
     target: Phase,
     options: &Options,
 ) -> Result<(), Failure> {
@@ -136,6 +139,7 @@ fn never_built(
         let phase = Phase::Empty;
         return Err(Error::Ahead { target, phase }.into());
     }
+    unrecorded::refuse_machines(global, file, cluster).await?;
     if options.dry_run {
         return print_dry_run(global, cluster, &Rollback::default());
     }

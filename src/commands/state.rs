@@ -7,13 +7,14 @@ use serde_json::json;
 use crate::setup::clusters::Selected;
 use crate::setup::file::{self, ClusterFile};
 use crate::setup::global::Global;
-use crate::setup::session::this_butler;
+use crate::setup::holder::this_butler;
+use crate::setup::session::Session;
 use crate::setup::write_lock::{self, Need, WriteLock};
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
 use butler_adapters::secret_store::{Item, Keyring, Recipients};
 use butler_archive::{self as archive, Archive};
-use butler_journal::{self as journal, Locked, Other, Record};
+use butler_journal::{self as journal, Other, Record};
 use butler_model::State;
 use butler_spec::Recipient;
 
@@ -79,7 +80,7 @@ async fn export(global: &Global, args: Export) -> Result<(), Failure> {
         true => Need::Nothing,
         false => Need::Snapshots,
     };
-    let write_lock = occupy(&cluster, "state export", need).await?;
+    let write_lock = WriteLock::acquire(&cluster, this_butler("state export"), need).await?;
     let (history, state) = (write_lock.locked.records(), write_lock.locked.state());
     state.identity().ok_or_else(no_history)?;
     let recipients = match args.recipient.is_empty() {
@@ -123,7 +124,8 @@ async fn import(global: &Global, path: &Path) -> Result<(), Failure> {
         None => Selected::named(global, name),
     };
 
-    let mut write_lock = occupy(&cluster, "state import", Need::Nothing).await?;
+    let mut write_lock =
+        WriteLock::acquire(&cluster, this_butler("state import"), Need::Nothing).await?;
     let further = further(write_lock.locked.records(), &archive.history)?;
     if cluster.encrypted_dir.recipients()?.is_empty() {
         write_lock::encrypt(&cluster, archive.recipients())?;
@@ -132,14 +134,8 @@ async fn import(global: &Global, path: &Path) -> Result<(), Failure> {
     // Events come first: files without a journal would look like a journal that is lost.
     write_lock.locked.extend(further)?;
     archive.unpack(&cluster.encrypted_dir)?;
-    write_lock.open(Format::Text).await?;
+    Session::start(write_lock, Format::Text).await?;
     report(global, &done, name, &archive.history, &archive.state)
-}
-
-async fn occupy(cluster: &Selected, command: &str, need: Need) -> Result<WriteLock, Failure> {
-    let holder = this_butler(command);
-    let locked = Locked::acquire(&cluster.folder, &holder)?;
-    WriteLock::begin(cluster, locked, holder, need).await
 }
 
 /// The events that only the archive has.

@@ -4,7 +4,7 @@ use std::fs;
 
 use super::file::{self, ClusterFile};
 use super::global::Global;
-use super::session::this_butler;
+use super::holder::this_butler;
 use crate::terminal::failure::Failure;
 use crate::terminal::output;
 use butler_adapters::secret_store::{EncryptedDir, FolderStore, Keyring};
@@ -116,6 +116,14 @@ impl Selected {
         match self.folder.exists() {
             true => Ok(self),
             false => self.refreshed(Snapshots::Spared).await,
+        }
+    }
+
+    /// All that the store has of this folder's history, if it has any.
+    pub async fn shared_history(&self) -> Result<Option<Vec<Record>>, Failure> {
+        match self.remote()? {
+            Some(remote) => Ok(remote.history().await?),
+            None => Ok(None),
         }
     }
 

@@ -82,6 +82,15 @@ impl<'a> Subject<'a> {
             return Err(self.never_built());
         }
         let session = Session::open_with(need, &self.cluster, command, self.global.output).await?;
+        self.operation(session)
+    }
+
+    /// For a dry run: see [`Session::read_only`].
+    pub async fn read_only(&self) -> Result<Operation<'_>, Failure> {
+        self.operation(Session::read_only(&self.cluster).await?)
+    }
+
+    fn operation(&self, session: Session) -> Result<Operation<'_>, Failure> {
         Ok(Operation {
             subject: self,
             recorded: self.recorded(&session.state)?,

@@ -4,6 +4,8 @@ use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
+use uuid::Uuid;
+
 use super::clusters::Selected;
 use super::session::Session;
 use crate::terminal::failure::Failure;
@@ -13,7 +15,11 @@ pub struct Scratch(pub PathBuf);
 
 impl Scratch {
     /// Inside the private state folder. What a killed run left there is wiped first.
-    pub fn claim(_lock: &Session, cluster: &Selected) -> Self {
+    pub fn claim(session: &Session, cluster: &Selected) -> Self {
+        if session.is_read_only() {
+            // That one may be a writer's. Whoever needs this one creates it, for its owner alone.
+            return Self(std::env::temp_dir().join(format!("butler-{}", Uuid::new_v4())));
+        }
         let path = cluster.folder.path().join("scratch");
         let _ = std::fs::remove_dir_all(&path);
         Self(path)

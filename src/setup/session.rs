@@ -1,24 +1,24 @@
 //! What every command that writes shares: the open journal, and a run on it that Ctrl-C can stop.
 
-use jiff::Timestamp;
-use tokio::signal::unix::{Signal, SignalKind, signal};
-
 use super::clusters::Selected;
+use super::holder::this_butler;
+pub use super::interrupt::Interrupt;
+use super::recipients;
 use super::write_lock::{Need, WriteLock};
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
 use butler_engine::{Engine, Error, Run};
-use butler_journal::{Holder, Journal, Locked, Opened};
-use butler_model::{Command, Entry, Event, Invocation, Note, Phase, State};
+use butler_journal::{Holder, Journal, Opened, Record};
+use butler_model::{Command, Entry, Event, Note, Phase, State};
 use butler_ports::Log;
+use butler_remote::Snapshots;
 
-/// The right to change one cluster.
+/// A cluster's state and, except in a dry run, the right to change it.
 pub struct Session {
     pub state: State,
     /// What was wrong with the journal, if opening it took a repair.
     pub repair: Option<String>,
-    journal: Journal,
-    by: Invocation,
+    writer: Option<(Journal, Holder)>,
 }
 
 impl Session {
@@ -34,38 +34,54 @@ impl Session {
         command: &str,
         format: Format,
     ) -> Result<Self, Failure> {
-        let holder = this_butler(command);
-        let locked = Locked::acquire(&cluster.folder, &holder)?;
-        let write_lock = WriteLock::begin(cluster, locked, holder, need).await?;
-        write_lock.open(format).await
+        let write_lock = WriteLock::acquire(cluster, this_butler(command), need).await?;
+        let news = recipients::unrecorded(cluster, write_lock.locked.records())?;
+        let by = write_lock.holder.by.clone();
+        let mut session = Self::start(write_lock, format).await?;
+        for change in news {
+            session.record(change.into_event(by.clone())).await?;
+        }
+        Ok(session)
     }
 
-    pub(super) async fn start(
-        Opened {
-            journal,
-            mut state,
-            repair,
-        }: Opened,
-        holder: Holder,
-    ) -> Result<Self, Failure> {
-        if let Some(detail) = &repair {
-            output::warning(detail);
-            let entry = Entry {
-                time: holder.since,
-                run: state.last_run(),
-                event: Event::JournalRepaired {
-                    detail: Note::new(detail),
-                },
-            };
-            state.apply(&entry).map_err(Error::from)?;
-            journal.append(entry).await?;
-        }
+    /// For a dry run. It takes no lock or lease, and repairs, encrypts and uploads nothing.
+    pub async fn read_only(cluster: &Selected) -> Result<Self, Failure> {
+        cluster.refresh(Snapshots::Spared).await?;
         Ok(Self {
+            state: cluster.state()?,
+            repair: None,
+            writer: None,
+        })
+    }
+
+    pub async fn start(write_lock: WriteLock, format: Format) -> Result<Self, Failure> {
+        let print = move |record: &Record| {
+            if format == Format::Json {
+                // A reader that has gone away is no reason to stop halfway through a cluster.
+                let _ = output::raw(format!("{}\n", record.line).as_bytes());
+            }
+        };
+        let holder = write_lock.holder.clone();
+        let Opened {
+            journal,
             state,
             repair,
-            journal,
-            by: holder.by,
-        })
+        } = write_lock.open(print).await?;
+        let mut session = Self {
+            state,
+            repair: repair.clone(),
+            writer: Some((journal, holder)),
+        };
+        if let Some(detail) = repair {
+            output::warning(&detail);
+            let detail = Note::new(detail);
+            session.record(Event::JournalRepaired { detail }).await?;
+        }
+        Ok(session)
+    }
+
+    pub fn is_read_only(&self) -> bool {
+        self.writer.is_none()
     }
 
     /// Journals a run around `work`, and returns the state that it leaves.
@@ -76,52 +92,26 @@ impl Session {
         interrupt: &mut Interrupt,
         work: impl AsyncFnOnce(&Run) -> Result<(), Error>,
     ) -> Result<State, Failure> {
-        let log = Box::new(self.journal);
-        let run = engine.start(log, command, target, self.by).await?;
+        let (journal, Holder { by, .. }) = self.writer.ok_or_else(not_writable)?;
+        let run = engine.start(Box::new(journal), command, target, by).await?;
         let result = interrupt.stops(work(&run)).await;
         Ok(run.finish(result).await?)
     }
-}
 
-/// This process, as others are told of it.
-pub fn this_butler(command: &str) -> Holder {
-    Holder {
-        command: command.to_owned(),
-        by: Invocation {
-            user: Note::new(whoami::username().unwrap_or_else(|_| "unknown".into())),
-            host: Note::new(whoami::hostname().unwrap_or_else(|_| "unknown".into())),
-            pid: std::process::id(),
-            version: env!("CARGO_PKG_VERSION").to_owned(),
-        },
-        since: Timestamp::now(),
-    }
-}
-
-/// Ctrl-C and SIGTERM, from the moment that this is made.
-pub struct Interrupt([Signal; 2]);
-
-impl Interrupt {
-    pub fn listen() -> Result<Self, Failure> {
-        let listen = |kind| {
-            signal(kind).map_err(|error| Failure::new(format!("cannot handle signals: {error}")))
+    /// Journals an event that belongs to no run.
+    async fn record(&mut self, event: Event) -> Result<(), Failure> {
+        let (journal, holder) = self.writer.as_ref().ok_or_else(not_writable)?;
+        let entry = Entry {
+            time: holder.since,
+            run: self.state.last_run(),
+            event,
         };
-        Ok(Self([
-            listen(SignalKind::interrupt())?,
-            listen(SignalKind::terminate())?,
-        ]))
+        self.state.apply(&entry).map_err(Error::from)?;
+        Ok(journal.append(entry).await?)
     }
+}
 
-    /// Runs `work` until a signal drops it, which is as safe as being killed is.
-    pub async fn stops<T, E: From<Error>>(
-        &mut self,
-        work: impl Future<Output = Result<T, E>>,
-    ) -> Result<T, E> {
-        let [interrupt, terminate] = &mut self.0;
-        tokio::select! {
-            biased;
-            _ = interrupt.recv() => Err(Error::Interrupted.into()),
-            _ = terminate.recv() => Err(Error::Interrupted.into()),
-            result = work => result,
-        }
-    }
+fn not_writable() -> Failure {
+    Failure::new("a dry run was about to write, and stopped")
+        .hint("this is a bug in butler; please report it")
 }

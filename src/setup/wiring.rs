@@ -137,6 +137,12 @@ impl Site {
         }
     }
 
+    /// For a command that asks only the provider, and so needs no token for Git.
+    pub fn without_gitops(mut self) -> Self {
+        (self.spec.gitops, self.gitops) = (None, None);
+        self
+    }
+
     /// The same site with another login, of the same kind. `None` if butler does not log in to it.
     pub fn with_login(mut self, user: &str, secret: &str) -> Option<Self> {
         let literal = |text: &str| Credential::Literal(text.into());

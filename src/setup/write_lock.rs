@@ -2,11 +2,12 @@
 //! as the file asks.
 
 use super::clusters::Selected;
-use super::session::{Interrupt, Session};
+use super::interrupt::Interrupt;
+use super::recipients;
 use crate::terminal::failure::Failure;
-use crate::terminal::output::{self, Format};
+use crate::terminal::output;
 use butler_adapters::secret_store::Recipients;
-use butler_journal::{Holder, Locked, Record};
+use butler_journal::{Holder, Locked, Opened, Record};
 use butler_remote::{self as remote, Snapshots, Writer};
 
 /// What a command needs beyond the history and the credentials.
@@ -24,10 +25,22 @@ pub struct WriteLock {
     // Declared first, so that the lease is given back while the lock is held.
     shared: Option<Writer>,
     pub locked: Locked,
-    holder: Holder,
+    pub holder: Holder,
 }
 
 impl WriteLock {
+    /// A journal that is lost here is rebuilt from the store, if it is shared.
+    pub async fn acquire(cluster: &Selected, holder: Holder, need: Need) -> Result<Self, Failure> {
+        let locked = match Locked::acquire(&cluster.folder, &holder) {
+            Err(loss) if loss.is_loss() => {
+                let shared = cluster.shared_history().await?.ok_or(loss)?;
+                Locked::acquire_or_rebuild(&cluster.folder, &holder, &shared)?
+            }
+            locked => locked?,
+        };
+        Self::begin(cluster, locked, holder, need).await
+    }
+
     pub async fn begin(
         cluster: &Selected,
         mut locked: Locked,
@@ -64,12 +77,12 @@ impl WriteLock {
         }
         if let Some(wanted) = wanted {
             let stored = shared.as_ref().map(|it| it.recipients().clone());
-            announce(
-                &stored
-                    .or(cluster.encrypted_dir.recipients().ok())
-                    .unwrap_or_default(),
-                wanted,
-            );
+            let before = stored.or(cluster.encrypted_dir.recipients().ok());
+            if let Some(before) = before.filter(|it| !it.is_empty()) {
+                for change in recipients::between(&before, wanted) {
+                    output::note(&change.to_string());
+                }
+            }
         }
         let is_due = wanted.is_some() || !cluster.encrypted_dir.is_encrypted();
         encrypt(
@@ -87,32 +100,15 @@ impl WriteLock {
         })
     }
 
-    /// As JSON, each event is printed once it is durable.
-    pub async fn open(mut self, format: Format) -> Result<Session, Failure> {
+    pub async fn open(
+        mut self,
+        on_durable: impl Fn(&Record) + Send + 'static,
+    ) -> Result<Opened, Failure> {
         if let Some(shared) = &mut self.shared {
             shared.push(self.locked.records()).await?;
         }
-        let tap = move |record: &Record| {
-            if format == Format::Json {
-                // A reader that has gone away is no reason to stop halfway through a cluster.
-                let _ = output::raw(format!("{}\n", record.line).as_bytes());
-            }
-        };
-        let opened = self
-            .locked
-            .open(self.shared.map(|it| Box::new(it) as _), tap)?;
-        Session::start(opened, self.holder).await
-    }
-}
-
-fn announce(before: &Recipients, after: &Recipients) {
-    if before.is_empty() {
-        return;
-    }
-    for (change, these, those) in [("Adding", after, before), ("Removing", before, after)] {
-        for key in these.without(those) {
-            output::note(&format!("{change} the recipient {key}"));
-        }
+        let replica = self.shared.map(|it| Box::new(it) as _);
+        Ok(self.locked.open(replica, on_durable)?)
     }
 }
 

@@ -83,8 +83,9 @@ impl From<JournalError> for Failure {
                 "`butler history --repair` rebuilds it from the other copy, and keeps the evidence"
             }
             JournalError::BothDamaged { .. } | JournalError::Lost { .. } => {
-                "nothing was changed; restore the cluster's whole state folder from a backup. If \
-                 there is none, `butler import` records the cluster anew"
+                "nothing was changed. Shared state is rebuilt by `butler history --repair`. \
+                 Otherwise restore the cluster's whole state folder from a backup. If there is \
+                 none, `butler import` records the cluster anew"
             }
             JournalError::CopyDamaged(_) => "nothing was changed; restore that copy from a backup",
             JournalError::Diverged { .. } => {

@@ -4,4 +4,5 @@ pub mod consent;
 pub mod failure;
 pub mod output;
 pub mod progress;
+pub mod stream;
 pub mod words;

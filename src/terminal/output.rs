@@ -1,13 +1,15 @@
 //! Data goes to stdout, everything else to stderr, and outside text stays text on both.
 
 use std::borrow::Cow;
-use std::io::{self, Write};
+use std::io;
 
 use comfy_table::{Table, presets};
 use console::style;
 use serde::Serialize;
 
 use super::failure::Failure;
+use super::stream::{STDERR, STDOUT};
+use butler_engine::Error;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -18,8 +20,8 @@ pub enum Format {
 
 /// Writes bytes to stdout as they are. A closed pipe means that the reader has seen enough.
 pub fn raw(bytes: &[u8]) -> Result<(), Failure> {
-    let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+    match STDOUT.send(bytes) {
+        Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(Error::Interrupted.into()),
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(Failure::new(format!(
             "cannot write to standard output: {error}"
         ))),
@@ -71,7 +73,7 @@ pub fn milestone(text: &str) {
 
 /// Writes to stderr, and leaves the cursor on that line.
 pub fn prompt(text: &str) {
-    let _ = write!(io::stderr(), "{}", printable(text));
+    let _ = STDERR.send(printable(text).as_bytes());
 }
 
 pub fn warning(text: &str) {
@@ -90,7 +92,7 @@ pub fn failure(failure: &Failure) {
 
 fn stderr_line(line: &str) {
     // With stderr gone there is nobody to tell, and no reason to stop working.
-    let _ = writeln!(io::stderr(), "{line}");
+    let _ = STDERR.send(format!("{line}\n").as_bytes());
 }
 
 /// Escapes what a terminal would obey rather than show, apart from line ends and tabs.

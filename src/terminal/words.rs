@@ -53,6 +53,17 @@ pub fn event(event: &Event) -> String {
             None => outcome(*how).to_owned(),
         },
         Event::JournalRepaired { detail } => detail.to_string(),
+        Event::RecipientChanged {
+            recipient,
+            added,
+            by,
+        } => {
+            let status = if *added { "now" } else { "no longer" };
+            format!(
+                "{recipient} is {status} a recipient, as recorded by {}@{}",
+                by.user, by.host
+            )
+        }
         Event::ClusterCreated { cluster } => format!("{} has the id {}", cluster.name, cluster.id),
         Event::SpecRecorded { digest } => format!("the spec is {}", digest.short()),
         Event::StepIntended { step, intent } => format!("{}: begun{}", step.id, aim(intent)),

@@ -83,6 +83,11 @@ fn the_timeline_draws_the_last_run(lab: &Lab) {
             .contains("<span>address lab-cp-1</span>")
     );
     (lab.butler("history --timeline --html absent/run.html")).exits(1, &["cannot write"]);
+
+    lab.butler("history --timeline --html run.html").ok();
+    let secrets = lab.read("state/lab/secrets.yaml");
+    (lab.butler("history --timeline --html state/lab/secrets.yaml")).exits(2, &["would be lost"]);
+    assert_eq!(lab.read("state/lab/secrets.yaml"), secrets);
 }
 
 fn filters_pick_a_node_and_a_phase(lab: &Lab) {

@@ -31,6 +31,7 @@ mod providers;
 mod rollback;
 mod rollout;
 mod secrets;
+mod signals;
 mod standalone;
 mod state_folder;
 mod status;

@@ -19,7 +19,20 @@ fn an_empty_one_is_refused_where_a_cluster_of_that_name_lives() {
     for command in ["up", "up --catch-up --yes"] {
         (lab.butler(&format!("{command} --state-dir other"))).exits(1, &refusal);
     }
-    lab.butler("destroy --yes --state-dir other").ok();
+    for command in ["destroy --yes", "destroy --dry-run"] {
+        (lab.butler(&format!("{command} --state-dir other"))).exits(1, &refusal);
+    }
+    // Only the provider can tell, where the file has no state beside it.
+    lab.write("sub/copy.yaml", &lab.read("butler.yaml"));
+    for (file, hint) in [
+        ("../butler.yaml", "--state-dir ../state"),
+        ("copy.yaml", "butler import"),
+    ] {
+        let mut destroy = lab.butler_command(&format!("destroy --yes -f {file}"));
+        destroy.current_dir(lab.path("sub"));
+        let refused = lab.start(destroy).finish();
+        refused.exits(1, &[&refusal[..], &[hint]].concat());
+    }
     assert_eq!(lab.sandbox().changes, before.changes);
     assert_eq!(lab.sandbox().machines, before.machines);
 }

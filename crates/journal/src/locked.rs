@@ -42,25 +42,55 @@ impl Locked {
 
     /// The same, but a journal that is lost beyond repair is set aside, and a new one begun.
     pub fn acquire_or_begin_anew(folder: &Folder, holder: &Holder) -> Result<Self> {
-        folder.create()?;
-        let lock = Lock::acquire(folder, holder)?;
-        if let Err(loss) = recover::diagnose(folder, folder.path())
-            && loss.is_loss()
-        {
-            for remnant in [folder.mirror(), folder.store(), folder.head()] {
-                recover::keep(folder, &remnant, holder.since, |from, to| {
-                    fs::rename(from, to)
-                })?;
-            }
+        Self::acquire_or_replace(folder, holder, |loss| {
             let detail = Note::new(format!("a new journal was begun, as {loss}"));
             let first = Tip::after(None).seal(Entry {
                 time: holder.since,
                 run: 0,
                 event: Event::JournalRepaired { detail },
             });
-            let first = [first.map_err(std::io::Error::other).at(folder.path())?];
-            Store::open(folder)?.append(&first)?;
-            write_private(&folder.mirror(), &mirror::to_bytes(&first)).at(&folder.mirror())?;
+            Ok(vec![
+                first.map_err(std::io::Error::other).at(folder.path())?,
+            ])
+        })
+    }
+
+    /// The same, but `shared` takes the lost journal's place, unless what is left of that is of
+    /// another history.
+    pub fn acquire_or_rebuild(folder: &Folder, holder: &Holder, shared: &[Record]) -> Result<Self> {
+        let mut repair = None;
+        let mut locked = Self::acquire_or_replace(folder, holder, |loss| {
+            let left = mirror::scan(folder)?.records;
+            if left.iter().zip(shared).any(|(own, other)| own != other) {
+                return Err(loss);
+            }
+            repair = Some(format!(
+                "{loss}. It was rebuilt from the shared state, and what was left is kept in damaged/"
+            ));
+            Ok(shared.to_vec())
+        })?;
+        locked.repair = repair.or(locked.repair);
+        Ok(locked)
+    }
+
+    fn acquire_or_replace(
+        folder: &Folder,
+        holder: &Holder,
+        replacement: impl FnOnce(JournalError) -> Result<Vec<Record>>,
+    ) -> Result<Self> {
+        folder.create()?;
+        let lock = Lock::acquire(folder, holder)?;
+        if let Err(loss) = recover::diagnose(folder, folder.path())
+            && loss.is_loss()
+        {
+            let records = replacement(loss)?;
+            for remnant in [folder.mirror(), folder.store(), folder.head()] {
+                recover::keep(folder, &remnant, holder.since, |from, to| {
+                    fs::rename(from, to)
+                })?;
+            }
+            Store::open(folder)?.append(&records)?;
+            write_private(&folder.mirror(), &mirror::to_bytes(&records)).at(&folder.mirror())?;
             lock.await_store(folder)?;
         }
         Self::with(lock, folder, holder)

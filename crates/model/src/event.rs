@@ -34,6 +34,13 @@ pub enum Event {
     JournalRepaired {
         detail: Note,
     },
+    /// An age key can open the state from now on, or no longer can. Belongs to no run either.
+    RecipientChanged {
+        recipient: Note,
+        added: bool,
+        #[serde(flatten)]
+        by: Invocation,
+    },
     ClusterCreated {
         cluster: Identity,
     },
@@ -104,6 +111,13 @@ pub enum Event {
 }
 
 impl Event {
+    pub fn belongs_to_a_run(&self) -> bool {
+        !matches!(
+            self,
+            Self::JournalRepaired { .. } | Self::RecipientChanged { .. }
+        )
+    }
+
     pub fn step(&self) -> Option<&StepKey> {
         match self {
             Self::StepIntended { step, .. }

@@ -31,13 +31,14 @@ impl State {
         {
             return self.start_run(*time, *run, *command, *target);
         }
-        let in_place = self.running.is_some() || matches!(event, Event::JournalRepaired { .. });
+        let in_place = self.running.is_some() || !event.belongs_to_a_run();
         require(in_place && *run == self.last_run, || {
             format!("run {run} is not running")
         })?;
         match event {
             Event::RunStarted { .. }
             | Event::JournalRepaired { .. }
+            | Event::RecipientChanged { .. }
             | Event::SnapshotSaved { .. }
             | Event::SnapshotSkipped { .. } => {}
             Event::RunFinished { outcome, .. } => self.finish_run(*time, *outcome),

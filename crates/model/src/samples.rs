@@ -206,6 +206,11 @@ pub fn general_events(note: &Note) -> Vec<Event> {
             error: Some(note()),
         },
         Event::JournalRepaired { detail: note() },
+        Event::RecipientChanged {
+            recipient: note(),
+            added: true,
+            by: invocation(),
+        },
         Event::ClusterCreated {
             cluster: identity(),
         },

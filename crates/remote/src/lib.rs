@@ -118,6 +118,16 @@ impl Remote {
         Ok(writer)
     }
 
+    /// The whole shared history, for a folder that has lost its own. `None` if there is none, or if
+    /// the folder has never been shared, so that it may well be another cluster's.
+    pub async fn history(&self) -> Result<Option<Vec<Record>>, Error> {
+        if !self.folder.path().join(MARKER).exists() {
+            return Ok(None);
+        }
+        let tail = Tail::read(&self.bucket, 0).await?;
+        Ok(self.compare(&[], &tail)?.filter(|it| !it.is_empty()))
+    }
+
     /// Takes the lease, and brings the folder up to date. With `wanted`, the files are then about to
     /// be encrypted to those.
     pub async fn claim(

@@ -40,6 +40,13 @@ pub fn page(timeline: &Timeline, cluster: &str) -> String {
     )
 }
 
+/// Whether [`page`] wrote this, in any release.
+pub fn is_page(bytes: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(bytes);
+    let marks = [": timeline</title>", r#"<i class="bar critical"></i>"#];
+    text.starts_with("<!doctype html>") && marks.iter().all(|it| text.contains(it))
+}
+
 fn row(bar: &Bar, place: impl Fn(Duration) -> f64) -> String {
     let shape = |class: &str, from, to, title: &str| {
         let (left, right) = (100.0 * place(from), 100.0 * place(to));

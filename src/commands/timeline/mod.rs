@@ -14,7 +14,7 @@ use crate::terminal::words;
 use butler_model::{Entry, Event, Outcome, Phase, StepId, StepKind};
 use butler_plan::share_a_wave;
 
-pub use html::page;
+pub use html::{is_page, page};
 pub use text::chart;
 
 /// A run, after the unfinished ones that it took up. The time between them is left out.
@@ -78,7 +78,7 @@ impl Timeline {
     /// Of the run `wanted`, or else of the last that took a step. `is_running` is of the very last.
     pub fn of(entries: &[&Entry], wanted: Option<u32>, is_running: bool) -> Option<Self> {
         let mut entries = entries.to_vec();
-        entries.retain(|it| !matches!(it.event, Event::JournalRepaired { .. }));
+        entries.retain(|it| it.event.belongs_to_a_run());
         let all = Vec::from_iter(entries.chunk_by(|a, b| a.run == b.run));
         let last = all.iter().rposition(|run| {
             let is_chosen = |it: &&Entry| wanted.map_or(it.event.step().is_some(), |n| n == it.run);

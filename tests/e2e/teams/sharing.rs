@@ -8,7 +8,7 @@ use serde_json::Value as Json;
 
 use super::assert_none_in;
 use super::minio::{self, Minio};
-use crate::files::copy_folder;
+use crate::files::{copy_folder, files_under};
 use crate::lab::{Lab, cluster};
 use crate::secrets::keys_in;
 
@@ -129,7 +129,7 @@ fn without_the_store_nothing_is_begun_and_nothing_is_lost() {
 
 #[test]
 fn a_local_cluster_becomes_shared_and_is_then_never_written_alone() {
-    let (mut lab, _store) = team(&cluster(1, 0), minio::CURRENT, "30s");
+    let (mut lab, store) = team(&cluster(1, 0), minio::CURRENT, "30s");
     let (shared, up) = (lab.read("butler.yaml"), "up --until healthy");
     lab.write("butler.yaml", &cluster(1, 0));
     lab.butler(up).ok();
@@ -137,8 +137,11 @@ fn a_local_cluster_becomes_shared_and_is_then_never_written_alone() {
     lab.butler(&format!("{up} --state-dir fork")).ok();
 
     lab.write("butler.yaml", &shared);
+    dry_runs_encrypt_and_upload_nothing(&lab, &store);
     lab.butler(up).ok();
     assert_eq!(history(&lab, "b"), lab.events());
+    a_lost_journal_is_rebuilt_from_the_bucket(&lab);
+    a_change_of_recipients_is_history(&lab, up);
     (lab.butler(&format!("{up} --state-dir fork"))).exits(1, &["different histories"]);
 
     lab.write("butler.yaml", &cluster(1, 0));
@@ -152,6 +155,53 @@ fn a_local_cluster_becomes_shared_and_is_then_never_written_alone() {
     lab.write("butler.yaml", &shared);
     lab.set_env("AWS_SECRET_ACCESS_KEY", "wrong-password");
     lab.butler(up).exits(1, &["check the credentials"]);
+}
+
+fn dry_runs_encrypt_and_upload_nothing(lab: &Lab, store: &Minio) {
+    let contents = || {
+        let files = files_under(&lab.path("state/lab")).into_iter();
+        BTreeSet::from_iter(files.map(|it| (fs::read(&it).unwrap(), it)))
+    };
+    let before = contents();
+    for command in [
+        "destroy",
+        "rollback --to provisioned",
+        "rollback --to-run 1",
+    ] {
+        lab.butler(&format!("{command} --dry-run")).ok();
+        assert!(contents() == before, "`{command}` changed the folder");
+        assert!(files_under(&store.bucket()).is_empty(), "{command}");
+    }
+}
+
+fn a_lost_journal_is_rebuilt_from_the_bucket(lab: &Lab) {
+    for (command, code) in [("history --repair", 0), ("import", 1)] {
+        let before = lab.events();
+        fs::remove_dir_all(lab.path("state/lab/log")).unwrap();
+        lab.write("state/lab/events.jsonl", "damaged\n");
+        (lab.butler("history --verify")).exits(1, &["butler history --repair"]);
+        (lab.butler(command)).exits(code, &["rebuilt from the shared state"]);
+        let after = lab.events();
+        let (repair, kept) = after.split_last().unwrap();
+        assert_eq!(
+            (&repair["type"], kept),
+            (&"journal-repaired".into(), &before[..])
+        );
+    }
+}
+
+fn a_change_of_recipients_is_history(lab: &Lab, up: &str) {
+    let (file, guest) = (lab.read("butler.yaml"), lab.age_key("guest"));
+    let with_guest = file.replace("recipients: [", &format!("recipients: [{guest}, "));
+    for (file, added, words) in [(with_guest, true, "now"), (file, false, "no longer")] {
+        lab.write("butler.yaml", &file);
+        lab.butler(up).ok();
+        let mut events = history(lab, "b");
+        events.retain(|it| it["type"] == "recipient-changed" && it["recipient"] == guest);
+        assert_eq!(events.last().unwrap()["added"], added);
+        let summary = lab.butler("history").ok();
+        assert!(summary.contains(&format!("{guest} is {words} a recipient")));
+    }
 }
 
 #[test]

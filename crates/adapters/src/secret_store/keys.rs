@@ -41,9 +41,13 @@ impl Recipients {
         self.0.is_empty()
     }
 
-    /// Those that `others` lack, abridged.
-    pub fn without<'a>(&'a self, others: &'a Self) -> impl Iterator<Item = String> {
-        self.0.difference(&others.0).map(|key| abridged(key))
+    /// Each key, or as much of a post-quantum one as tells it from others.
+    pub fn names(&self) -> impl Iterator<Item = String> {
+        const LONGEST: usize = 64;
+        self.0.iter().map(|key| match key.len() {
+            ..=LONGEST => key.clone(),
+            _ => format!("{key:.LONGEST$}…"),
+        })
     }
 
     /// These, and a key that only the returned keyring has.

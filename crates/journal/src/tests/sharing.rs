@@ -92,3 +92,25 @@ fn readers_create_nothing_and_a_writer_makes_the_folder_private() {
     let mode = |name| lab.path(name).metadata().unwrap().permissions().mode() & 0o777;
     assert_eq!((mode("."), mode("events.jsonl")), (0o700, 0o600));
 }
+
+#[test]
+fn a_lost_journal_is_rebuilt_from_the_shared_history_and_from_no_other() {
+    let lab = Lab::written([1..=5]);
+    lab.remove("log");
+    lab.edit("events.jsonl", |bytes| bytes.truncate(bytes.len() / 2));
+    let left = files(&lab.path("events.jsonl"));
+    let rebuild =
+        |shared: &[Record]| Locked::acquire_or_rebuild(&lab.folder, &any_holder(), shared);
+
+    let time = Timestamp::MAX;
+    let other = chain([Entry { time, ..entry(1) }]);
+    assert!(rebuild(&other).err().unwrap().is_loss());
+    assert_eq!(files(&lab.path("events.jsonl")), left);
+
+    let opened = rebuild(&history(7)).unwrap().open(None, |_| {}).unwrap();
+    assert!(opened.repair.unwrap().contains("from the shared state"));
+    drop(opened.journal);
+    assert_eq!(verify(&lab.folder).unwrap(), history(7));
+    let kept = files(&lab.path("damaged"));
+    assert!(kept.values().any(|it| left.values().eq([it])));
+}
