@@ -67,7 +67,7 @@ async fn dispatch(Cli { global, command }: Cli) -> Result<(), Failure> {
         Command::Kubeconfig(args) => access::kubeconfig(&global, args).await,
         Command::Talosconfig(args) => access::run(&global, SecretFile::Talosconfig, &args).await,
         Command::Certs(command) => certs::run(&global, command).await,
-        Command::Validate => validate::run(&global),
+        Command::Validate(args) => validate::run(&global, args),
         Command::Schema => schema::run(),
         Command::Sandbox(command) => sandbox::run(&global, command).await,
         Command::Acceptance(args) => acceptance::run(&global, args).await,

@@ -90,6 +90,11 @@ fn json_is_the_resolved_spec() {
         let outcome = butler(ROOT, &format!("validate -o json -f fixtures/{path}.yaml"));
         insta::assert_snapshot!(name, outcome.transcript().replace(ROOT, "<root>"));
     }
+    let whole = "validate -o json --show-secrets -f fixtures/spec/every-key.yaml";
+    assert_eq!(
+        butler(ROOT, whole).json()["network"]["cni"]["values"]["tag"],
+        "1.30"
+    );
 }
 
 #[test]
@@ -124,13 +129,74 @@ fn the_resolved_spec_is_itself_a_valid_file() {
         include_str!("../src/commands/init/libvirt.yaml"),
         include_str!("../fixtures/platform.yaml"),
     ] {
-        let mut first = validate(text).json();
-        let mut second = validate(first.to_string()).json();
+        let whole = |text: &str| {
+            let folder = folder_with("butler.yaml", text);
+            butler(folder, "validate -o json --show-secrets").json()
+        };
+        let mut first = whole(text);
+        let mut second = whole(&first.to_string());
         // Each printing adds a comment with the patch's origin.
         first["talos"]["patches"].take();
         second["talos"]["patches"].take();
         assert_eq!(first, second);
     }
+}
+
+#[test]
+fn secrets_in_patches_and_values_are_shown_only_when_asked_for() {
+    for secret in [
+        "talos: {patches: [{machine: {registries: {config: {r: {auth: {password: hunter2}}}}}}]}",
+        "network: {cni: {values: {dsn: hunter2}}}",
+        "addons: [{name: db, chart: db, namespace: db, values: {users: [{pw: hunter2}]}}]",
+    ] {
+        let folder = folder_with("butler.yaml", format!("{SANDBOX}{secret}"));
+        let shown = butler(&folder, "validate -o json --show-secrets").json();
+        assert!(shown.to_string().contains("hunter2"), "{secret}");
+        let hidden = butler(&folder, "validate -o json").json().to_string();
+        assert!(!hidden.contains("hunter2"), "{secret}");
+        // Or `<hidden>` would become the password.
+        let given_back = validate(hidden);
+        assert_eq!(given_back.code, 2);
+        assert!(
+            given_back.stderr.contains("in place of a secret"),
+            "{secret}"
+        );
+    }
+}
+
+#[test]
+fn a_bmcs_password_crosses_no_network_unencrypted_unless_the_file_says_so() {
+    let with = |url: &str, more: &str| {
+        validate(format!(
+            "name: lab
+provider:
+  metal:
+    hardware: [{{ipAddress: 192.0.2.11, mac: '00:1b:21:0a:bc:01', bmcUrl: '{url}'}}]
+    bmcUsername: ops
+    bmcPassword: {{env: BMC_PASSWORD}}
+    {more}
+network: {{vip: 192.0.2.10}}
+pools: [{{name: cp, role: control-plane, count: 1}}]"
+        ))
+    };
+    let refused = with("http://198.51.100.11", "");
+    assert_eq!(refused.code, 2);
+    assert!(refused.stderr.contains("unencrypted"), "{}", refused.stderr);
+    let meant = with("http://198.51.100.11", "bmcAllowHttp: true").json();
+    assert_eq!(validate(meant.to_string()).json(), meant);
+    for url in ["https://198.51.100.11", "http://127.0.0.1:8000"] {
+        assert_eq!(with(url, "").code, 0, "{url}");
+    }
+}
+
+#[test]
+fn an_inventory_wider_than_any_spreadsheet_is_refused() {
+    let folder = folder_with("butler.yaml", include_str!("../fixtures/metal.yaml"));
+    let header = format!("ip_address{}disk\n", ",".repeat(2_000_000));
+    fs::write(folder.path().join("hardware.csv"), header).unwrap();
+    let outcome = butler(&folder, "validate");
+    assert_eq!(outcome.code, 2);
+    assert!(outcome.stderr.contains("has more than 16384 columns"));
 }
 
 #[test]
@@ -144,11 +210,10 @@ fn validate_leaves_nothing_behind() {
 fn files_as_people_save_them_give_the_same_spec() {
     let utf16 = |text: &str, unit: fn(u16) -> [u8; 2]| text.encode_utf16().flat_map(unit).collect();
     let windows = format!("\u{feff}{}", PROXMOX.replace('\n', "\r\n"));
-    let variants: [(&str, Vec<u8>); 8] = [
+    let variants: [(&str, Vec<u8>); 7] = [
         ("Notepad", windows.clone().into()),
         ("UTF-16", utf16(&windows, u16::to_le_bytes)),
         ("big-endian", utf16(&windows, u16::to_be_bytes)),
-        ("UTF-16 without a mark", utf16(PROXMOX, u16::to_le_bytes)),
         ("old Mac", PROXMOX.replace('\n', "\r").into()),
         ("tabs", PROXMOX.replace("  ", "\t").into()),
         (
@@ -166,6 +231,9 @@ fn files_as_people_save_them_give_the_same_spec() {
         assert_eq!(outcome.json(), clean, "{name}");
         assert_eq!(outcome.stderr, "", "{name}");
     }
+    let unmarked = validate(utf16(PROXMOX, u16::to_le_bytes));
+    assert_eq!(unmarked.code, 2);
+    assert!(unmarked.stderr.contains("UTF-16 without a byte-order mark"));
 }
 
 #[test]

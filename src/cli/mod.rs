@@ -47,7 +47,7 @@ pub enum Command {
     /// Write a butler.yaml to start from
     Init(commands::init::Args),
     /// Check the file without touching the network; -o json prints it with its defaults
-    Validate,
+    Validate(commands::validate::Args),
     /// Show what `up` would do, and run its checks; change nothing
     Plan(commands::plan::Args),
     /// Write the machine configs and manifests into a folder, for review

@@ -1,6 +1,6 @@
 //! `butler kubeconfig --merge`: finds, locks and replaces the files that kubectl reads.
 
-use std::fs::{self, OpenOptions};
+use std::fs::{self, Metadata, OpenOptions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
@@ -35,7 +35,8 @@ pub async fn run(
     let id = cluster.state()?.identity().map(|it| it.id);
     let own = first_document(own.expose_secret());
     let entries = id.and_then(|id| Entries::of(&own, &cluster.name, id, name));
-    let entries = entries.ok_or_else(|| {
+    let key = own["users"][0]["user"]["client-key-data"].as_str();
+    let (entries, key) = entries.zip(key).ok_or_else(|| {
         Failure::new(format!("the kubeconfig of {} is damaged", cluster.name))
             .hint("`butler certs renew` writes a new one")
     })?;
@@ -69,9 +70,14 @@ pub async fn run(
         ))
     })?;
     let mut written = Vec::new();
-    for (path, file) in paths.iter().zip(files).filter(|(_, file)| file.changed) {
-        replace(path, &file.to_yaml()).map_err(cannot("write", path))?;
-        written.push(path.to_string_lossy());
+    for (path, file) in paths.iter().zip(files) {
+        let yaml = file.to_yaml();
+        let holds_key = yaml.contains(key);
+        // An earlier merge may have left the key in a file that others can read.
+        if file.changed || (holds_key && path.metadata().is_ok_and(|it| is_open_to_others(&it))) {
+            replace(path, &yaml, holds_key).map_err(cannot("write", path))?;
+            written.push(path.to_string_lossy());
+        }
     }
 
     let context = context_name(name);
@@ -165,23 +171,28 @@ fn read(path: &Path) -> Result<UserFile, Failure> {
     })
 }
 
-/// All at once, keeping the file's owner and mode.
-fn replace(path: &Path, yaml: &str) -> io::Result<()> {
+/// All at once, keeping the file's owner. A file with the admin's key is for that owner alone.
+fn replace(path: &Path, yaml: &str, holds_key: bool) -> io::Result<()> {
     // A rename would go through a file that was made read-only.
     let old = if_found(OpenOptions::new().write(true).open(path))?;
     let mut new = partial_file(path)?;
     new.write_all(yaml.as_bytes())?;
     if let Some(old) = old.map(|it| it.metadata()).transpose()? {
         fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
-        new.as_file().set_permissions(old.permissions())?;
-        if old.mode() & 0o044 != 0 {
+        if !holds_key {
+            new.as_file().set_permissions(old.permissions())?;
+        } else if is_open_to_others(&old) {
             let path = path.display();
-            output::warning(&format!(
-                "others can read {path}, which holds the admin's key; `chmod 600` stops that"
+            output::note(&format!(
+                "{path} holds the admin's key, so its mode is now 0600."
             ));
         }
     }
     commit(new, path)
+}
+
+fn is_open_to_others(file: &Metadata) -> bool {
+    file.mode() & 0o077 != 0
 }
 
 fn cannot(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> Failure + use<> {

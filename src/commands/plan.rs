@@ -4,6 +4,7 @@ pub mod text;
 
 use serde::Serialize;
 
+use crate::setup::authority;
 use crate::setup::checks::{self, Scope};
 use crate::setup::clusters::Selected;
 use crate::setup::file::ClusterFile;
@@ -80,6 +81,7 @@ async fn make(
 ) -> Result<Plan, Failure> {
     let running = cluster.holder();
     let state = journal::replay(history)?;
+    authority::refuse_sharing(global, file, &state)?;
     let recorded = cluster.recorded_spec(&state)?;
     let target = scope.target(&file.preview(recorded.as_ref())?.spec)?;
     let site = Site::of(global, file, recorded.as_ref()).await?;

@@ -154,10 +154,11 @@ async fn machine_configs(
 }
 
 fn network(spec: &Spec, state: &State, show_secrets: bool) -> Result<Files, Failure> {
-    let mut values = cni::values(spec, &cni::expected_masters(spec, state));
-    if !show_secrets {
-        values = values.as_ref().map(review::without_secrets);
+    let mut shown = spec.clone();
+    if let Some(chart) = shown.network.cni.helm.as_mut().filter(|_| !show_secrets) {
+        chart.values = review::chart_values_without_secrets(&chart.values);
     }
+    let values = cni::values(&shown, &cni::expected_masters(spec, state));
     let files = [
         ("network/kube-vip.yaml", kube_vip::objects(spec)),
         ("network/cni-values.yaml", Vec::from_iter(values)),

@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use futures::future::join_all;
 use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::status::Report;
 use crate::setup::clusters::Selected;
@@ -20,6 +20,7 @@ use crate::setup::sandbox;
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
 use butler_adapters::tools::{Tool, Toolbox};
+use butler_model::secrecy::{HIDDEN, without_quoted};
 use butler_os::fs::{if_found, partial_file};
 
 /// Of a longer log, the end is kept.
@@ -99,6 +100,7 @@ async fn collect(global: &Global, cluster: &Selected) -> Bundle {
     bundle.add_json("spec.json", today.map(Some));
 
     let events = if_found(fs::read(cluster.folder.mirror()));
+    let events = events.map(|it| it.map(|bytes| shareable_events(&bytes)));
     bundle.add("events.jsonl", events.map_err(Failure::new));
     let log = if_found(tail(&sandbox::dir(global).join("sandbox.log")));
     bundle.add("sandbox.log", log.map_err(Failure::new));
@@ -125,6 +127,26 @@ async fn versions() -> Value {
     })
 }
 
+/// Format 1 kept what servers quoted, so its errors are left out, as is a line that cannot be told.
+fn shareable_events(journal: &[u8]) -> Vec<u8> {
+    let shareable = |line: &str| {
+        let Ok(mut record) = serde_json::from_str::<Map<String, Value>>(line) else {
+            return format!("<a damaged line of {} bytes>\n", line.len());
+        };
+        let texts = ["error", "reason", "detail"];
+        let is_safe = record.get("v").and_then(Value::as_u64) >= Some(2);
+        if is_safe || !texts.iter().any(|it| record.contains_key(*it)) {
+            return format!("{line}\n");
+        }
+        for text in texts {
+            record.entry(text).and_modify(|it| *it = HIDDEN.into());
+        }
+        format!("{}\n", Value::from(record))
+    };
+    let lines = String::from_utf8_lossy(journal);
+    lines.lines().map(shareable).collect::<String>().into()
+}
+
 fn tail(path: &Path) -> io::Result<Vec<u8>> {
     let mut file = File::open(path)?;
     file.seek(SeekFrom::Start(
@@ -132,14 +154,16 @@ fn tail(path: &Path) -> io::Result<Vec<u8>> {
     ))?;
     let mut bytes = Vec::new();
     file.take(MAX_LOG_BYTES).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    Ok(without_quoted(&String::from_utf8_lossy(&bytes)).into())
 }
 
 impl Bundle {
     fn add(&mut self, name: &'static str, content: Result<Option<Vec<u8>>, Failure>) {
         match content {
             Ok(content) => self.files.extend(content.map(|bytes| (name, bytes))),
-            Err(failure) => self.problems.push(format!("{name}: {}\n", failure.cause)),
+            Err(failure) => self
+                .problems
+                .push(format!("{name}: {}\n", without_quoted(&failure.cause))),
         }
     }
 
@@ -160,5 +184,25 @@ impl Bundle {
         }
         archive.into_inner()?.finish()?.persist_noclobber(path)?;
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn errors_that_an_older_butler_journaled_are_left_out() {
+        let journal = r#"{"v":1,"type":"run-started"}
+{"error":"Value: hunter2","v":1}
+{"v":1,"error":"Value: hunter2
+{"v":2,"error":"no route"}
+"#;
+        let shared = r#"{"v":1,"type":"run-started"}
+{"error":"<hidden>","v":1}
+<a damaged line of 30 bytes>
+{"v":2,"error":"no route"}
+"#;
+        assert_eq!(shareable_events(journal.as_bytes()), shared.as_bytes());
     }
 }

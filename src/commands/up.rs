@@ -1,6 +1,7 @@
 //! `butler up`.
 
 use super::access;
+use crate::setup::authority;
 use crate::setup::checks::{self, Scope};
 use crate::setup::clusters::Selected;
 use crate::setup::file::ClusterFile;
@@ -43,6 +44,7 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
         args.scope.target(&file.preview(None)?.spec)?;
     }
     let session = Session::open_with(Need::Recipients, &cluster, "up", global.output).await?;
+    authority::refuse_sharing(global, &file, &session.state)?;
     let recorded = cluster.recorded_spec(&session.state)?;
     let file = args
         .scope

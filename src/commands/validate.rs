@@ -5,13 +5,24 @@ use crate::setup::file::ClusterFile;
 use crate::setup::global::Global;
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
+use butler_manifests::review;
 use butler_spec::{Host, Metal, Pool, Spec};
 
-pub fn run(global: &Global) -> Result<(), Failure> {
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// With -o json, print patches, chart values and URLs as they are
+    #[arg(long)]
+    show_secrets: bool,
+}
+
+pub fn run(global: &Global, args: Args) -> Result<(), Failure> {
     let file = ClusterFile::read(global)?;
     let preview = file.preview(recorded(global, &file).as_ref())?;
     match global.output {
-        Format::Json => output::json(&preview.to_json().map_err(Failure::new)?),
+        Format::Json => match preview.to_json().map_err(Failure::new)? {
+            spec if args.show_secrets => output::json(&spec),
+            spec => output::json(&review::spec_without_secrets(&spec)),
+        },
         Format::Text => output::text(&summary(&file, &preview.spec)),
     }
 }

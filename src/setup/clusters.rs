@@ -9,7 +9,7 @@ use crate::terminal::failure::Failure;
 use crate::terminal::output;
 use butler_adapters::secret_store::{EncryptedDir, FolderStore, Keyring};
 use butler_journal::{self as journal, Folder, Holder, Record};
-use butler_model::State;
+use butler_model::{Quoted, State};
 use butler_remote::{Remote, Snapshots};
 use butler_spec::{Spec, Storage};
 
@@ -155,7 +155,7 @@ impl Selected {
             return Ok(None);
         };
         serde_json::from_slice(&self.secret_store().spec(digest)?).map_err(|error| {
-            Failure::new(format!("cannot read the recorded spec: {error}"))
+            Failure::new(format!("cannot read the recorded spec: {}", Quoted(error)))
                 .hint("if a newer butler recorded it, upgrade this one")
         })
     }

@@ -1,5 +1,6 @@
 //! What a command needs before it can start: the file, the state folder, its lock and the adapters.
 
+pub mod authority;
 pub mod checks;
 pub mod clusters;
 pub mod file;

@@ -10,6 +10,7 @@ use serde::Serialize;
 use super::failure::Failure;
 use super::stream::{STDERR, STDOUT};
 use butler_engine::Error;
+use butler_model::secrecy::unmarked;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -36,7 +37,7 @@ pub fn text(text: &str) -> Result<(), Failure> {
 
 pub fn json(value: &impl Serialize) -> Result<(), Failure> {
     let json = serde_json::to_string_pretty(value).map_err(Failure::new)?;
-    raw(format!("{json}\n").as_bytes())
+    raw(format!("{}\n", unmarked(&json)).as_bytes())
 }
 
 /// Lays rows out in plain aligned columns.
@@ -101,8 +102,9 @@ pub fn printable(text: &str) -> Cow<'_, str> {
         (c.is_control() && !matches!(c, '\n' | '\t'))
             || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
+    let text = unmarked(text);
     if !text.contains(obeyed) {
-        return Cow::Borrowed(text);
+        return text;
     }
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
@@ -128,5 +130,11 @@ mod tests {
     fn terminal_commands_are_shown_not_obeyed() {
         assert_eq!(printable("a\x1b[2J\rb\n"), "a\\u{1b}[2J\\rb\n");
         assert_eq!(one_line("first\nsecond\n"), "first second");
+    }
+
+    #[test]
+    fn quoted_words_are_shown() {
+        let error = format!("failed: {}", butler_model::Quoted("no"));
+        assert_eq!(printable(&error), "failed: no");
     }
 }

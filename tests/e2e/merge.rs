@@ -87,9 +87,12 @@ fn only_the_clusters_own_entries_change_and_in_the_file_that_wins() {
     symlink("real", lab.path("link")).unwrap();
     let (list, before) = ("absent::link:real:last", view(&lab, "link"));
 
-    merge(&lab, list, "").exits(0, &["others can read", "use-context admin@lab"]);
+    merge(&lab, list, "").exits(0, &["its mode is now 0600", "use-context admin@lab"]);
     assert!(lab.path("link").is_symlink() && !lab.path("absent").exists());
-    assert_eq!(mode(&lab, "real"), 0o640);
+    assert_eq!(mode(&lab, "real"), 0o600);
+    fs::set_permissions(lab.path("real"), Permissions::from_mode(0o644)).unwrap();
+    merge(&lab, list, "").ok();
+    assert_eq!(mode(&lab, "real"), 0o600, "also if it is up to date");
     assert!(lab.read("real").contains("x-unknown:\n  kept: 1.30\n"));
     let mut after = view(&lab, list);
     for (kind, name) in [

@@ -1,11 +1,12 @@
 //! Credentials reach only those who need them.
 
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Read};
 use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use flate2::read::GzDecoder;
 use serde_json::Value as Json;
 
 use crate::files::{files_under, proxmox_cluster};
@@ -63,6 +64,32 @@ fn a_clusters_whole_life_leaks_no_secret_and_sends_nothing_to_a_proxy() {
     }
     assert_nothing_leaked(&lab, keys);
     assert_eq!(proxy.accept().unwrap_err().kind(), ErrorKind::WouldBlock);
+}
+
+#[test]
+fn what_kubernetes_quotes_of_a_manifest_is_shown_and_not_kept() {
+    let lab = Lab::new(&(cluster(1, 0) + "addons: [{name: db, manifest: db.yaml, namespace: db}]"));
+    let up = |password: &str| {
+        let pod = format!(
+            "{{apiVersion: v1, kind: Pod, metadata: {{name: db}}, spec: {{containers: [
+                {{name: db, image: db, env: [{{name: DSN, value: {EMBEDDED}-{password}}}]}}]}}}}"
+        );
+        // As PowerShell saves it.
+        let utf16 = format!("\u{feff}{pod}");
+        let bytes: Vec<_> = utf16.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        fs::write(lab.path("db.yaml"), bytes).unwrap();
+        lab.butler("up --until networked")
+    };
+    up("old").ok();
+    up("new").exits(1, &[&format!("{EMBEDDED}-old"), &format!("{EMBEDDED}-new")]);
+
+    lab.butler("support report.tar.gz").ok();
+    let mut shared = Vec::new();
+    let archive = fs::File::open(lab.path("report.tar.gz")).unwrap();
+    GzDecoder::new(archive).read_to_end(&mut shared).unwrap();
+    let shared = String::from_utf8_lossy(&shared);
+    assert!(shared.contains(&lab.read("state/lab/events.jsonl")));
+    assert!(shared.contains("failed: <hidden> (422") && !shared.contains(EMBEDDED));
 }
 
 #[test]

@@ -38,6 +38,24 @@ fn an_empty_one_is_refused_where_a_cluster_of_that_name_lives() {
 }
 
 #[test]
+fn the_secrets_of_a_cluster_that_has_machines_are_given_to_no_other() {
+    let lab = Lab::new(&cluster(1, 0));
+    lab.butler("up --until provisioned").ok();
+    lab.write("copy.yaml", &format!("# A copy.\n{}", lab.read(SECRETS)));
+    let second = cluster(1, 0).replace("name: lab", "name: second");
+    lab.write("second.yaml", &(second + "talos: {secrets: copy.yaml}"));
+    let up = "up --until provisioned -f second.yaml";
+    for command in ["plan -f second.yaml", up] {
+        (lab.butler(command)).exits(2, &["authority of the cluster lab", "destroy lab first"]);
+    }
+    assert!(!lab.path("state/second/secrets.yaml").exists());
+
+    lab.butler("destroy --yes").ok();
+    lab.butler(up).ok();
+    (lab.butler("up")).exits(2, &["authority of the cluster second"]);
+}
+
+#[test]
 fn a_namesake_that_appears_after_the_first_look_is_still_noticed_in_time() {
     let lab = Lab::new(&cluster(1, 0));
     lab.fault("delay download --by 3s --count 3");

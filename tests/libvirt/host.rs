@@ -80,7 +80,7 @@ impl Host {
 
     /// The spec, with what the cluster has recorded.
     pub fn spec(&self) -> Json {
-        self.lab.butler("validate -o json").json()
+        self.lab.butler("validate -o json --show-secrets").json()
     }
 
     pub fn subnet(&self) -> String {

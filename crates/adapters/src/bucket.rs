@@ -66,7 +66,7 @@ impl Bucket {
     pub fn new(settings: &spec::Remote, cluster: &str) -> Result<Self> {
         let mut scrubber = Scrubber::default();
         let mut read = |credential: &Credential| {
-            let secret = credentials::read(credential)?;
+            let secret = credentials::token(credential)?;
             if !secret
                 .expose_secret()
                 .bytes()

@@ -1,23 +1,22 @@
 //! Reads the credentials that the file names.
 
 use std::env::{self, VarError};
-use std::fs;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::file_error;
+use super::text_file;
 use butler_ports::{PortError, Result};
 use butler_spec::Credential;
 
-/// The credential exactly as given, apart from a file's final line end. An empty one is an error.
+/// A password or a key, exactly as given, apart from what follows a file's last line. An empty one
+/// is an error.
 pub fn read(credential: &Credential) -> Result<SecretString> {
     let (secret, source) = match credential {
         Credential::Literal(secret) => (secret.clone(), "a credential in the file".to_owned()),
         Credential::Env { env } => (from_env(env)?, format!("the variable {env}")),
         Credential::File { file } => {
-            let text = fs::read_to_string(file).map_err(file_error("read", file))?;
-            let line = text.strip_suffix("\r\n").or(text.strip_suffix('\n'));
-            (line.unwrap_or(&text).into(), file.display().to_string())
+            let text = text_file::read(file)?;
+            (without_line_end(&text).into(), file.display().to_string())
         }
     };
     if secret.expose_secret().is_empty() {
@@ -27,13 +26,33 @@ pub fn read(credential: &Credential) -> Result<SecretString> {
     Ok(secret)
 }
 
+/// No token has white space around it, so any in a file or a variable came with the pasting.
+pub fn token(credential: &Credential) -> Result<SecretString> {
+    let given = read(credential)?;
+    match (credential, given.expose_secret().trim()) {
+        (Credential::Literal(_), _) | (_, "") => Ok(given),
+        (_, token) => Ok(token.into()),
+    }
+}
+
 /// The token for a Git server, which a file that uses only SSH need not have.
-pub fn git_token(token: Option<&Credential>) -> Result<SecretString> {
-    read(token.ok_or_else(|| PortError::refused("the file has no `gitops.token`", "add it"))?)
+pub fn git_token(given: Option<&Credential>) -> Result<SecretString> {
+    token(given.ok_or_else(|| PortError::refused("the file has no `gitops.token`", "add it"))?)
+}
+
+/// A single line may also be followed by blank ones.
+fn without_line_end(text: &str) -> &str {
+    let text = match text.split_once('\n') {
+        Some((line, rest)) if rest.trim().is_empty() => line,
+        _ => text.strip_suffix('\n').unwrap_or(text),
+    };
+    text.strip_suffix('\r').unwrap_or(text)
 }
 
 fn from_env(name: &str) -> Result<SecretString> {
-    env::var(name).map(Into::into).map_err(|error| {
+    // A variable that was filled from a file has that file's byte-order mark.
+    let unmarked = |value: String| value.trim_start_matches('\u{feff}').into();
+    env::var(name).map(unmarked).map_err(|error| {
         // The error's own text would quote the value.
         let problem = match error {
             VarError::NotPresent => "is not set",
@@ -48,19 +67,42 @@ fn from_env(name: &str) -> Result<SecretString> {
 mod tests {
     use super::*;
 
-    fn from_file(content: &str) -> Result<String> {
+    fn from_file(read: fn(&Credential) -> Result<SecretString>, content: &[u8]) -> Result<String> {
         let file = tempfile::NamedTempFile::new().unwrap();
-        fs::write(&file, content).unwrap();
+        std::fs::write(&file, content).unwrap();
         let file = file.path().to_owned();
         read(&Credential::File { file }).map(|secret| secret.expose_secret().to_owned())
     }
 
+    fn utf16(text: &str, unit: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        text.encode_utf16().flat_map(unit).collect()
+    }
+
     #[test]
-    fn only_a_files_final_line_end_is_dropped() {
-        assert_eq!(from_file(" a b \n").unwrap(), " a b ");
-        assert_eq!(from_file("a\r\n").unwrap(), "a");
-        assert_eq!(from_file("a\n\n").unwrap(), "a\n");
-        assert!(from_file("\n").is_err());
+    fn a_password_keeps_its_spaces_and_a_key_its_lines() {
+        assert_eq!(from_file(read, b" a b \n").unwrap(), " a b ");
+        assert_eq!(from_file(read, b"a\r\n \r\n").unwrap(), "a");
+        assert_eq!(from_file(read, b"a\nb\n\n").unwrap(), "a\nb\n");
+        assert!(from_file(read, b"\n").is_err());
+    }
+
+    #[test]
+    fn a_token_is_the_same_however_its_file_was_saved() {
+        for content in [
+            "\u{feff}a=1".into(),
+            "a=1 \n".into(),
+            "\n\ta=1\r\n\r\n".into(),
+            utf16("\u{feff}a=1\r\n", u16::to_le_bytes),
+            utf16("\u{feff}a=1", u16::to_be_bytes),
+        ] {
+            assert_eq!(from_file(token, &content).unwrap(), "a=1", "{content:?}");
+        }
+        let unmarked = from_file(token, &utf16("a=1", u16::to_le_bytes)).unwrap_err();
+        assert!(
+            unmarked
+                .to_string()
+                .contains("UTF-16 without a byte-order mark")
+        );
     }
 
     #[test]

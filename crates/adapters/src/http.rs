@@ -13,7 +13,7 @@ use rustls_platform_verifier::BuilderVerifierExt;
 use url::Url;
 
 use super::pin::Pin;
-use super::{causes, file_error, root_cause};
+use super::{causes, root_cause, text_file};
 use butler_model::Digest;
 use butler_ports::{PortError, Result};
 use butler_spec::is_loopback;
@@ -108,7 +108,7 @@ pub struct Authorities {
 
 impl Authorities {
     pub fn read(path: &Path) -> Result<Self> {
-        let bytes = std::fs::read(path).map_err(file_error("read", path))?;
+        let text = text_file::read_lossy(path)?;
         let invalid = || {
             PortError::refused(
                 format!("{} is not a file of PEM certificates", path.display()),
@@ -118,7 +118,7 @@ impl Authorities {
         let mut roots = RootCertStore::empty();
         let mut pem = String::new();
         let unix = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-        for certificate in CertificateDer::pem_slice_iter(&bytes) {
+        for certificate in CertificateDer::pem_slice_iter(text.as_bytes()) {
             let certificate = certificate.map_err(|_| invalid())?;
             pem += &pem::encode_config(&pem::Pem::new("CERTIFICATE", &*certificate), unix);
             roots.add(certificate).map_err(|_| invalid())?;

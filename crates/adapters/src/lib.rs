@@ -31,6 +31,7 @@ pub mod system;
 mod talos;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
+mod text_file;
 pub mod tools;
 
 use std::error::Error;

@@ -8,14 +8,15 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::Url;
 
-const HIDDEN: &str = "<hidden>";
+use butler_model::secrecy::{HIDDEN, is_secret_key};
 
 /// Errors are journaled, and a record has little room.
 const MAX_CHARS: usize = 800;
 
 /// A shorter value, such as `none` or `true`, counts as secret only under a telling key.
 const SHORTEST_ANONYMOUS_SECRET: usize = 8;
-const TELLING_KEYS: [&str; 5] = ["pass", "secret", "token", "key", "auth"];
+/// And further below such a key, only from this length on: a `1` is in most messages.
+const SHORTEST_NESTED_SECRET: usize = 4;
 
 #[derive(Default)]
 pub struct Scrubber {
@@ -53,7 +54,7 @@ impl Scrubber {
                 for line in yaml.lines() {
                     let (key, value) = line.split_once(": ").unwrap_or(("", line));
                     let value = value.trim_matches([' ', '-', '"', '\'']);
-                    self.hide_under(key, &value.into());
+                    self.hide_under(key, false, &value.into());
                 }
             }
         }
@@ -61,22 +62,31 @@ impl Scrubber {
 
     /// Hides whatever in a document could be a secret. Keys stay, so errors still say where.
     pub fn hide_values(&mut self, document: &Value) {
-        self.hide_under("", document);
+        self.hide_under("", false, document);
     }
 
-    fn hide_under(&mut self, key: &str, value: &Value) {
-        let lower = key.to_ascii_lowercase();
-        let telling = TELLING_KEYS.iter().any(|word| lower.contains(word));
+    fn hide_under(&mut self, key: &str, is_nested: bool, value: &Value) {
+        let telling = is_secret_key(key);
+        let shortest = match is_nested {
+            true => SHORTEST_NESTED_SECRET,
+            false => SHORTEST_ANONYMOUS_SECRET,
+        };
         let mut hide = |text: &str| {
-            if telling || (text.trim().len() >= SHORTEST_ANONYMOUS_SECRET && !is_place(text)) {
+            if telling || (text.trim().len() >= shortest && !is_place(text)) {
                 self.hide(text);
             }
         };
         match value {
             Value::String(text) => text.lines().for_each(hide),
             Value::Number(number) => hide(&number.to_string()),
-            Value::Array(items) => items.iter().for_each(|item| self.hide_under(key, item)),
-            Value::Object(map) => map.iter().for_each(|(key, v)| self.hide_under(key, v)),
+            Value::Array(items) => items
+                .iter()
+                .for_each(|it| self.hide_under(key, is_nested, it)),
+            Value::Object(map) => {
+                for (key, value) in map {
+                    self.hide_under(key, is_nested || telling, value);
+                }
+            }
             Value::Null | Value::Bool(_) => {}
         }
     }
@@ -134,6 +144,16 @@ mod tests {
         assert_eq!(
             scrubber.scrub("mode none, password pw1 or cHcx, \"first line\\nsecond line\""),
             "mode none, password <hidden> or <hidden>, \"<hidden>\\n<hidden>\""
+        );
+    }
+
+    #[test]
+    fn what_a_diff_hides_by_its_key_a_message_hides_too() {
+        let mut scrubber = Scrubber::default();
+        scrubber.hide_yaml("{psk: abc, env: {DB: sesame, DEBUG: 1}}");
+        assert_eq!(
+            scrubber.scrub("line 1: abc, sesame"),
+            "line 1: <hidden>, <hidden>"
         );
     }
 

@@ -13,7 +13,7 @@ use url::Url;
 use super::child::{Run, Workspace};
 use super::tools::{Tool, Toolbox};
 use super::{HelmCli, file_error, http};
-use butler_model::Digest;
+use butler_model::{Digest, Quoted};
 use butler_ports::{PortError, Result, Sources};
 use butler_spec::{Location, Source};
 
@@ -47,7 +47,11 @@ impl Downloads {
             .args(["kustomize", "--"])
             .arg(folder);
         run.output().await?.text().map(Into::into).map_err(|text| {
-            let cause = format!("kustomize cannot build {}: {text}", folder.display());
+            let cause = format!(
+                "kustomize cannot build {}: {}",
+                folder.display(),
+                Quoted(text)
+            );
             PortError::refused(
                 cause,
                 "mend the folder, which `kubectl kustomize` has to accept",

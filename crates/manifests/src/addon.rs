@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::{documents, merge};
 use butler_model::{AddonIntent, Digest};
-use butler_spec::{Addon, Source, Spec, tiers};
+use butler_spec::{Addon, Source, Spec, text, tiers};
 
 /// On each object, with the add-on's name as its value.
 pub const OWNER_LABEL: &str = "butler-addon";
@@ -31,9 +31,9 @@ pub fn intent(spec: &Spec, addon: &Addon, content: Digest) -> AddonIntent {
 
 /// Those in `yaml`, and the add-on's namespace. The error continues a sentence about the text.
 pub fn objects(addon: &Addon, yaml: &[u8]) -> Result<Vec<Value>, String> {
-    let yaml = str::from_utf8(yaml).map_err(|_| "it is not UTF-8 text")?;
+    let yaml = text::decode(yaml).map_err(|why| format!("it {why}"))?;
     let mut objects = Vec::new();
-    for mut document in documents(yaml.trim_start_matches('\u{feff}'))? {
+    for mut document in documents(&yaml)? {
         let is_list = document["kind"]
             .as_str()
             .is_some_and(|it| it.ends_with("List"));

@@ -1,24 +1,22 @@
 //! Configs and values as they may be shown: without their secrets.
 //!
-//! Users put secrets anywhere in a patch, so this goes by the look of keys and values, and errs
-//! towards hiding.
+//! Users put secrets anywhere. In a machine config this goes by the look of keys and values, and
+//! errs towards hiding. A chart can call its password anything, so there no text is shown at all.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-const HIDDEN: &str = "<hidden>";
+use super::documents;
+use butler_model::secrecy::{HIDDEN, is_secret_key};
+use butler_spec::Patch;
 
-/// Everything under a key that contains one of these is hidden.
-const TELLING_WORDS: [&str; 12] = [
-    "auth", "cert", "content", "cred", "crt", "header", "key", "pass", "private", "psk", "secret",
-    "token",
-];
-const TELLING_KEYS: [&str; 4] = ["env", "environment", "id", "identity"];
-
-/// Their values are long and random, or their names telling, and they hold no secret.
+/// Their values are long and random, and they hold no secret.
 const HARMLESS_KEYS: [&str; 2] = ["image", "certSANs"];
+
+/// Among chart values, a smaller number is taken for a count or a ratio.
+const SMALLEST_SECRET_NUMBER: f64 = 1000.0;
 
 /// One setting that differs between two configs. Where it is secret, both sides are hidden.
 #[derive(Debug, PartialEq, Eq, Serialize)]
@@ -30,6 +28,49 @@ pub struct Difference {
 
 pub fn without_secrets(document: &Value) -> Value {
     hide(document, false)
+}
+
+/// A spec, as JSON. It names its credentials and holds none, so only what is free-form is hidden.
+pub fn spec_without_secrets(spec: &Value) -> Value {
+    match spec {
+        Value::Object(map) => (map.iter())
+            .map(|(key, value)| {
+                let shown = hide_free_form(key, value);
+                (
+                    key.clone(),
+                    shown.unwrap_or_else(|| spec_without_secrets(value)),
+                )
+            })
+            .collect(),
+        Value::Array(items) => items.iter().map(spec_without_secrets).collect(),
+        // A signed URL has its credential in the query.
+        Value::String(text) => match text.split_once('?') {
+            Some((url, _)) if url.starts_with("http") => format!("{url}?{HIDDEN}").into(),
+            _ => spec.clone(),
+        },
+        plain => plain.clone(),
+    }
+}
+
+pub fn chart_values_without_secrets(values: &Map<String, Value>) -> Map<String, Value> {
+    fn hide_all(value: &Value) -> Value {
+        match value {
+            Value::Object(map) => chart_values_without_secrets(map).into(),
+            Value::Array(items) => items.iter().map(hide_all).collect(),
+            Value::Number(number) if number.as_f64() < Some(SMALLEST_SECRET_NUMBER) => {
+                value.clone()
+            }
+            Value::Number(_) | Value::String(_) => HIDDEN.into(),
+            Value::Bool(_) | Value::Null => value.clone(),
+        }
+    }
+    let entry = |(key, value): (&String, &Value)| {
+        (
+            key.clone(),
+            hide(&hide_all(value), holds_secret(key, values)),
+        )
+    };
+    values.iter().map(entry).collect()
 }
 
 pub fn differences(live: &[Value], wanted: &[Value]) -> Vec<Difference> {
@@ -51,15 +92,15 @@ pub fn differences(live: &[Value], wanted: &[Value]) -> Vec<Difference> {
 fn hide(value: &Value, is_secret: bool) -> Value {
     match value {
         Value::Object(map) => (map.iter())
-            .map(
-                |(key, value)| match HARMLESS_KEYS.contains(&key.as_str()) && !is_secret {
-                    true => (key.clone(), value.clone()),
-                    false => (
-                        key.clone(),
-                        hide(value, is_secret || holds_secret(key, map)),
-                    ),
-                },
-            )
+            .map(|(key, value)| {
+                let is_secret = is_secret || holds_secret(key, map);
+                let shown = match is_secret {
+                    true => None,
+                    false if HARMLESS_KEYS.contains(&key.as_str()) => Some(value.clone()),
+                    false => hide_free_form(key, value),
+                };
+                (key.clone(), shown.unwrap_or_else(|| hide(value, is_secret)))
+            })
             .collect(),
         Value::Array(items) => items.iter().map(|item| hide(item, is_secret)).collect(),
         Value::String(text) if is_secret || looks_secret(text) => HIDDEN.into(),
@@ -68,21 +109,38 @@ fn hide(value: &Value, is_secret: bool) -> Value {
     }
 }
 
-/// In `{name: DB_PASSWORD, value: …}`, it is the name that tells.
-fn holds_secret(key: &str, map: &Map<String, Value>) -> bool {
-    let name = map.get("name").and_then(Value::as_str);
-    is_telling(key) || (key == "value" && name.is_some_and(is_telling))
+/// `None` unless this is a spec's chart values or patches.
+fn hide_free_form(key: &str, value: &Value) -> Option<Value> {
+    match (key, value) {
+        ("values", Value::Object(values)) => Some(chart_values_without_secrets(values).into()),
+        ("patches", Value::Array(patches)) => patches.iter().map(hide_patch).collect(),
+        _ => None,
+    }
 }
 
-fn is_telling(key: &str) -> bool {
-    let key = key.to_ascii_lowercase();
-    TELLING_KEYS.contains(&key.as_str()) || TELLING_WORDS.iter().any(|word| key.contains(word))
+/// It is written anew, and so loses its comments as well.
+fn hide_patch(patch: &Value) -> Option<Value> {
+    let Patch { origin, yaml } = patch.as_str()?.to_owned().into();
+    let shown = |document| serde_saphyr::to_string(&without_secrets(document)).ok();
+    let documents = documents(&yaml).unwrap_or_else(|_| vec![HIDDEN.into()]);
+    let texts: Vec<_> = documents.iter().filter_map(shown).collect();
+    let yaml = texts.join("---\n");
+    Some(String::from(Patch { origin, yaml }).into())
+}
+
+/// In `{name: DB_PASSWORD, value: …}` it is the name that tells, and in a JSON patch the path.
+fn holds_secret(key: &str, map: &Map<String, Value>) -> bool {
+    let names = ["name", "path"].into_iter();
+    let mut names = names
+        .filter_map(|it| map.get(it)?.as_str())
+        .flat_map(|it| it.split('/'));
+    is_secret_key(key) || (key == "value" && names.any(is_secret_key))
 }
 
 fn looks_secret(text: &str) -> bool {
     let is_file = text.trim().contains('\n');
     let has_login = text.contains("://") && text.contains(['@', '?']);
-    let is_setting = (text.rsplit_once(['=', ':'])).is_some_and(|(name, _)| is_telling(name));
+    let is_setting = (text.rsplit_once(['=', ':'])).is_some_and(|(name, _)| is_secret_key(name));
     let is_random = |word: &str| {
         word.len() >= 32 || (word.len() >= 12 && word.contains(|c: char| c.is_ascii_digit()))
     };
@@ -149,6 +207,31 @@ mod tests {
             !shown.contains("CANARY") && !shown.contains("424242"),
             "{shown}"
         );
+    }
+
+    #[test]
+    fn a_spec_and_a_diff_of_specs_hide_the_same() {
+        let spec = json!({
+            "addons": [{
+                "chart": "https://example.net/db.tgz?signature=CANARY",
+                "values": {"dsn": "CANARY", "image": {"pw": "CANARY"}, "pin": 424242, "replicas": 3},
+            }],
+            "pools": [{"patches": [
+                "# from a.yaml\n# CANARY\nmachine: {env: {A: CANARY}, type: worker}",
+                "# from b.yaml\n- {op: add, path: /machine/env/B, value: CANARY}",
+            ]}],
+        });
+        let diff = json!(differences(&[], std::slice::from_ref(&spec)));
+        for shown in [spec_without_secrets(&spec), diff].map(|it| it.to_string()) {
+            assert!(
+                !shown.contains("CANARY") && !shown.contains("424242"),
+                "{shown}"
+            );
+            assert!(
+                shown.contains("type: worker") && shown.contains(":3"),
+                "{shown}"
+            );
+        }
     }
 
     #[test]

@@ -5,6 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::secrecy::without_quoted;
 use super::{Digest, Evidence, Identity, Intent, NodeName, Phase, StepKey};
 
 /// An event, with when and in which run it happened.
@@ -177,30 +178,45 @@ pub enum Outcome {
     Interrupted,
 }
 
-/// Text from outside, cut to one line short enough that its record stays within the size limit.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// Text from outside, as one line. What is stored of it has no [quoted](super::Quoted) words, and is
+/// short enough that its record stays within the size limit.
+#[derive(Clone, Debug, Eq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Note(String);
+pub struct Note {
+    stored: String,
+    /// For the terminal of the run that made it, if it has quoted words.
+    #[serde(skip)]
+    whole: Option<Box<str>>,
+}
 
 impl Note {
     const MAX_BYTES: usize = 800;
 
     pub fn new(text: impl fmt::Display) -> Self {
-        let mut line = text.to_string().replace(char::is_control, " ");
-        if line.len() > Self::MAX_BYTES {
-            line.truncate(line.floor_char_boundary(Self::MAX_BYTES));
-            line.push('…');
+        let line = text.to_string().replace(char::is_control, " ");
+        let mut stored = without_quoted(&line);
+        let whole = (stored != line).then(|| line.into());
+        if stored.len() > Self::MAX_BYTES {
+            stored.truncate(stored.floor_char_boundary(Self::MAX_BYTES));
+            stored.push('…');
         }
-        Self(line)
+        Self { stored, whole }
     }
 
+    /// As it is stored.
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.stored
+    }
+}
+
+impl PartialEq for Note {
+    fn eq(&self, other: &Self) -> bool {
+        self.stored == other.stored
     }
 }
 
 impl fmt::Display for Note {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
+        f.pad(self.whole.as_deref().unwrap_or(&self.stored))
     }
 }

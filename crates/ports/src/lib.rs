@@ -65,7 +65,7 @@ pub trait Entropy: Send + Sync {
 pub type Result<T, E = PortError> = std::result::Result<T, E>;
 
 /// A failed call, sorted by what the caller may conclude. Its text is journaled and printed, so it
-/// must hold no secret.
+/// must hold no credential, and whatever may repeat the user's values is [`butler_model::Quoted`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PortError {
     /// The call took no effect, and may work later.

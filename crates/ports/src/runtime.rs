@@ -1,5 +1,6 @@
 //! What a configured node says of its own services. Every time here is by that node's clock.
 
+use butler_model::Quoted;
 use std::fmt;
 
 use jiff::Timestamp;
@@ -98,6 +99,6 @@ impl fmt::Display for Service {
             ServiceState::Failed => "has failed",
             ServiceState::Finished => "has stopped",
         };
-        write!(f, "{} {state} ({})", self.id, self.event)
+        write!(f, "{} {state} ({})", self.id, Quoted(&self.event))
     }
 }

@@ -5,8 +5,11 @@ use std::path::PathBuf;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize, Serializer};
 
-/// Stands in for a literal wherever the spec is printed or stored.
-pub(super) const HIDDEN: &str = "<hidden>";
+pub(super) use butler_model::secrecy::HIDDEN;
+
+/// For what butler printed without its secrets, and is then given back.
+pub(super) const HAS_PLACEHOLDER: &str = "has the mark that butler prints in place of a secret";
+pub(super) const SHOW_SECRETS: &str = "put the real value there; `--show-secrets` prints it";
 
 /// A literal, `{env: NAME}` or `{file: PATH}`.
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -21,6 +21,9 @@ pub struct Metal {
     /// An ISO, or for Tinkerbell an iPXE script. Unset, it is the Image Factory's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<Url>,
+    /// Whether a BMC beyond loopback may have an `http://` URL.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub bmc_allow_http: bool,
     /// A PEM file of the authorities that signed the BMCs' certificates.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_file: Option<PathBuf>,

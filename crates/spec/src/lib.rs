@@ -30,6 +30,7 @@ mod storage;
 mod talos_release;
 #[cfg(test)]
 mod tests;
+pub mod text;
 mod types;
 mod units;
 mod yaml;

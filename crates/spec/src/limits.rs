@@ -10,6 +10,8 @@ pub const VALUES: usize = 250_000;
 pub const DEPTH: usize = 64;
 /// Items in one of butler's own lists.
 pub const ITEMS: usize = 10_000;
+/// Cells in a row of a CSV file: as many as a spreadsheet can have.
+pub const COLUMNS: usize = 16_384;
 pub const NODES: u32 = 5_000;
 /// Each of `gitops.url`, `branch` and `path`, which have to fit into one event together.
 pub const GIT_NAME_BYTES: usize = 500;

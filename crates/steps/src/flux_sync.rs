@@ -13,7 +13,7 @@ use super::kubernetes::{Object, SECRET, Server};
 use super::{Context, Gap, Observation, Past, Result, Step, StepError};
 use butler_manifests::covers;
 use butler_manifests::flux::{self, AGE_SECRET, MANAGER, MARK, NAME};
-use butler_model::{FluxTarget, Node, kind};
+use butler_model::{FluxTarget, Node, Quoted, kind};
 use butler_ports::{GitAccess, Kind, SecretFile};
 use butler_spec::Timeouts;
 
@@ -79,7 +79,7 @@ impl Step for FluxSync {
         }
         let complaint = [&source, &sync]
             .into_iter()
-            .find_map(|object| Some(format!("{}: {}", object.id, object.unmet("Ready")?)));
+            .find_map(|object| Some(format!("{}: {}", object.id, Quoted(object.unmet("Ready")?))));
         Ok(Observation::Pending(complaint.unwrap_or_else(|| {
             "Flux has not applied the pushed commit yet".to_owned()
         })))

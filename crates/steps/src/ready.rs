@@ -12,7 +12,7 @@ use super::{
     Cni, Context, LOOKS_AT_ONCE, Observation, Past, Result, Step, kube_proxy, rollout, services,
     some_of,
 };
-use butler_model::{Node, NodeName, Role, kind};
+use butler_model::{Node, NodeName, Quoted, Role, kind};
 use butler_spec::{CniName, Timeouts};
 
 pub struct Ready {
@@ -37,8 +37,8 @@ impl Ready {
         let Some(object) = object else {
             return Ok(Some("it is not registered".to_owned()));
         };
-        if let Some(reason) = object.unmet("Ready") {
-            return Ok(Some(reason.to_owned()));
+        if let Some(reason) = object.unmet("Ready").map(Quoted) {
+            return Ok(Some(reason.to_string()));
         } else if self.vouched.borrow().contains(&node.name) {
             return Ok(None);
         }

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::kubernetes::{EVENT, Object, POD, Server};
 use super::{Context, Result};
+use butler_model::Quoted;
 
 const REASONS_SHOWN: usize = 2;
 
@@ -84,7 +85,7 @@ async fn reasons(server: Server<'_>, workload: &Object) -> Result<Vec<String>> {
     let mut reasons = Vec::new();
     for said in events.iter().rev().map(|event| &event.body).chain(states) {
         if let (Some(reason), Some(message)) = (said["reason"].as_str(), said["message"].as_str()) {
-            let reason = format!("{reason}: {message}");
+            let reason = format!("{reason}: {}", Quoted(message));
             if reasons.len() < REASONS_SHOWN && !reasons.contains(&reason) {
                 reasons.push(reason);
             }

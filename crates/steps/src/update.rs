@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::kubernetes::{LEASE, NODE, Object, Server};
 use super::{Context, Observation, Past, Result, Step, services};
 use butler_manifests::{machine_config, release_of};
-use butler_model::{Node, Role, Version, kind};
+use butler_model::{Node, Quoted, Role, Version, kind};
 use butler_ports::{ConfigChanges, RuntimeStatus};
 use butler_spec::Timeouts;
 
@@ -60,8 +60,13 @@ impl Update {
             cx.ports.kube.ready(node.address).await?;
         }
         let mut agents = pods.iter().filter(|pod| pod.is_owned_by("DaemonSet"));
-        let unready =
-            |pod: &Object| Some(format!("{} is not ready: {}", pod.id, pod.unmet("Ready")?));
+        let unready = |pod: &Object| {
+            Some(format!(
+                "{} is not ready: {}",
+                pod.id,
+                Quoted(pod.unmet("Ready")?)
+            ))
+        };
         Ok(agents
             .find_map(unready)
             .or_else(|| services::obstacle(&status)))

@@ -46,7 +46,10 @@ impl<'a> Script<'a> {
     fn prepare(lab: &'a Lab) -> Self {
         // For kube-vip's manifest and the chart's values, which are the same for both.
         lab.butler("render").ok();
-        let (sandbox, spec) = (lab.sandbox(), lab.butler("validate -o json").json());
+        let (sandbox, spec) = (
+            lab.sandbox(),
+            lab.butler("validate -o json --show-secrets").json(),
+        );
         let supplied = lab.butler("sandbox enroll lab -o json").json();
         let [schematic, version] =
             ["schematic", "version"].map(|it| spec["talos"][it].as_str().unwrap());

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::child::{Run, Workspace};
+use butler_model::Quoted;
 use butler_ports::{PortError, Result};
 
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -20,7 +21,10 @@ pub async fn build(kubectl: &Path, tree: &Workspace, folder: &str) -> Result<Str
     run.output().await?.text().map_err(|complaint| {
         let complaint = complaint.replace(&format!("{}/", tree.path().display()), "");
         PortError::refused(
-            format!("kustomize cannot build {folder} in the repository: {complaint}"),
+            format!(
+                "kustomize cannot build {folder} in the repository: {}",
+                Quoted(complaint)
+            ),
             "mend it until `kubectl kustomize` accepts that folder",
         )
     })

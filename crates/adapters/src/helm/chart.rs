@@ -12,6 +12,7 @@ use super::{PASSING, PULL_DEADLINE};
 use crate::child::{Run, Workspace};
 use crate::scrub::Scrubber;
 use crate::{file_error, mentions};
+use butler_model::Quoted;
 use butler_os as os;
 use butler_ports::{Package, PortError, Result};
 use butler_spec::Chart;
@@ -84,7 +85,7 @@ async fn obtain(
         output => output?.text(),
     };
     outcome.map_err(|text| {
-        let cause = format!("helm cannot get the chart: {text}");
+        let cause = format!("helm cannot get the chart: {}", Quoted(&text));
         if mentions(&text, PASSING) {
             return PortError::Unavailable(cause);
         }

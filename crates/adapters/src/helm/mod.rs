@@ -16,6 +16,7 @@ use super::kube::Admin;
 use super::scrub::Scrubber;
 use super::tools::{Tool, Toolbox};
 use super::{json_for_yaml_reader, mentions};
+use butler_model::Quoted;
 use butler_ports::{
     Check, Checker, Finding, Helm, Package, PortError, Release, Result, SecretStore, Work,
 };
@@ -210,7 +211,7 @@ fn failure(verb: &str, release: &str, stderr: &str) -> PortError {
     let error = stderr
         .split_once("Error: ")
         .map_or(stderr, |(_, error)| error);
-    let cause = format!("helm cannot {verb} {release}: {error}");
+    let cause = format!("helm cannot {verb} {release}: {}", Quoted(error));
     if mentions(error, NOT_STARTED) {
         PortError::Unavailable(cause)
     } else if mentions(error, PASSING) {
@@ -259,6 +260,14 @@ mod tests {
                 "{stderr}"
             );
         }
+    }
+
+    #[test]
+    fn helms_words_stay_out_of_the_journal() {
+        let error = failure("install", "db", "Error: invalid value \"pw\"");
+        assert!(error.to_string().contains("invalid value \"pw\""));
+        let note = butler_model::Note::new(error);
+        assert_eq!(note.as_str(), "helm cannot install db: <hidden>");
     }
 
     #[test]

@@ -41,7 +41,7 @@ pub struct Api {
 
 impl Api {
     pub fn new(settings: &spec::Hetzner) -> Result<Self> {
-        let token = credentials::read(&settings.token)?;
+        let token = credentials::token(&settings.token)?;
         let mut scrubber = Scrubber::default();
         scrubber.hide(token.expose_secret());
         let authorization = http::sensitive(&format!("Bearer {}", token.expose_secret()));

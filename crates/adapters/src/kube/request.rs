@@ -13,6 +13,7 @@ use super::admin;
 use crate::http::certificate_problem;
 use crate::scrub::Scrubber;
 use crate::{causes, json_for_yaml_reader, mentions, root_cause};
+use butler_model::Quoted;
 use butler_ports::{Kind, ObjectRef, PortError};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -148,6 +149,10 @@ impl<'a> Request<'a> {
 
     pub fn rejected(&self, server: impl Display, status: StatusCode, body: &[u8]) -> PortError {
         let message = self.scrubber().scrub(&message(status, body));
+        let message = match may_quote_values(status, body) {
+            true => format!("{} ({status})", Quoted(message)),
+            false => message,
+        };
         let cause = self.describe(&server, &message);
         match status.as_u16() {
             401 => PortError::refused(cause, admin::RENEW),
@@ -187,6 +192,13 @@ impl<'a> Request<'a> {
             self.method, self.path
         )
     }
+}
+
+/// Any `Status` may, of the request or of what is stored, but a budget's refusal of an eviction.
+fn may_quote_values(status: StatusCode, body: &[u8]) -> bool {
+    let parsed: Value = serde_json::from_slice(body).unwrap_or_default();
+    let is_budget = parsed["details"]["causes"][0]["reason"] == "DisruptionBudget";
+    parsed["message"].is_string() && !(is_budget && status == StatusCode::TOO_MANY_REQUESTS)
 }
 
 /// The message of a `Status`, or the failed checks of a health endpoint.
@@ -231,6 +243,22 @@ mod tests {
         assert_eq!(
             object_path(&SECRET.within("n", "")),
             "/api/v1/namespaces/n/secrets/%25"
+        );
+    }
+
+    #[test]
+    fn a_refusal_is_shown_whole_and_journaled_without_the_values_that_it_quotes() {
+        let pod = Kind::new("v1", "Pod", "pods").within("shop", "db");
+        let manifest = json!({"spec": {"containers": [{"env": [{"value": "new"}]}]}});
+        let request = Request::change(Method::PATCH, &pod, JSON, &manifest);
+        let body = json!({"message": "Forbidden: - Value: old + Value: new"}).to_string();
+        let status = StatusCode::UNPROCESSABLE_ENTITY;
+        let error = request.rejected("127.0.0.1", status, body.as_bytes());
+        assert!(error.to_string().contains("- Value: old + Value: new"));
+        assert_eq!(
+            butler_model::Note::new(error).as_str(),
+            "PATCH /api/v1/namespaces/shop/pods/db at 127.0.0.1:6443 failed: <hidden> \
+             (422 Unprocessable Entity)"
         );
     }
 

@@ -109,7 +109,7 @@ impl Api {
     pub fn new(settings: &spec::Nutanix, mut scrubber: Scrubber) -> Result<Self> {
         let (name, value) = match &settings.login {
             NutanixLogin::Key { api_key } => {
-                let key = credentials::read(api_key)?;
+                let key = credentials::token(api_key)?;
                 scrubber.hide(key.expose_secret());
                 (API_KEY, http::sensitive(key.expose_secret()))
             }

@@ -37,7 +37,7 @@ impl Login {
     pub fn new(login: &ProxmoxLogin, scrubber: &mut Scrubber) -> Result<Self> {
         match login {
             ProxmoxLogin::Token { token } => {
-                let token = credentials::read(token)?;
+                let token = credentials::token(token)?;
                 Self::token(token.expose_secret(), scrubber).ok_or_else(|| {
                     PortError::refused(
                         "the Proxmox token is not of the form user@realm!id=secret",

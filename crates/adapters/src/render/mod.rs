@@ -18,7 +18,7 @@ use super::child::{Run, Workspace};
 use super::scrub::Scrubber;
 use super::tools::{Program, Tool, Toolbox};
 use super::{cluster_name, file_error};
-use butler_model::{ApiHost, Role};
+use butler_model::{ApiHost, Quoted, Role};
 use butler_ports::{ConfigRequest, PortError, Renderer, Result};
 use butler_spec::{Patch, Version};
 
@@ -301,7 +301,11 @@ fn tidy(stderr: &str) -> String {
 fn bad_patch(patch: &Patch, complaint: &str, talos: Version) -> PortError {
     let Version { major, minor, .. } = talos;
     PortError::refused(
-        format!("talosctl rejects the patch {}: {complaint}", patch.origin),
+        format!(
+            "talosctl rejects the patch {}: {}",
+            patch.origin,
+            Quoted(complaint)
+        ),
         format!("check it against the machine configuration reference of Talos {major}.{minor}"),
     )
 }
@@ -309,7 +313,7 @@ fn bad_patch(patch: &Patch, complaint: &str, talos: Version) -> PortError {
 fn failed(task: &str) -> impl FnOnce(String) -> PortError {
     move |complaint| {
         PortError::refused(
-            format!("talosctl cannot {task}: {complaint}"),
+            format!("talosctl cannot {task}: {}", Quoted(complaint)),
             "check the `talos` settings, and `butler tools talosctl`",
         )
     }

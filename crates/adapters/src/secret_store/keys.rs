@@ -185,10 +185,7 @@ impl Keyring {
             ));
         }
         let text = credentials::read(source)?;
-        let words = text
-            .expose_secret()
-            .lines()
-            .map(|line| line.trim_matches([' ', '\t', '\u{feff}']));
+        let words = text.expose_secret().lines().map(str::trim);
         let keys = Vec::from_iter(words.filter_map(Key::parse));
         match keys.is_empty() {
             false => Ok(keys),

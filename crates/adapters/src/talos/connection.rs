@@ -21,6 +21,7 @@ use tower::util::BoxCloneSyncService;
 use super::tls::Stream;
 use crate::root_cause;
 use crate::scrub::Scrubber;
+use butler_model::Quoted;
 use butler_ports::{PortError, Result};
 use butler_talos_api::{PORT, cosi, machine};
 
@@ -213,6 +214,11 @@ impl Failure {
     pub fn describe(&self, scrubber: &Scrubber) -> String {
         let method = self.method.rsplit('/').next().unwrap_or(self.method);
         let text = scrubber.scrub(&self.text);
+        // Without a code, the words are not the node's.
+        let text = match self.code {
+            Some(code) => format!("{} ({code:?})", Quoted(text)),
+            None => text,
+        };
         format!("Talos call {method} to {} failed: {text}", self.address)
     }
 

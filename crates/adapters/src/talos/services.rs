@@ -5,6 +5,7 @@ use jiff::Timestamp;
 
 use super::connection::{Connection, Failure};
 use crate::scrub::Scrubber;
+use butler_model::Quoted;
 use butler_ports::{RuntimeStatus, Service, ServiceState};
 use butler_talos_api::cosi::{self, MachineStage};
 use butler_talos_api::machine::{self, ServiceEvent, ServiceInfo, ServiceList};
@@ -28,7 +29,9 @@ pub async fn runtime_status(node: &Connection) -> Result<RuntimeStatus, Failure>
     let conditions = status.status.iter().flat_map(|it| &it.unmet_conditions);
     Ok(RuntimeStatus {
         has_booted: status.stage() == MachineStage::Running,
-        unmet: conditions.map(|it| scrubber.scrub(&it.reason)).collect(),
+        unmet: conditions
+            .map(|it| Quoted(scrubber.scrub(&it.reason)).to_string())
+            .collect(),
         services,
     })
 }

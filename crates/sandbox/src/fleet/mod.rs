@@ -36,7 +36,7 @@ pub use services::Service;
 use super::addresses::Pool;
 use super::kubernetes::{Member, System};
 use super::moment;
-use butler_model::Role;
+use butler_model::{Quoted, Role};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MachineId(u64);
@@ -224,7 +224,7 @@ impl Fleet {
                 moment::note(machine.stage_name(), name);
                 trouble
                     .iter()
-                    .for_each(|it| tracing::debug!(name, trouble = it));
+                    .for_each(|it| tracing::debug!(name, trouble = %Quoted(it)));
             }
         }
         self.forget_erased_clusters();

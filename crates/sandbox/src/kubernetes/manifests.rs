@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::api::Api;
 use super::config::{ClusterConfig, TalosCni};
 use super::objects::Object;
+use butler_model::Quoted;
 
 const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
 const ACCOUNTS: &str = "/api/v1/namespaces/kube-system/serviceaccounts";
@@ -23,7 +24,7 @@ pub async fn install(api: &Api, config: &ClusterConfig) {
             if error.is(StatusCode::CONFLICT) {
                 break;
             }
-            tracing::warn!(collection, %error, "cannot create a bootstrap manifest");
+            tracing::warn!(collection, error = %Quoted(&error), "cannot create a bootstrap manifest");
             if error.is(StatusCode::UNPROCESSABLE_ENTITY) {
                 break;
             }

@@ -15,7 +15,7 @@ use crate::datacenter::Datacenter;
 use crate::fault::Operation;
 use crate::fleet::{Config, EtcdId, EtcdMember, Fleet, Machine, Post, random_uuid};
 use crate::https::HangUp;
-use butler_model::Role;
+use butler_model::{Quoted, Role};
 use butler_talos_api::{cosi, machine as api};
 
 const POLL: Duration = Duration::from_millis(25);
@@ -335,7 +335,7 @@ impl Call {
         fleet.at(self.post).ok_or_else(gone)?;
         let outcome = act(fleet);
         let refusal = outcome.as_ref().err().map(Status::message);
-        tracing::debug!(address = %self.post.address, method = self.method, refusal);
+        tracing::debug!(address = %self.post.address, method = self.method, refusal = refusal.map(|it| tracing::field::display(Quoted(it))));
         outcome
     }
 }

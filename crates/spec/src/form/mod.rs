@@ -21,6 +21,7 @@ pub use scalar::*;
 pub use secret::Secret;
 pub use table::{Flag, Table};
 
+use super::credential::{HAS_PLACEHOLDER, HIDDEN, SHOW_SECRETS};
 use super::excerpt::Exposure;
 use super::limits;
 use super::problem::Report;
@@ -200,6 +201,9 @@ impl Form for FreeMap {
 
     fn read(&self, node: &Node, place: &Place, reader: &mut Reader<'_>) -> Option<Self::Value> {
         match node.to_json() {
+            json if json.to_string().contains(HIDDEN) => {
+                reader.refuse(place, HAS_PLACEHOLDER, SHOW_SECRETS)
+            }
             Json::Object(map) => Some(map),
             _ => reader.refuse(
                 place,

@@ -3,6 +3,7 @@
 use serde_json::{Value as Json, json};
 
 use super::FileKeys;
+use crate::credential::{HAS_PLACEHOLDER, HIDDEN, SHOW_SECRETS};
 use crate::excerpt::line_number;
 use crate::form::{Form, Key, Place, Reader};
 use crate::problem::{Problem, Problems, Report};
@@ -112,6 +113,12 @@ fn from_documents(
     place: &Place,
     reader: &mut Reader<'_>,
 ) -> Option<TypedPatch> {
+    if documents
+        .iter()
+        .any(|it| Node::to_json(it).to_string().contains(HIDDEN))
+    {
+        return reader.refuse(place, HAS_PLACEHOLDER, SHOW_SECRETS);
+    }
     let has_keys = |node: &Node| node.entries().is_some_and(|entries| !entries.is_empty());
     let is_json_patch = match documents {
         [] => return reader.refuse(place, "is empty", "remove it from the list"),

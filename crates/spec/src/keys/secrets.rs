@@ -68,6 +68,12 @@ impl SuppliedSecrets {
         Ok(Self { path, yaml })
     }
 
+    pub fn share_an_authority(one: &str, other: &str) -> bool {
+        let [one, other] = [one, other].map(|it| parse(it.as_bytes()).unwrap_or_default());
+        (AUTHORITIES.map(pair).iter())
+            .any(|[_, key]| text(&one, key).is_some_and(|it| text(&other, key) == Some(it)))
+    }
+
     /// The fields in which two secrets files differ, whatever their layout.
     pub fn differences(one: &str, other: &str) -> Vec<String> {
         let [one, other] = [one, other].map(|it| parse(it.as_bytes()).unwrap_or_default());
@@ -81,7 +87,8 @@ impl SuppliedSecrets {
 
 /// talosctl itself takes a junk key, and the node then fails in ways that do not point at it.
 fn checked(bytes: Vec<u8>) -> Result<String, String> {
-    let file = parse(&bytes)?;
+    let yaml = crate::text::decode(&bytes).map_err(|why| format!("it {why}"))?;
+    let file = parse(yaml.as_bytes())?;
     if file.get("sops").is_some() {
         return Err("it is encrypted with SOPS".into());
     }
@@ -100,7 +107,7 @@ fn checked(bytes: Vec<u8>) -> Result<String, String> {
     TOKENS.iter().try_for_each(|it| required(it).map(drop))?;
     let [usual, older] = ENCRYPTION_KEYS;
     required(older).or_else(|_| required(usual))?;
-    String::from_utf8(bytes).map_err(|_| "it is not UTF-8".into())
+    Ok(yaml.into_owned())
 }
 
 fn parse(bytes: &[u8]) -> Result<Json, String> {

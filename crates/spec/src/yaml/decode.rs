@@ -4,6 +4,7 @@ use granit_parser::{Event, Parser, ScalarStyle};
 
 use crate::limits;
 use crate::problem::Problem;
+use crate::text::{self, NotText};
 
 /// The text, and whether it has U+FFFD in place of bytes that could not be decoded. Those do no
 /// harm in a comment.
@@ -16,30 +17,11 @@ pub fn decode(bytes: &[u8]) -> Result<(String, bool), Problem> {
             "check that it is the right file",
         ));
     }
-    let (text, damaged) = match bytes {
-        [0xff, 0xfe, ..] | [1..=127, 0, ..] => utf16(bytes, u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=127, ..] => utf16(bytes, u16::from_be_bytes),
-        _ => (
-            String::from_utf8_lossy(bytes).into_owned(),
-            str::from_utf8(bytes).is_err(),
-        ),
-    };
-    // DOS tools end a file with Ctrl-Z.
+    let (text, damaged) = text::decode_lossy(bytes)
+        .map_err(|why| Problem::new(&(0..0), format!("the file {why}"), NotText::FIX))?;
+    // Some editors add a second mark, and DOS tools end a file with Ctrl-Z.
     let text = text.trim_start_matches('\u{feff}').trim_end_matches('\x1a');
-    if text.contains('\0') {
-        let what = "the file is not text in UTF-8 or UTF-16";
-        return Err(Problem::new(&(0..0), what, "save it as UTF-8"));
-    }
     Ok((text.replace("\r\n", "\n").replace('\r', "\n"), damaged))
-}
-
-fn utf16(bytes: &[u8], unit: fn([u8; 2]) -> u16) -> (String, bool) {
-    let (pairs, rest) = bytes.as_chunks();
-    let units: Vec<u16> = pairs.iter().copied().map(unit).collect();
-    let damaged = !rest.is_empty() || String::from_utf16(&units).is_err();
-    let mut text = String::from_utf16_lossy(&units);
-    text.extend(rest.iter().map(|_| char::REPLACEMENT_CHARACTER));
-    (text, damaged)
 }
 
 /// Replaces indenting tabs, which YAML forbids, where that can mean only one thing: no line starts

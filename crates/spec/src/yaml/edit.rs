@@ -16,6 +16,7 @@ impl Node {
                 limits::FILE_BYTES >> 20
             ));
         }
+        crate::text::decode_lossy(bytes).map_err(|why| format!("it {why}"))?;
         let mut errors = Problems::default();
         let parsed = load(bytes, &mut errors);
         let problem = match (parsed.documents.as_deref(), errors.kept.first()) {

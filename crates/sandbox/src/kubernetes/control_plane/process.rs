@@ -12,6 +12,7 @@ use tokio::process::Child;
 use tokio::time::sleep;
 
 use crate::kubernetes::Error;
+use butler_model::Quoted;
 use butler_os::process;
 
 const RESTART_PAUSE: Duration = Duration::from_secs(2);
@@ -55,7 +56,7 @@ impl Process {
     pub async fn keep_running(mut self) {
         loop {
             let cause = self.run().await;
-            tracing::error!(program = self.name, cause, "restarting");
+            tracing::error!(program = self.name, cause = %Quoted(cause), "restarting");
             sleep(RESTART_PAUSE).await;
         }
     }

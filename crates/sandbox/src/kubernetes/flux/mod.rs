@@ -22,6 +22,7 @@ use super::mirror::Mirror;
 use super::objects::{Metadata, Object, now, truth};
 use super::world::World;
 use crate::{Programs, moment};
+use butler_model::Quoted;
 use kustomization::KustomizeController;
 use kustomize::Kustomize;
 use source::SourceController;
@@ -112,7 +113,9 @@ async fn operate<C: Controller>(mut controller: C, mut world: World) {
                 match attend(&mut controller, &mut world, &object, &mut attempts).await {
                     Ok(Some(written)) => objects.catch_up(written.metadata.revision()).await,
                     Ok(None) => {}
-                    Err(error) => tracing::debug!(%error, "{} must try again", C::APP),
+                    Err(error) => {
+                        tracing::debug!(error = %Quoted(error), "{} must try again", C::APP)
+                    }
                 }
             }
             tokio::select! {

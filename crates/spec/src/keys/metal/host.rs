@@ -14,7 +14,7 @@ use crate::form::{
 use crate::keys::talos::DISK;
 use crate::problem::Report;
 use crate::yaml::Node;
-use crate::{Bmc, Credential, Host, Labels, Link};
+use crate::{Bmc, Credential, Host, Labels, Link, is_loopback};
 use butler_model::{Digest, Mac};
 
 pub const HOST: Shorthand<HostKeys> = Shorthand {
@@ -121,6 +121,12 @@ impl HostKeys {
                 report.error(self.bmc_ip.problem("is missing", fix));
             }
             return None;
+        }
+        let is_exposed = |url: &Url| url.scheme() == "http" && !is_loopback(url);
+        if self.bmc_url.get().is_some_and(is_exposed) && !metal.bmc_allow_http.or(false) {
+            let what = "would send the BMC's password across the network unencrypted";
+            let fix = "use `https://`, or set `provider.metal.bmcAllowHttp: true` if you mean it";
+            report.error(self.bmc_url.problem(what, fix));
         }
         let fix = "add it, or give `bmcUsername` and `bmcPassword` under `provider.metal`";
         let username = (self.bmc_username).or_missing(metal.bmc_username.value(), fix, report);

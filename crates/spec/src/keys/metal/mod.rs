@@ -18,8 +18,8 @@ use host::{HOST, HostKeys};
 pub use host::{HOSTNAME, LabelsForm, is_label};
 
 use crate::form::{
-    Choice, FilePath, Form, Key, List, Nested, Place, Reader, Required, Scalar, Secret, any_text,
-    block, cidr, label, parse_url,
+    Choice, FilePath, Flag, Form, Key, List, Nested, Place, Reader, Required, Scalar, Secret,
+    any_text, block, cidr, label, parse_url,
 };
 use crate::problem::Report;
 use crate::yaml::Node;
@@ -53,6 +53,8 @@ block! {
         bmc_username: String = any_text("butler"),
         /// The password of each BMC that is listed without one.
         bmc_password: Credential = Secret { variable: "BMC_PASSWORD" },
+        /// Whether a BMC's password may cross the network unencrypted, to an `http://` URL.
+        bmc_allow_http: bool = Flag,
         /// A PEM file of the authorities that signed the BMCs' certificates.
         ca_file: PathBuf = FilePath { example: "bmc-ca.pem" },
         /// Ranges in which to look for a machine that DHCP has put at an unknown address.
@@ -88,6 +90,7 @@ impl MetalKeys {
             hardware,
             boot: self.boot(report),
             image: self.image.value(),
+            bmc_allow_http: self.bmc_allow_http.or(false),
             ca_file: self.ca_file.value(),
             search: self.search.values(),
             tinkerbell: match self.tinkerbell.get() {

@@ -4,6 +4,7 @@
 
 use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
+use std::sync::LazyLock;
 
 use super::host::{self, HostKeys, LabelsForm};
 use crate::form::{Block, Form, Key, Place, Reader, fold, nearest};
@@ -64,7 +65,12 @@ pub fn read(
             return reader.refuse(place, &what, "save the sheet as CSV in UTF-8");
         }
     };
-    let Some((delimiter, rows, header)) = split(&text) else {
+    let readings = DELIMITERS.into_iter().map(|it| Ok((it, rows(&text, it)?)));
+    let readings = match readings.collect::<Result<_, String>>() {
+        Ok(readings) => readings,
+        Err(what) => return reader.refuse(place, &what, "check that it is the right file"),
+    };
+    let Some((delimiter, rows, header)) = best(readings) else {
         let fix = "start it with the columns' names, as in `hostname,ip_address,mac,disk,labels`";
         return reader.refuse(place, "has no header row with `ip_address`", fix);
     };
@@ -90,9 +96,8 @@ pub fn read(
 
 /// The delimiter under which the header has the most known columns, the rows, and the header's
 /// index among them.
-fn split(text: &str) -> Option<(u8, Vec<Row>, usize)> {
-    let readings = DELIMITERS.into_iter().rev().filter_map(|delimiter| {
-        let rows = rows(text, delimiter);
+fn best(readings: Vec<(u8, Vec<Row>)>) -> Option<(u8, Vec<Row>, usize)> {
+    let readings = readings.into_iter().rev().filter_map(|(delimiter, rows)| {
         let header = rows.iter().position(Row::is_header)?;
         let known = rows.get(header)?.cells.iter().filter_map(|it| column(it));
         Some((known.count(), (delimiter, rows, header)))
@@ -100,7 +105,8 @@ fn split(text: &str) -> Option<(u8, Vec<Row>, usize)> {
     Some(readings.max_by_key(|(known, _)| *known)?.1)
 }
 
-fn rows(text: &str, delimiter: u8) -> Vec<Row> {
+/// Stops just past the limit of rows. The error continues a sentence about the file.
+fn rows(text: &str, delimiter: u8) -> Result<Vec<Row>, String> {
     let mut builder = csv::ReaderBuilder::new();
     builder.delimiter(delimiter).has_headers(false);
     let records = builder.flexible(true).from_reader(text.as_bytes());
@@ -114,16 +120,28 @@ fn rows(text: &str, delimiter: u8) -> Vec<Row> {
             cells: record.iter().map(str::to_owned).collect(),
         })
     };
-    (records.into_records().flatten().filter_map(row)).collect()
+    let mut rows = Vec::new();
+    for record in records.into_records().flatten().take(limits::ITEMS + 1) {
+        if record.len() > limits::COLUMNS {
+            return Err(format!("has more than {} columns", limits::COLUMNS));
+        }
+        rows.extend(row(record));
+    }
+    Ok(rows)
 }
 
+/// Every cell of the file may be tried as a heading, so this has to be quick.
 fn column(heading: &str) -> Option<&'static str> {
+    static COLUMNS: LazyLock<BTreeMap<String, &str>> = LazyLock::new(|| {
+        let fields = HostKeys::FIELDS.iter().map(|field| (*field, *field));
+        let names = SYNONYMS.into_iter().chain(fields);
+        names.map(|(name, field)| (fold(name), field)).collect()
+    });
+    if heading.is_empty() {
+        return None;
+    }
     let folded = fold(&heading.replace(|c: char| !c.is_alphanumeric(), ""));
-    let mut fields = HostKeys::FIELDS.iter().copied();
-    fields.find(|field| fold(field) == folded).or_else(|| {
-        let synonym = SYNONYMS.iter().find(|(synonym, _)| *synonym == folded);
-        synonym.map(|(_, field)| *field)
-    })
+    COLUMNS.get(&folded).copied()
 }
 
 impl Row {

@@ -1,0 +1,88 @@
+//! What may be a secret of the user's.
+//!
+//! Servers and programs quote their input, and earlier input too, so no list of known secrets can
+//! make their words safe. Whoever passes such words on wraps them in [`Quoted`]. The marks travel
+//! inside the message, however it is put together: the terminal shows all of it, and the journal
+//! gets it [`without_quoted`].
+
+use std::borrow::Cow;
+use std::fmt;
+
+/// Stands in for a secret.
+pub const HIDDEN: &str = "<hidden>";
+
+/// Noncharacters, which Unicode keeps for a program's internal use.
+const OPEN: char = '\u{fdd0}';
+const CLOSE: char = '\u{fdd1}';
+
+/// Words from outside that may repeat a value of the user's manifests, chart values or patches.
+pub struct Quoted<T>(pub T);
+
+impl<T: fmt::Display> fmt::Display for Quoted<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{OPEN}{}{CLOSE}", unmarked(&self.0.to_string()))
+    }
+}
+
+/// All of the text, for the user's own eyes.
+pub fn unmarked(text: &str) -> Cow<'_, str> {
+    match text.contains([OPEN, CLOSE]) {
+        true => text.replace([OPEN, CLOSE], "").into(),
+        false => text.into(),
+    }
+}
+
+/// What is safe to keep and to share. A text that was cut may have lost either mark of a pair.
+pub fn without_quoted(text: &str) -> String {
+    let mut safe = String::new();
+    for piece in text.split_inclusive(CLOSE) {
+        match piece.split_once(OPEN) {
+            Some((before, _)) => safe.extend([before, HIDDEN]),
+            None if piece.ends_with(CLOSE) => safe.push_str(HIDDEN),
+            None => safe.push_str(piece),
+        }
+    }
+    safe
+}
+
+/// Whether all that stands under a key of this name counts as secret.
+pub fn is_secret_key(key: &str) -> bool {
+    const PARTS: [&str; 12] = [
+        "auth", "cert", "content", "cred", "crt", "header", "key", "pass", "private", "psk",
+        "secret", "token",
+    ];
+    const NAMES: [&str; 4] = ["env", "environment", "id", "identity"];
+    let key = key.to_ascii_lowercase();
+    key != "certsans" && (NAMES.contains(&key.as_str()) || PARTS.iter().any(|it| key.contains(it)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Note;
+
+    #[test]
+    fn a_note_shows_quoted_words_and_never_stores_them() {
+        let server = format!("was {CLOSE}hunter2{OPEN},\nis {}", Quoted("hunter3"));
+        let note = Note::new(format!("PATCH failed: {} (422)", Quoted(server)));
+        let shown = note.to_string();
+        assert_eq!(
+            unmarked(&shown),
+            "PATCH failed: was hunter2, is hunter3 (422)"
+        );
+        for note in [Note::new(&note), note] {
+            let stored = serde_json::to_string(&note).unwrap();
+            assert_eq!(stored, r#""PATCH failed: <hidden> (422)""#);
+            assert_eq!(serde_json::from_str::<Note>(&stored).unwrap(), note);
+        }
+    }
+
+    #[test]
+    fn a_text_that_was_cut_at_either_end_gives_nothing_away() {
+        let text = format!("a: {}, b: {}.", Quoted("XXX"), Quoted("XXX"));
+        for (at, _) in text.char_indices() {
+            let (head, tail) = text.split_at(at);
+            assert!(!(without_quoted(head) + &without_quoted(tail)).contains('X'));
+        }
+    }
+}
