@@ -1,6 +1,7 @@
 //! What a certificate says, and whether a key belongs to it.
 
 use jiff::Timestamp;
+use p256::pkcs8::EncodePrivateKey;
 use rcgen::KeyPair;
 use rustls::pki_types::PrivateKeyDer;
 use x509_parser::certificate::X509Certificate;
@@ -31,25 +32,12 @@ fn read<T>(field: &str, read: impl FnOnce(&X509Certificate<'_>) -> T) -> Result<
 
 /// An authority's key, of either kind that Talos makes, ready to sign with.
 pub fn signing_key(pem: &str) -> Result<KeyPair, KeyError> {
-    match keys::private_key(pem)? {
-        PrivateKeyDer::Sec1(key) => KeyPair::try_from(p256_pkcs8(key.secret_sec1_der())?),
-        key => KeyPair::try_from(&key),
-    }
-    .map_err(|_| KeyError::Label("P-256 or Ed25519 key"))
-}
-
-/// Wraps a P-256 key in PKCS#8, the only encoding that rcgen loads.
-fn p256_pkcs8(sec1: &[u8]) -> Result<Vec<u8>, KeyError> {
-    const SEQUENCE: u8 = 0x30;
-    const OCTET_STRING: u8 = 0x04;
-    /// Version 0, then the algorithm: id-ecPublicKey on prime256v1.
-    const HEADER: &[u8] = b"\x02\x01\x00\x30\x13\
-        \x06\x07\x2a\x86\x48\xce\x3d\x02\x01\
-        \x06\x08\x2a\x86\x48\xce\x3d\x03\x01\x07";
-    let tagged = |tag: u8, content: &[u8]| match u8::try_from(content.len()) {
-        Ok(short @ ..0x80) => Ok([&[tag, short], content].concat()),
-        Ok(long) => Ok([&[tag, 0x81, long], content].concat()),
-        Err(_) => Err(KeyError::Label("P-256 key")),
+    let key = match keys::private_key(pem)? {
+        // rcgen loads only PKCS#8.
+        PrivateKeyDer::Sec1(key) => p256::SecretKey::from_sec1_der(key.secret_sec1_der())
+            .ok()
+            .and_then(|it| KeyPair::try_from(it.to_pkcs8_der().ok()?.as_bytes()).ok()),
+        key => KeyPair::try_from(&key).ok(),
     };
-    tagged(SEQUENCE, &[HEADER, &tagged(OCTET_STRING, sec1)?].concat())
+    key.ok_or(KeyError::Label("P-256 or Ed25519 key"))
 }
