@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use jiff::Timestamp;
 use jiff::tz::TimeZone;
 use serde_json::json;
 
@@ -9,12 +10,13 @@ use crate::setup::clusters::Selected;
 use crate::setup::global::Global;
 use crate::setup::operation::Subject;
 use crate::setup::session::Interrupt;
+use crate::setup::snapshots::{self, Newest, Snapshot};
 use crate::setup::write_lock::Need;
 use crate::terminal::consent;
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
 use butler_engine::{Run, SnapshotPolicy};
-use butler_model::{self as model, Event, Phase, State};
+use butler_model::{self as model, Phase, State};
 use butler_ports::SavedSnapshot;
 use butler_remote::Snapshots;
 
@@ -79,36 +81,40 @@ async fn snapshot(global: &Global) -> Result<(), Failure> {
 
 async fn list(global: &Global) -> Result<(), Failure> {
     let cluster = Selected::find(global)?.refreshed(Snapshots::Needed).await?;
-    let (files, history) = (cluster.secret_store().snapshots()?, cluster.history()?);
-    let run_of = |wanted: &str| {
-        let saves =
-            |event: &Event| matches!(event, Event::SnapshotSaved { file, .. } if file == wanted);
-        history
-            .iter()
-            .rfind(|it| saves(&it.entry.event))
-            .map(|it| it.entry.run)
-    };
+    let all = snapshots::list(&cluster)?;
+    let newest = Newest::among(&all, &cluster.name).ok();
     if global.output == Format::Json {
-        let describe = files.iter().map(|it| {
-            json!({"name": name(&it.name), "path": it.path.to_string_lossy(), "bytes": it.bytes, "time": it.modified, "run": run_of(&it.name)})
-        });
-        return output::json(&Vec::from_iter(describe));
+        let describe = |it: &Snapshot| {
+            json!({
+                "name": it.name(),
+                "path": it.file.path.to_string_lossy(),
+                "bytes": it.file.bytes,
+                "time": it.time.unwrap_or(it.file.modified),
+                "run": it.run,
+                "default": newest.as_ref().is_some_and(|newest| newest.snapshot.file == it.file),
+            })
+        };
+        return output::json(&all.iter().map(describe).collect::<Vec<_>>());
     }
-    if files.is_empty() {
+    if all.is_empty() {
         return output::text(&format!("{} has no snapshots yet.", cluster.name));
     }
-    let rows = files.iter().map(|it| {
+    let local = |time: Timestamp| {
+        time.to_zoned(TimeZone::system())
+            .strftime("%F %T %Z")
+            .to_string()
+    };
+    let rows = all.iter().map(|it| {
         [
-            name(&it.name).to_owned(),
-            it.modified
-                .to_zoned(TimeZone::system())
-                .strftime("%F %T %Z")
-                .to_string(),
-            format!("{} KiB", it.bytes.div_ceil(1024)),
-            run_of(&it.name).map_or("-".to_owned(), |run| run.to_string()),
+            it.name().to_owned(),
+            it.time.map_or("-".to_owned(), local),
+            format!("{} KiB", it.file.bytes.div_ceil(1024)),
+            it.run.map_or("-".to_owned(), |run| run.to_string()),
         ]
     });
-    output::text(&output::table(["SNAPSHOT", "SAVED", "SIZE", "RUN"], rows))
+    output::text(&output::table(["SNAPSHOT", "SAVED", "SIZE", "RUN"], rows))?;
+    newest.inspect(|reason| output::note(&reason.to_string()));
+    Ok(())
 }
 
 async fn restore(global: &Global, args: Restore) -> Result<(), Failure> {
@@ -163,26 +169,31 @@ fn choose(
     state: &State,
     named: Option<&str>,
 ) -> Result<SavedSnapshot, Failure> {
-    let secret_store = cluster.secret_store();
-    let files = Vec::from_iter(secret_store.snapshots()?.into_iter().map(|it| it.name));
-    let file = match named {
-        None => (state
-            .restore()
-            .map(|it| it.file.clone())
-            .or(files.last().cloned()))
-        .ok_or_else(|| {
-            Failure::bad_input(format!("{} has no snapshots", cluster.name))
-                .hint("name the path of one")
-        })?,
-        Some(named) => match files
-            .iter()
-            .find(|it| [it.as_str(), name(it)].contains(&named.trim_end_matches(".age")))
-        {
-            Some(file) => file.clone(),
-            None => outside_file(named)?,
-        },
+    let all = snapshots::list(cluster)?;
+    let file = match (named, state.restore()) {
+        (Some(named), _) => {
+            let plain = named.trim_end_matches(".age");
+            match all
+                .iter()
+                .find(|it| it.name() == plain || it.file.name == plain)
+            {
+                Some(listed) => listed.file.name.clone(),
+                None => outside_file(named)?,
+            }
+        }
+        (None, Some(unfinished)) => {
+            output::note("An earlier restore has not finished, so its snapshot is taken again.");
+            unfinished.file.clone()
+        }
+        (None, None) => {
+            let newest = Newest::among(&all, &cluster.name)?;
+            output::note(&newest.to_string());
+            newest.snapshot.file.name.clone()
+        }
     };
-    Ok(secret_store.examine_snapshot(&file)?)
+    let snapshot = cluster.secret_store().examine_snapshot(&file)?;
+    snapshots::require_own(cluster, &snapshot)?;
+    Ok(snapshot)
 }
 
 fn outside_file(named: &str) -> Result<String, Failure> {
@@ -196,8 +207,4 @@ fn outside_file(named: &str) -> Result<String, Failure> {
             "`butler etcd list` shows the names; one from elsewhere can be copied into snapshots/",
         )
     })
-}
-
-fn name(file: &str) -> &str {
-    file.rsplit('/').next().unwrap_or(file)
 }

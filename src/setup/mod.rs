@@ -13,6 +13,7 @@ pub mod recipients;
 pub mod sandbox;
 pub mod scratch;
 pub mod session;
+pub mod snapshots;
 pub mod unrecorded;
 pub mod wiring;
 pub mod write_lock;

@@ -28,6 +28,7 @@ mod plan;
 mod platform;
 mod preflight;
 mod providers;
+mod restore;
 mod rollback;
 mod rollout;
 mod secrets;

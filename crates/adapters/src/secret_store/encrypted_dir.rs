@@ -138,7 +138,7 @@ impl EncryptedDir {
         Ok(Some(bytes))
     }
 
-    /// Atomic and durable. Snapshots are told apart by age, so a copy keeps its original's.
+    /// Atomic and durable. A copy keeps its original's time.
     pub fn put(
         &self,
         name: &str,

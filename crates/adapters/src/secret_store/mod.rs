@@ -32,11 +32,10 @@ const PUT_BACK: &str = "put the file back from a backup, or choose another snaps
 pub struct FolderStore(pub EncryptedDir);
 
 impl FolderStore {
-    /// Oldest first. They have not been verified.
+    /// By name. They have not been verified.
     pub fn snapshots(&self) -> Result<Vec<Item>> {
         let mut items = self.0.items()?;
         items.retain(|it| Item::is_snapshot(&it.name));
-        items.sort_by_key(|it| it.modified);
         Ok(items)
     }
 

@@ -92,13 +92,12 @@ async fn only_the_very_snapshot_that_was_saved_is_read_back() {
     let pieces: Vec<_> = pieces.try_collect().await.unwrap();
     assert_eq!(pieces.concat(), snapshot(1));
 
-    let old = File::create(root.path().join("snapshots/old.db")).unwrap();
-    old.set_modified(std::time::UNIX_EPOCH).unwrap();
+    File::create(root.path().join("snapshots/old.db")).unwrap();
     let listed = secret_store.snapshots().unwrap();
     let listed = Vec::from_iter(listed.iter().map(|it| (it.name.as_str(), it.bytes)));
     assert_eq!(
         listed,
-        [("snapshots/old.db", 0), ("snapshots/new.db", saved.bytes)]
+        [("snapshots/new.db", saved.bytes), ("snapshots/old.db", 0)]
     );
     for (file, clue) in [
         ("snapshots/new.db", "no longer"),
