@@ -10,6 +10,7 @@ use crate::setup::clusters::Selected;
 use crate::setup::file::ClusterFile;
 use crate::setup::global::Global;
 use crate::setup::origin;
+use crate::setup::recipients;
 use crate::setup::scratch::Scratch;
 use crate::setup::session::Interrupt;
 use crate::setup::wiring::Site;
@@ -39,6 +40,7 @@ struct Plan {
     /// Whether `up` is known to have something to do.
     pending: bool,
     changes: Vec<Change>,
+    recipients: Vec<recipients::Change>,
     checks: Vec<Outcome>,
     warnings: Vec<String>,
     running: Option<Holder>,
@@ -99,12 +101,16 @@ async fn make(
     };
     let Preview { phase, changes } = engine.preview(&inspectors, &survey, target).await?;
     warnings.extend(warning.or(engine.repointing(&survey, target)));
+    let recipients = recipients::pending(cluster)?;
     Ok(Plan {
         cluster: cluster.name.clone(),
-        pending: phase < target || changes.iter().any(|it| it.action != Effect::Unknown),
+        pending: phase < target
+            || !recipients.is_empty()
+            || changes.iter().any(|it| it.action != Effect::Unknown),
         phase,
         target,
         changes,
+        recipients,
         checks,
         warnings,
         running,
@@ -121,7 +127,13 @@ fn orphaned_flux(spec: &Spec, state: &State) -> Option<String> {
 
 impl Plan {
     fn count(&self, effect: Effect) -> usize {
-        self.changes.iter().filter(|it| it.action == effect).count()
+        let of_recipient = |it: &recipients::Change| match it.added {
+            true => Effect::Add,
+            false => Effect::Remove,
+        };
+        let effects = self.changes.iter().map(|it| it.action);
+        let effects = effects.chain(self.recipients.iter().map(of_recipient));
+        effects.filter(|it| *it == effect).count()
     }
 
     fn conclude(&self, detailed_exitcode: bool) -> Result<(), Failure> {

@@ -36,6 +36,15 @@ impl fmt::Display for Change {
     }
 }
 
+/// What `up` would change. A file that lists nobody leaves the recipients as they are.
+pub fn pending(cluster: &Selected) -> Result<Vec<Change>, Failure> {
+    let listed = Recipients::from_iter(&cluster.storage.recipients);
+    Ok(match listed.is_empty() {
+        true => Vec::new(),
+        false => between(&cluster.encrypted_dir.recipients()?, &listed),
+    })
+}
+
 pub fn between(before: &Recipients, after: &Recipients) -> Vec<Change> {
     changes(&before.names().collect(), &after.names().collect())
 }

@@ -23,6 +23,13 @@ pub(super) fn describe(plan: &Plan) -> String {
         let changes = Vec::from_iter(plan.changes.iter().filter(|it| area(it.step.kind) == name));
         (!changes.is_empty()).then(|| section(name, &changes))
     }));
+    if !plan.recipients.is_empty() {
+        let lines = plan.recipients.iter().map(|it| {
+            let sign = if it.added { '+' } else { '-' };
+            format!("\n  {sign} recipient {}", it.recipient)
+        });
+        blocks.push(format!("State{}", lines.collect::<String>()));
+    }
     if !plan.checks.is_empty() {
         let rows = plan.checks.iter().map(row);
         blocks.push(output::table(["CHECK", "RESULT", "DETAIL"], rows));

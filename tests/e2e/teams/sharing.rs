@@ -195,7 +195,16 @@ fn a_change_of_recipients_is_history(lab: &Lab, up: &str) {
     let with_guest = file.replace("recipients: [", &format!("recipients: [{guest}, "));
     for (file, added, words) in [(with_guest, true, "now"), (file, false, "no longer")] {
         lab.write("butler.yaml", &file);
+        let plan = || lab.butler("plan --until healthy --detailed-exitcode");
+        let (pending, sign) = (plan(), if added { '+' } else { '-' });
+        assert!(
+            pending
+                .stdout
+                .contains(&format!("{sign} recipient {guest}"))
+        );
+        pending.exits(3, &[]);
         lab.butler(up).ok();
+        plan().ok();
         let mut events = history(lab, "b");
         events.retain(|it| it["type"] == "recipient-changed" && it["recipient"] == guest);
         assert_eq!(events.last().unwrap()["added"], added);
