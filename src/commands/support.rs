@@ -20,7 +20,7 @@ use crate::setup::sandbox;
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
 use butler_adapters::tools::{Tool, Toolbox};
-use butler_model::secrecy::{HIDDEN, without_quoted};
+use butler_model::redaction::{HIDDEN, without_quoted};
 use butler_os::fs::{if_found, partial_file};
 
 /// Of a longer log, the end is kept.

@@ -10,7 +10,7 @@ use serde::Serialize;
 use super::failure::Failure;
 use super::stream::{STDERR, STDOUT};
 use butler_engine::Error;
-use butler_model::secrecy::unmarked;
+use butler_model::redaction::unmarked;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::Url;
 
-use butler_model::secrecy::{HIDDEN, is_secret_key};
+use butler_model::redaction::{HIDDEN, is_secret_key};
 
 /// Errors are journaled, and a record has little room.
 const MAX_CHARS: usize = 800;

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::documents;
-use butler_model::secrecy::{HIDDEN, is_secret_key};
+use butler_model::redaction::{HIDDEN, is_secret_key};
 use butler_spec::Patch;
 
 /// Their values are long and random, and they hold no secret.

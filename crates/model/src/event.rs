@@ -5,7 +5,7 @@ use std::fmt;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::secrecy::without_quoted;
+use super::redaction::without_quoted;
 use super::{Digest, Evidence, Identity, Intent, NodeName, Phase, StepKey};
 
 /// An event, with when and in which run it happened.

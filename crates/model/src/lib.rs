@@ -13,9 +13,9 @@ mod mac;
 mod node_addresses;
 mod payload;
 mod phase;
+pub mod redaction;
 #[cfg(any(test, feature = "testing"))]
 pub mod samples;
-pub mod secrecy;
 mod state;
 mod step;
 #[cfg(test)]
@@ -38,7 +38,7 @@ pub use mac::Mac;
 pub use node_addresses::NodeAddresses;
 pub use payload::*;
 pub use phase::Phase;
-pub use secrecy::Quoted;
+pub use redaction::Quoted;
 pub use state::{Direction, Import, Restore, State, Status, StepRecord};
 pub use step::{Evidence, Intent, StepId, StepKey, StepKind, Typed, kind};
 pub use version::{NotAVersion, Version};

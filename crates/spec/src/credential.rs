@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use secrecy::SecretString;
 use serde::{Deserialize, Serialize, Serializer};
 
-pub(super) use butler_model::secrecy::HIDDEN;
+pub(super) use butler_model::redaction::HIDDEN;
 
 /// For what butler printed without its secrets, and is then given back.
 pub(super) const HAS_PLACEHOLDER: &str = "has the mark that butler prints in place of a secret";
