@@ -12,10 +12,9 @@ use crate::setup::wiring;
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
 use crate::terminal::progress::Reporter;
-use crate::terminal::words;
 use butler_engine::{Engine, Run};
 use butler_manifests::certificates::{self, Certificate, Validity};
-use butler_model as model;
+use butler_plan::{Aim, Goal};
 use butler_ports::{SecretFile, SecretStore};
 use butler_remote::Snapshots;
 
@@ -107,24 +106,22 @@ async fn renew(global: &Global, cluster: &Selected) -> Result<(), Failure> {
     }
     let session = Session::open(cluster, "certs renew", global.output).await?;
     let state = session.state.clone();
-    if let Some(target) = state.unfinished_rollback() {
-        let rollback = words::command(model::Command::Rollback, target);
-        return Err(Failure::new(format!("a {rollback} stopped halfway"))
-            .hint("finish it, or run `butler up`; neither needs a valid certificate"));
-    }
     let mut spec = cluster.recorded_spec(&state)?.ok_or_else(too_early)?;
     spec.timeouts.talos.0 = spec.timeouts.talos.0.min(TIMEOUT);
     let scratch = Scratch::claim(&session, cluster);
     let reporter = Reporter::start(global);
     let ports = wiring::without_provider(global, cluster, &scratch.0);
-    let command = (model::Command::Renew, state.phase());
-    let engine = Engine::new(ports, spec, state, reporter.observer());
-    let steps = engine.renewable().await?;
-    if steps.is_empty() {
-        return Err(too_early());
-    }
-    let work = async |run: &Run| run.renew(&steps).await;
-    session.run(engine, command, &mut interrupt, work).await?;
+    let (aim, target) = (Aim::Renew, state.phase());
+    let engine = Engine::new(
+        ports,
+        spec,
+        state,
+        Goal { aim, target },
+        reporter.observer(),
+    );
+    let plan = engine.plan(engine.survey(None).await?).await?;
+    let work = async |run: &Run| run.carry_out(plan).await;
+    session.run(engine, &mut interrupt, work).await?;
 
     drop(reporter);
     for renewed in held_by(cluster)? {

@@ -15,8 +15,8 @@ use crate::setup::write_lock::Need;
 use crate::terminal::consent;
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
-use butler_engine::{Run, SnapshotPolicy};
-use butler_model::{self as model, Phase, State};
+use butler_model::{Phase, State};
+use butler_plan::{Aim, Goal};
 use butler_ports::SavedSnapshot;
 use butler_remote::Snapshots;
 
@@ -56,27 +56,14 @@ async fn snapshot(global: &Global) -> Result<(), Failure> {
     let mut interrupt = Interrupt::listen()?;
     let subject = Subject::find(global).await?;
     let operation = subject.lock("etcd snapshot").await?;
-    let phase = operation.state().phase();
-    if !operation.state().has_etcd() {
-        return Err(Failure::new(format!(
-            "{} has no etcd: it is only {phase}",
-            subject.cluster.name
-        ))
-        .hint("`butler up` founds an empty one, and `butler etcd restore` one from a snapshot"));
-    }
+    let (aim, target) = (
+        Aim::Snapshot,
+        operation.state().phase().min(Phase::Networked),
+    );
     let engine = interrupt
-        .stops(operation.engine(Phase::Bootstrapped))
+        .stops(operation.engine(Goal { aim, target }))
         .await?;
-    let work = async |run: &Run| run.back_up().await;
-    (operation
-        .run(
-            engine,
-            (model::Command::Snapshot, phase),
-            &mut interrupt,
-            work,
-        )
-        .await)
-        .map(drop)
+    operation.pursue(engine, false, &mut interrupt).await
 }
 
 async fn list(global: &Global) -> Result<(), Failure> {
@@ -126,40 +113,26 @@ async fn restore(global: &Global, args: Restore) -> Result<(), Failure> {
         operation.state(),
         args.snapshot.as_deref(),
     )?;
-    let target = operation.recorded.last_phase();
-
+    output::note(&format!("Restoring {}.", snapshot.file));
+    let goal = |from| Goal {
+        aim: Aim::Restore {
+            from,
+            waives_snapshot: args.no_snapshot,
+        },
+        target: operation.recorded.last_phase(),
+    };
     let prepare = async {
-        let engine = operation.engine(target).await?;
-        output::note(&format!("Restoring {}.", snapshot.file));
-        if engine
-            .plan_restore(&snapshot, &operation.recorded.provider)
-            .await?
-        {
-            output::note(
-                "The present etcd will be wiped, with the control planes' images and local volumes. \
-                 A control plane that does not answer gets a new machine. Workers keep their data.",
-            );
-            consent::require(&subject.cluster.name, args.yes).await?;
-        }
-        Ok::<_, Failure>(engine)
+        let engine = operation.engine(goal(snapshot.clone())).await?;
+        let plan = engine
+            .plan(engine.survey(Some(&operation.recorded)).await?)
+            .await?;
+        let plan = consent::approve(&engine, plan, args.yes).await?;
+        Ok::<_, Failure>((engine, plan))
     };
-    let engine = interrupt.stops(prepare).await?;
-    let snapshot = subject.cluster.secret_store().take_in_snapshot(snapshot)?;
-    let target = target.min(engine.last_phase());
-    let present = match args.no_snapshot {
-        true => SnapshotPolicy::Waived,
-        false => SnapshotPolicy::IfPossible,
-    };
-    let work = async |run: &Run| run.restore(snapshot, present).await;
-    (operation
-        .run(
-            engine,
-            (model::Command::Restore, target),
-            &mut interrupt,
-            work,
-        )
-        .await)
-        .map(drop)
+    let (engine, plan) = interrupt.stops(prepare).await?;
+    let from = subject.cluster.secret_store().take_in_snapshot(snapshot)?;
+    let engine = engine.towards(goal(from));
+    operation.run(engine, plan, &mut interrupt).await
 }
 
 /// A restore that was interrupted keeps its snapshot: the newest is by then of the etcd that it

@@ -19,7 +19,8 @@ use crate::terminal::progress::Reporter;
 use butler_adapters::secret_store::MemoryStore;
 use butler_engine::{Engine, Run};
 use butler_journal::{self as journal, Locked};
-use butler_model::{Command, State};
+use butler_model::{Phase, State};
+use butler_plan::{Aim, Goal};
 use butler_ports::SecretFile;
 use butler_spec::SuppliedSecrets;
 
@@ -53,6 +54,10 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     };
     require_unrecorded(&cluster, &state)?;
 
+    let goal = || Goal {
+        aim: Aim::Import,
+        target: Phase::GitOps,
+    };
     let discover = async {
         let mut site = Site::of(global, &file, cluster.recorded_spec(&state)?.as_ref()).await?;
         let secrets = match (&args.secrets, site.spec.talos.secrets.take()) {
@@ -66,7 +71,7 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
         );
         site.spec.talos.secrets = Some(secrets);
         let (ports, _) = site.adapters_over(global, Arc::new(secret_store), &scratch.0)?;
-        let engine = Engine::new(ports, site.spec.clone(), state.clone(), |_| {});
+        let engine = Engine::new(ports, site.spec.clone(), state.clone(), goal(), |_| {});
         let discovery = engine.discover(&args.node).await?;
         Ok::<_, Failure>((site, discovery))
     };
@@ -85,14 +90,17 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     origin::remember(&cluster, &file)?;
     let (scratch, reporter) = (Scratch::claim(&session, &cluster), Reporter::start(global));
     let (ports, _) = site.adapters(global, &cluster, &scratch.0)?;
-    let engine = Engine::new(ports, site.spec, session.state.clone(), reporter.observer());
-    let engine = engine.importing(&discovery)?;
-    let (command, machines) = (
-        (Command::Import, engine.last_phase()),
-        discovery.machines.len(),
+    let engine = Engine::new(
+        ports,
+        site.spec,
+        session.state.clone(),
+        goal(),
+        reporter.observer(),
     );
+    let engine = engine.importing(&discovery)?;
+    let machines = discovery.machines.len();
     let work = async |run: &Run| run.import(discovery).await;
-    let state = session.run(engine, command, &mut interrupt, work).await?;
+    let state = session.run(engine, &mut interrupt, work).await?;
 
     drop(reporter);
     output::note(&format!(

@@ -11,16 +11,19 @@ use crate::setup::file::ClusterFile;
 use crate::setup::global::Global;
 use crate::setup::origin;
 use crate::setup::recipients;
+use crate::setup::saved_plan;
 use crate::setup::scratch::Scratch;
 use crate::setup::session::Interrupt;
 use crate::setup::wiring::Site;
 use crate::terminal::failure::{Exit, Failure};
 use crate::terminal::output::{self, Format};
-use butler_engine::{Change, Effect, Engine, Outcome, Preview, advice};
+use butler_engine::{Change, Effect, Engine, Outcome, SavedPlan, advice};
 use butler_journal::{self as journal, Holder, Record};
 use butler_model::{Phase, State, StepKind};
+use butler_plan::{Aim, Goal};
 use butler_remote::Snapshots;
 use butler_spec::Spec;
+use std::path::PathBuf;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -30,6 +33,10 @@ pub struct Args {
     /// Exit with 3 if `up` has anything to do
     #[arg(long)]
     detailed_exitcode: bool,
+
+    /// Save the plan, without any setting or secret, for `up --plan`
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
 }
 
 #[derive(Serialize)]
@@ -44,6 +51,8 @@ struct Plan {
     checks: Vec<Outcome>,
     warnings: Vec<String>,
     running: Option<Holder>,
+    #[serde(skip)]
+    saved: Option<SavedPlan>,
 }
 
 pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
@@ -57,10 +66,10 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
         let history = cluster.history()?;
         let state = journal::replay(&history)?;
         let file = (args.scope).applied_to(file, cluster.recorded_spec(&state)?.as_ref(), &state);
-        match make(global, &file, &cluster, &history, &args.scope).await {
+        match make(global, &file, &cluster, &history, &args).await {
             // A run that began meanwhile has made the cluster look ahead of its journal.
             Err(_) if cluster.history()?.len() != history.len() => {
-                make(global, &file, &cluster, &cluster.history()?, &args.scope).await
+                make(global, &file, &cluster, &cluster.history()?, &args).await
             }
             outcome => outcome,
         }
@@ -71,7 +80,21 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
         Format::Text => output::text(&text::describe(&plan))?,
     }
     plan.warnings.iter().for_each(|it| output::warning(it));
-    plan.conclude(args.detailed_exitcode)
+    plan.require_clear_way()?;
+    if let Some((path, saved)) = args.out.as_ref().zip(plan.saved.as_ref()) {
+        saved_plan::write(path, saved)?;
+        output::note(&format!(
+            "`butler up --plan {}` carries this out.",
+            path.display()
+        ));
+    }
+    if plan.pending && args.detailed_exitcode {
+        return Err(Failure {
+            exit: Exit::Pending,
+            ..Failure::new("there are changes to make")
+        });
+    }
+    Ok(())
 }
 
 async fn make(
@@ -79,7 +102,7 @@ async fn make(
     file: &ClusterFile,
     cluster: &Selected,
     history: &[Record],
-    scope: &Scope,
+    Args { scope, out, .. }: &Args,
 ) -> Result<Plan, Failure> {
     let running = cluster.holder();
     let state = journal::replay(history)?;
@@ -91,16 +114,27 @@ async fn make(
     let mut warnings = advice(&site.spec, &state);
     let scratch = Scratch::temporary()?;
     let (ports, inspectors) = site.adapters(global, cluster, &scratch.0)?;
-    let engine = Engine::new(ports, site.spec, state, |_| {});
-
     // A run in progress is always a little ahead of its journal, and has made its own checks.
-    let survey = engine.survey(recorded.as_ref(), running.is_some()).await;
+    let aim = Aim::Up {
+        catch_up: running.is_some(),
+    };
+    let engine = Engine::new(ports, site.spec, state, Goal { aim, target }, |_| {});
+    let survey = engine.survey(recorded.as_ref()).await;
     let (survey, checks) = match running {
         Some(_) => (survey?, Vec::new()),
-        None => (scope.preflight((&engine, &inspectors), survey, target)).await?,
+        None => scope.preflight((&engine, &inspectors), survey).await?,
     };
-    let Preview { phase, changes } = engine.preview(&inspectors, &survey, target).await?;
-    warnings.extend(warning.or(engine.repointing(&survey, target)));
+    let plan = engine.plan(survey).await?;
+    let saved = match out {
+        Some(_) => {
+            let mut saved = engine.save(&plan, scope.upgrade).await?;
+            saved.recipients = saved_plan::recipients(cluster);
+            Some(saved)
+        }
+        None => None,
+    };
+    let (phase, changes) = (plan.phase, plan.changes);
+    warnings.extend(warning.into_iter().chain(plan.warnings));
     let recipients = recipients::pending(cluster)?;
     Ok(Plan {
         cluster: cluster.name.clone(),
@@ -114,6 +148,7 @@ async fn make(
         checks,
         warnings,
         running,
+        saved,
     })
 }
 
@@ -136,22 +171,16 @@ impl Plan {
         effects.filter(|it| *it == effect).count()
     }
 
-    fn conclude(&self, detailed_exitcode: bool) -> Result<(), Failure> {
+    fn require_clear_way(&self) -> Result<(), Failure> {
         checks::require(&self.checks)?;
-        if let Some(Change { step, .. }) =
+        if let Some(Change { subject, .. }) =
             (self.changes.iter()).find(|it| it.action == Effect::Blocked)
         {
-            return Err(Failure::new(format!("`butler up` would stop at {step}")));
+            return Err(Failure::new(format!("`butler up` would stop at {subject}")));
         }
         if !self.pending && self.count(Effect::Unknown) > 0 {
             return Err(Failure::new("cannot tell whether anything has to change")
                 .hint("run the same command again; `butler up` waits for what does not answer"));
-        }
-        if self.pending && detailed_exitcode {
-            return Err(Failure {
-                exit: Exit::Pending,
-                ..Failure::new("there are changes to make")
-            });
         }
         Ok(())
     }

@@ -5,16 +5,16 @@ use std::time::Duration;
 use jiff::Zoned;
 
 use crate::setup::global::Global;
-use crate::setup::operation::{Subject, require_no_rollback};
+use crate::setup::operation::Subject;
 use crate::setup::scratch::Scratch;
 use crate::setup::session::Interrupt;
 use crate::terminal::failure::{Exit, Failure};
 use crate::terminal::progress::Reporter;
 use crate::terminal::{consent, output};
-use butler_engine::{Diagnosis, Run};
 use butler_journal as journal;
-use butler_model::{Command, Phase, State};
-use butler_plan::repair::Policy;
+use butler_model::Phase;
+use butler_plan::Goal;
+use butler_plan::repair::{Diagnosis, Policy};
 use butler_remote::Snapshots;
 use butler_spec::Span;
 
@@ -65,7 +65,11 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
             args.grace
         ));
         interrupt
-            .stops(consent::require(&subject.cluster.name, false))
+            .stops(consent::require(
+                &subject.cluster.name,
+                "erases data",
+                false,
+            ))
             .await?;
     }
     let mut last = String::new();
@@ -108,36 +112,21 @@ async fn pass(
     let mut has_started_machines = false;
     loop {
         let glance = interrupt.stops(glance(global, subject, policy)).await?;
-        if glance.target.is_none() {
-            return Ok(glance.prescription.reasons);
+        if glance.goal.is_none() {
+            return Ok(glance.reasons);
         }
         // Under the lock it looks again: somebody may have acted meanwhile.
         let operation = subject.lock("repair").await?;
-        require_in_service(operation.state())?;
-        let prepare = async {
-            let engine = operation.engine(Phase::Networked).await?;
-            engine
-                .survey_for_mending(&operation.recorded.provider)
-                .await?;
-            let diagnosis = engine.diagnose(policy).await?;
-            for node in &diagnosis.prescription.replace {
-                output::note(&format!(
-                    "{node} has stayed down, so its machine will be deleted"
-                ));
-            }
-            if !diagnosis.prescription.replace.is_empty() {
-                consent::require(&subject.cluster.name, yes).await?;
-            }
-            Ok::<_, Failure>((engine, diagnosis))
+        let diagnose = async {
+            let engine = operation.engine(Goal::repair()).await?;
+            Ok::<_, Failure>((engine.diagnose(policy).await?, engine))
         };
-        let (engine, diagnosis) = interrupt.stops(prepare).await?;
-        let reasons = diagnosis.prescription.reasons.clone();
-        let Some(target) = diagnosis.target else {
+        let (Diagnosis { goal, reasons }, engine) = interrupt.stops(diagnose).await?;
+        let Some(goal @ Goal { target, .. }) = goal else {
             return Ok(reasons);
         };
-        let work = async |run: &Run| run.repair(diagnosis).await;
         operation
-            .run(engine, (Command::Repair, target), interrupt, work)
+            .pursue(engine.towards(goal), yes, interrupt)
             .await?;
         // Machines that were only started have yet to be seen at work.
         if target == Phase::Networked || std::mem::replace(&mut has_started_machines, true) {
@@ -156,20 +145,8 @@ async fn glance(
         return Err(journal::JournalError::Busy(Some(holder)).into());
     }
     let state = subject.cluster.state()?;
-    require_in_service(&state)?;
     let (scratch, reporter) = (Scratch::temporary()?, Reporter::start(global));
-    let wanted = (subject.recorded(&state)?, Phase::Networked);
+    let wanted = (subject.recorded(&state)?, Goal::repair());
     let (engine, _) = subject.engine(wanted, &state, &scratch, &reporter).await?;
     Ok(engine.diagnose(policy).await?)
-}
-
-fn require_in_service(state: &State) -> Result<(), Failure> {
-    require_no_rollback(state)?;
-    if state.phase() >= Phase::Networked && state.restore().is_none() {
-        return Ok(());
-    }
-    Err(
-        Failure::new("the cluster is not in service, so there is nothing to repair")
-            .hint("run `butler up`"),
-    )
 }

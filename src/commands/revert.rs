@@ -1,25 +1,28 @@
 //! `butler rollback --to-run`: an `up` to the spec that an earlier run worked towards.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::plan::text::diff_lines;
-use super::up;
 use crate::setup::checks::Scope;
 use crate::setup::global::Global;
 use crate::setup::operation::Subject;
 use crate::setup::session::Interrupt;
+use crate::terminal::consent;
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
-use butler_engine::Run;
+use butler_engine::{Effect, Plan};
 use butler_journal as journal;
 use butler_manifests::review::{self, Difference};
-use butler_model::Command;
+use butler_model::{AddonIntent, Digest, State, StepId};
+use butler_plan::{Aim, Goal};
 use butler_spec::Spec;
 
 pub async fn run(global: &Global, number: u32, dry_run: bool, yes: bool) -> Result<(), Failure> {
     let mut interrupt = Interrupt::listen()?;
     let subject = Subject::find(global).await?;
-    let earlier = spec_of_run(&subject, number)?;
+    let (earlier, then) = as_of_run(&subject, number)?;
     let operation = match dry_run {
         true => subject.read_only().await?,
         false => subject.lock(&format!("rollback --to-run {number}")).await?,
@@ -30,43 +33,55 @@ pub async fn run(global: &Global, number: u32, dry_run: bool, yes: bool) -> Resu
         edition: operation.recorded.edition,
         ..earlier
     };
-    let changes = differences(&operation.recorded, &earlier)?;
+    let mut changes = differences(&operation.recorded, &earlier)?;
+    let contents = contents_of(&then);
+    changes.extend(content_differences(
+        &contents_of(operation.state()),
+        &contents,
+    ));
+    let (aim, target) = (Aim::Revert { contents }, earlier.last_phase());
+    let heading = format!("Going back to run {number} changes");
 
     let prepare = async {
         let (engine, inspectors) = operation
-            .engine_for(earlier.clone(), earlier.last_phase())
+            .engine_for(earlier.clone(), Goal { aim, target })
             .await?;
-        let survey = engine.survey(Some(&operation.recorded), false).await;
-        let heading = format!("Going back to run {number} changes");
+        let recorded = Some(&operation.recorded);
         if dry_run {
-            let survey = survey?;
-            let nodes = survey.removals.iter().map(|it| it.node.to_string());
-            let addons = survey.dropped_addons.iter().map(|it| format!("addon {it}"));
-            let removals = Vec::from_iter(nodes.chain(addons));
+            let plan = engine
+                .plan(engine.survey(recorded).await?)
+                .await?
+                .unless_refused()?;
+            let removals = removals(&plan);
+            let mut lines = vec![describe(&heading, &changes)];
+            lines.extend(
+                (!removals.is_empty()).then(|| format!("It deletes {}.", removals.join(", "))),
+            );
+            let losses = plan.consequences().filter(|it| it.kind.needs_consent());
+            lines.extend(losses.map(|it| format!("  - {}", output::one_line(&it.to_string()))));
             match global.output {
-                Format::Json => output::json(
-                    &json!({"cluster": subject.cluster.name, "run": number, "changes": changes, "removals": removals}),
-                ),
-                Format::Text if removals.is_empty() => output::text(&describe(&heading, &changes)),
-                Format::Text => output::text(&format!(
-                    "{}\nIt deletes {}.",
-                    describe(&heading, &changes),
-                    removals.join(", ")
-                )),
+                Format::Text => output::text(&lines.join("\n")),
+                Format::Json => output::json(&json!({
+                    "cluster": subject.cluster.name,
+                    "run": number,
+                    "changes": changes,
+                    "removals": removals,
+                    "plan": plan.changes,
+                })),
             }?;
             return Ok(None);
         }
         output::note(&describe(&heading, &changes));
-        let how_far = (&Scope::default(), engine.last_phase());
-        let survey = up::approve((&engine, &inspectors), survey, how_far, yes).await?;
-        Ok::<_, Failure>(Some((engine, survey)))
+        let plan = Scope::default()
+            .checked_plan(&engine, &inspectors, recorded)
+            .await?;
+        let plan = consent::approve(&engine, plan, yes).await?;
+        Ok::<_, Failure>(Some((engine, plan)))
     };
-    let Some((engine, survey)) = interrupt.stops(prepare).await? else {
+    let Some((engine, plan)) = interrupt.stops(prepare).await? else {
         return Ok(());
     };
-    let command = (Command::Revert, engine.last_phase());
-    let work = async |run: &Run| run.up(survey).await;
-    operation.run(engine, command, &mut interrupt, work).await?;
+    operation.run(engine, plan, &mut interrupt).await?;
 
     // What the sandbox would supply is left out of both sides.
     let mut today = subject.file.preview(Some(&earlier))?;
@@ -81,7 +96,7 @@ pub async fn run(global: &Global, number: u32, dry_run: bool, yes: bool) -> Resu
     Ok(())
 }
 
-fn spec_of_run(subject: &Subject<'_>, number: u32) -> Result<Spec, Failure> {
+fn as_of_run(subject: &Subject<'_>, number: u32) -> Result<(Spec, State), Failure> {
     let history = subject.cluster.history()?;
     let end = history
         .iter()
@@ -91,13 +106,43 @@ fn spec_of_run(subject: &Subject<'_>, number: u32) -> Result<Spec, Failure> {
         Failure::bad_input(format!("there is no run {number}"))
             .hint("`butler history` lists the runs")
     })?;
-    let spec = subject
-        .cluster
-        .recorded_spec(&journal::replay(&history[..=end])?)?;
-    spec.ok_or_else(|| {
+    let state = journal::replay(&history[..=end])?;
+    let spec = subject.cluster.recorded_spec(&state)?.ok_or_else(|| {
         Failure::bad_input(format!("run {number} ended before it recorded a spec"))
             .hint("name a later one")
-    })
+    })?;
+    Ok((spec, state))
+}
+
+fn contents_of(state: &State) -> BTreeMap<String, Digest> {
+    let content = |(name, intent): (&str, &AddonIntent)| (name.to_owned(), intent.content);
+    state.addons().map(content).collect()
+}
+
+/// An add-on's files are no part of the spec.
+fn content_differences(
+    now: &BTreeMap<String, Digest>,
+    then: &BTreeMap<String, Digest>,
+) -> Vec<Difference> {
+    let differs = |(name, then): (&String, &Digest)| {
+        Some(Difference {
+            path: format!("addons[{name}] content"),
+            live: Some(json!(now.get(name).filter(|now| *now != then)?.short())),
+            wanted: Some(json!(then.short())),
+        })
+    };
+    then.iter().filter_map(differs).collect()
+}
+
+fn removals(plan: &Plan) -> Vec<String> {
+    let removed = plan.changes.iter().filter(|it| it.action == Effect::Remove);
+    let name = |id: &StepId| {
+        id.node()
+            .map_or_else(|| id.to_string(), |node| node.to_string())
+    };
+    removed
+        .filter_map(|it| it.subject.step().map(name))
+        .collect()
 }
 
 fn differences(from: &Spec, to: &Spec) -> Result<Vec<Difference>, Failure> {

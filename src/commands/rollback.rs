@@ -15,9 +15,9 @@ use crate::terminal::consent;
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
 use crate::terminal::progress::Reporter;
-use butler_engine::{Engine, Error, Run, SnapshotPolicy};
-use butler_model::{Command, Phase};
-use butler_plan::{Action, Effect, Rollback};
+use butler_engine::{Engine, Plan, Run};
+use butler_model::Phase;
+use butler_plan::{Aim, Blocker, Effect, Goal};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -95,36 +95,33 @@ pub async fn to_phase(global: &Global, target: Phase, options: Options) -> Resul
     };
     let scratch = Scratch::claim(&session, &cluster);
     let reporter = Reporter::start(global);
-    let snapshot = match options.no_snapshot {
-        true => SnapshotPolicy::Waived,
-        false => SnapshotPolicy::Take,
-    };
+    let waives_snapshot = options.no_snapshot;
+    let aim = Aim::Rollback { waives_snapshot };
 
     let prepare = async {
-        let provider = recorded.provider.clone();
-        let site = Site::of(global, &file, Some(&recorded))
-            .await?
-            .with_recorded(recorded, target);
+        let site = Site::of(global, &file, Some(&recorded)).await?;
+        let site = site.with_recorded(recorded.clone(), target);
         let (ports, _) = site.adapters(global, &cluster, &scratch.0)?;
-        let engine = Engine::new(ports, site.spec, session.state.clone(), reporter.observer());
-        let mut plan = engine.plan_rollback(target, &provider, snapshot).await?;
-        plan.actions
-            .retain(|action| !(options.no_snapshot && *action == Action::Snapshot));
+        let (goal, state) = (Goal { aim, target }, session.state.clone());
+        let engine = Engine::new(ports, site.spec, state, goal, reporter.observer());
+        let survey = engine.survey(Some(&recorded)).await?;
+        survey.warning.iter().for_each(|it| output::warning(it));
+        let plan = engine.plan(survey).await?.unless_refused()?;
         if options.dry_run {
-            print_dry_run(global, &cluster, &plan)?;
+            print_dry_run(global, &cluster, (&plan, target))?;
             return Ok(None);
         }
-        if plan.erases_data() && !options.yes {
-            output::note(&describe(&cluster, &plan));
-            consent::require(&cluster.name, false).await?;
+        if !plan.asks.is_empty() && !options.yes {
+            output::note(&describe(&cluster, (&plan, target)));
+            consent::require(&cluster.name, "erases data", false).await?;
         }
-        Ok::<_, Failure>(Some(engine))
+        Ok::<_, Failure>(Some((engine, plan)))
     };
-    let Some(engine) = interrupt.stops(prepare).await? else {
+    let Some((engine, plan)) = interrupt.stops(prepare).await? else {
         return Ok(());
     };
-    let work = async |run: &Run| run.roll_back(snapshot).await;
-    let state = (session.run(engine, (Command::Rollback, target), &mut interrupt, work)).await?;
+    let work = async |run: &Run| run.carry_out(plan).await;
+    let state = session.run(engine, &mut interrupt, work).await?;
     reporter.conclude(&cluster.name, state.phase());
     Ok(())
 }
@@ -137,11 +134,11 @@ async fn never_built(
 ) -> Result<(), Failure> {
     if target != Phase::Empty {
         let phase = Phase::Empty;
-        return Err(Error::Ahead { target, phase }.into());
+        return Err(Blocker::Ahead { target, phase }.into());
     }
     unrecorded::refuse_machines(global, file, cluster).await?;
     if options.dry_run {
-        return print_dry_run(global, cluster, &Rollback::default());
+        return print_dry_run(global, cluster, (&Plan::default(), target));
     }
     output::note(&format!(
         "{} has no record of {}, so there is nothing to destroy",
@@ -151,21 +148,25 @@ async fn never_built(
     Ok(())
 }
 
-fn print_dry_run(global: &Global, cluster: &Selected, plan: &Rollback) -> Result<(), Failure> {
+fn print_dry_run(
+    global: &Global,
+    cluster: &Selected,
+    (plan, target): (&Plan, Phase),
+) -> Result<(), Failure> {
     match global.output {
-        Format::Text => output::text(&describe(cluster, plan)),
+        Format::Text => output::text(&describe(cluster, (plan, target))),
         Format::Json => output::json(&json!({
             "cluster": cluster.name,
-            "target": plan.target,
-            "actions": plan.effects(),
+            "target": target,
+            "actions": plan.effects,
+            "changes": plan.changes,
         })),
     }
 }
 
 /// Actions that cost the same stand together, with the cost said once.
-fn describe(cluster: &Selected, plan: &Rollback) -> String {
-    let (name, target) = (&cluster.name, plan.target);
-    let effects = plan.effects();
+fn describe(cluster: &Selected, (plan, target): (&Plan, Phase)) -> String {
+    let (name, effects) = (&cluster.name, &plan.effects);
     if effects.is_empty() {
         return format!("Taking {name} back to {target} changes nothing.");
     }
@@ -177,5 +178,13 @@ fn describe(cluster: &Selected, plan: &Rollback) -> String {
         lines.extend(erases.map(|what| format!("      erases: {what}")));
         lines.extend(keeps.map(|what| format!("      keeps:  {what}")));
     }
-    lines.join("\n")
+    let losses = plan
+        .consequences()
+        .filter(|it| it.certain || it.is_unknown());
+    let losses =
+        Vec::from_iter(losses.map(|it| format!("  - {}", output::one_line(&it.to_string()))));
+    if !losses.is_empty() {
+        lines.push("As the cluster is now, that:".to_owned());
+    }
+    [lines, losses].concat().join("\n")
 }

@@ -11,9 +11,9 @@ use crate::setup::global::Global;
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
 use butler_journal::Holder;
+use butler_model::some_of;
 use butler_model::{ApiHost, NodeName, Phase, Role, State, Status, kind};
 use butler_remote::Snapshots;
-use butler_steps::some_of;
 use live::Live;
 
 #[derive(Serialize)]

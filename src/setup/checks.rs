@@ -5,9 +5,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use super::file::ClusterFile;
 use crate::terminal::failure::Failure;
 use crate::terminal::output;
-use butler_engine::{Engine, Error, Outcome, Survey, Verdict};
+use butler_engine::{Engine, Error, Outcome, Plan, Verdict};
 use butler_model::{Phase, State};
-use butler_plan as plan;
+use butler_plan::{self as plan, Survey};
 use butler_ports::{Check, Inspectors};
 use butler_spec::Spec;
 
@@ -15,11 +15,11 @@ use butler_spec::Spec;
 pub struct Scope {
     /// Stop at this phase
     #[arg(long, value_name = "PHASE")]
-    until: Option<Phase>,
+    pub until: Option<Phase>,
 
     /// Move versions that name a channel to the newest release in it, by one minor at most, and replace defaults of an older butler that do harm
     #[arg(long)]
-    upgrade: bool,
+    pub upgrade: bool,
 
     /// Leave a check out; repeat this, or separate names with commas
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true)]
@@ -68,11 +68,9 @@ impl Scope {
         &self,
         (engine, inspectors): (&Engine, &Inspectors),
         survey: Result<Survey, Error>,
-        target: Phase,
     ) -> Result<(Survey, Vec<Outcome>), Failure> {
-        let check = async |survey: &Survey| {
-            (engine.preflight(inspectors, survey, target, &self.skip_check)).await
-        };
+        let check =
+            async |survey: &Survey| (engine.preflight(inspectors, survey, &self.skip_check)).await;
         match survey {
             Ok(survey) => {
                 let outcomes = check(&survey).await;
@@ -86,22 +84,26 @@ impl Scope {
         }
     }
 
-    /// Like [`Self::preflight`], and waits for machines that have only just been switched on.
-    pub async fn patient_preflight(
+    /// The plan of a run whose checks have passed. They wait for machines that have only just been
+    /// switched on.
+    pub async fn checked_plan(
         &self,
-        (engine, inspectors): (&Engine, &Inspectors),
-        survey: Result<Survey, Error>,
-        target: Phase,
-    ) -> Result<(Survey, Vec<Outcome>), Failure> {
-        let (survey, first) = self.preflight((engine, inspectors), survey, target).await?;
-        let last = engine.await_machines(inspectors, (&survey, first), target, &self.skip_check);
-        let outcomes = last.await;
-        Ok((survey, outcomes))
+        engine: &Engine,
+        inspectors: &Inspectors,
+        recorded: Option<&Spec>,
+    ) -> Result<Plan, Failure> {
+        let survey = engine.survey(recorded).await;
+        let (survey, first) = self.preflight((engine, inspectors), survey).await?;
+        let outcomes =
+            (engine.await_machines(inspectors, (&survey, first), &self.skip_check)).await;
+        mention(&outcomes);
+        require(&outcomes)?;
+        Ok(engine.plan(survey).await?)
     }
 }
 
 /// Says in a line which checks passed, and warns of each doubt.
-pub fn mention(outcomes: &[Outcome]) {
+fn mention(outcomes: &[Outcome]) {
     for Outcome { name, detail, .. } in with(Verdict::Doubtful, outcomes) {
         output::warning(&format!("check {name}: {detail}"));
     }

@@ -11,6 +11,7 @@ pub mod operation;
 pub mod origin;
 pub mod recipients;
 pub mod sandbox;
+pub mod saved_plan;
 pub mod scratch;
 pub mod session;
 pub mod snapshots;

@@ -9,10 +9,12 @@ use super::scratch::Scratch;
 use super::session::{Interrupt, Session};
 use super::wiring::Site;
 use super::write_lock::Need;
+use crate::terminal::consent;
 use crate::terminal::failure::Failure;
 use crate::terminal::progress::Reporter;
-use butler_engine::{Engine, Error, Run};
-use butler_model::{Command, Phase, State};
+use butler_engine::{Engine, Plan, Run};
+use butler_model::State;
+use butler_plan::{Aim, Goal};
 use butler_ports::Inspectors;
 use butler_remote::Snapshots;
 use butler_spec::Spec;
@@ -54,20 +56,20 @@ impl<'a> Subject<'a> {
             .ok_or_else(|| self.never_built())
     }
 
-    /// An engine for `spec`, with the credentials that it takes to reach `target`.
+    /// An engine for `spec`, with the credentials that it takes to reach `goal`.
     pub async fn engine(
         &self,
-        (spec, target): (Spec, Phase),
+        (spec, goal): (Spec, Goal),
         state: &State,
         scratch: &Scratch,
         reporter: &Reporter,
     ) -> Result<(Engine, Inspectors), Failure> {
         let site = Site::of(self.global, &self.file, Some(&spec))
             .await?
-            .with_recorded(spec, target);
+            .with_recorded(spec, goal.target);
         let (ports, inspectors) = site.adapters(self.global, &self.cluster, &scratch.0)?;
         Ok((
-            Engine::new(ports, site.spec, state.clone(), reporter.observer()),
+            Engine::new(ports, site.spec, state.clone(), goal, reporter.observer()),
             inspectors,
         ))
     }
@@ -111,28 +113,43 @@ impl Operation<'_> {
         &self.session.state
     }
 
-    pub async fn engine(&self, target: Phase) -> Result<Engine, Failure> {
-        Ok(self.engine_for(self.recorded.clone(), target).await?.0)
+    pub async fn engine(&self, goal: Goal) -> Result<Engine, Failure> {
+        Ok(self.engine_for(self.recorded.clone(), goal).await?.0)
     }
 
     pub async fn engine_for(
         &self,
         spec: Spec,
-        target: Phase,
+        goal: Goal,
     ) -> Result<(Engine, Inspectors), Failure> {
         (self.subject)
-            .engine((spec, target), self.state(), &self.scratch, &self.reporter)
+            .engine((spec, goal), self.state(), &self.scratch, &self.reporter)
             .await
     }
 
-    /// Journals a run around `work`, and returns the state that it leaves.
+    /// Plans the engine's goal, gets consent for what that costs, and carries it out.
+    pub async fn pursue(
+        self,
+        engine: Engine,
+        yes: bool,
+        interrupt: &mut Interrupt,
+    ) -> Result<(), Failure> {
+        let approve = async {
+            let plan = engine
+                .plan(engine.survey(Some(&self.recorded)).await?)
+                .await?;
+            consent::approve(&engine, plan, yes).await
+        };
+        let plan = interrupt.stops(approve).await?;
+        self.run(engine, plan, interrupt).await
+    }
+
     pub async fn run(
         self,
         engine: Engine,
-        command: (Command, Phase),
+        plan: Plan,
         interrupt: &mut Interrupt,
-        work: impl AsyncFnOnce(&Run) -> Result<(), Error>,
-    ) -> Result<State, Failure> {
+    ) -> Result<(), Failure> {
         let Self {
             subject,
             reporter,
@@ -140,24 +157,15 @@ impl Operation<'_> {
             session,
             ..
         } = self;
+        let is_snapshot = matches!(engine.goal().aim, Aim::Snapshot);
         let work = async |run: &Run| {
             let _scratch = scratch;
-            work(run).await
+            run.carry_out(plan).await
         };
-        let state = session.run(engine, command, interrupt, work).await?;
-        if command.0 != Command::Snapshot {
+        let state = session.run(engine, interrupt, work).await?;
+        if !is_snapshot {
             reporter.conclude(&subject.cluster.name, state.phase());
         }
-        Ok(state)
+        Ok(())
     }
-}
-
-/// Mending goes forward, which would quietly call off a rollback.
-pub fn require_no_rollback(state: &State) -> Result<(), Failure> {
-    state.unfinished_rollback().map_or(Ok(()), |target| {
-        Err(
-            Failure::new(format!("a rollback to {target} has not finished"))
-                .hint("finish it, or call it off with `butler up`"),
-        )
-    })
 }

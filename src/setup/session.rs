@@ -9,7 +9,7 @@ use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
 use butler_engine::{Engine, Error, Run};
 use butler_journal::{Holder, Journal, Opened, Record};
-use butler_model::{Command, Entry, Event, Note, Phase, State};
+use butler_model::{Entry, Event, Note, State};
 use butler_ports::Log;
 use butler_remote::Snapshots;
 
@@ -88,12 +88,11 @@ impl Session {
     pub async fn run(
         self,
         engine: Engine,
-        (command, target): (Command, Phase),
         interrupt: &mut Interrupt,
         work: impl AsyncFnOnce(&Run) -> Result<(), Error>,
     ) -> Result<State, Failure> {
         let (journal, Holder { by, .. }) = self.writer.ok_or_else(not_writable)?;
-        let run = engine.start(Box::new(journal), command, target, by).await?;
+        let run = engine.start(Box::new(journal), by).await?;
         let result = interrupt.stops(work(&run)).await;
         Ok(run.finish(result).await?)
     }

@@ -9,11 +9,11 @@ use super::sandbox;
 use super::scratch::Scratch;
 use super::wiring::Site;
 use crate::terminal::failure::Failure;
-use butler_engine::Error;
 use butler_journal::{self as journal, Folder};
 use butler_model::Claim;
+use butler_model::some_of;
+use butler_plan::Blocker;
 use butler_sandbox::Handle;
-use butler_steps::some_of;
 
 /// Fails if the cluster has machines, although `cluster` has no record of any.
 pub async fn refuse_machines(
@@ -53,7 +53,7 @@ fn recorded_in(state_dir: &Path, name: &str) -> Vec<Claim> {
 }
 
 fn refusal(cluster: &Selected, machines: &[Claim]) -> Failure {
-    Failure::from(Error::OtherCluster {
+    Failure::from(Blocker::OtherCluster {
         name: cluster.name.clone(),
         machines: some_of(machines.iter().map(|it| &it.node)),
     })

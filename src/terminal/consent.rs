@@ -1,20 +1,58 @@
-//! Nothing is erased until the user has said so.
+//! Nothing is erased, downgraded or taken over until the user has said so.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 
+use butler_engine::{Engine, Plan};
+use butler_model::ConsequenceKind;
 use tokio::sync::oneshot;
 
 use super::failure::Failure;
 use super::output;
 
+/// Names all that the plan would lose, and asks where the journal has no consent to that yet.
+pub async fn approve(engine: &Engine, plan: Plan, yes: bool) -> Result<Plan, Failure> {
+    let plan = plan.unless_refused()?;
+    if plan.asks.is_empty() {
+        return Ok(plan);
+    }
+    for change in &plan.changes {
+        let asked = change
+            .consequences
+            .iter()
+            .filter(|it| plan.asks.contains(it));
+        let lines =
+            Vec::from_iter(asked.map(|it| format!("  - {}", output::one_line(&it.to_string()))));
+        if !lines.is_empty() {
+            let detail = (change.detail.as_ref()).map(|it| format!(": {it}"));
+            let heading = format!("{}{}", change.subject, detail.unwrap_or_default());
+            output::note(&format!(
+                "{}\n{}",
+                output::one_line(&heading),
+                lines.join("\n")
+            ));
+        }
+    }
+    let kinds = BTreeSet::from_iter(plan.asks.iter().map(|it| it.kind));
+    if kinds.contains(&ConsequenceKind::Downgrades) {
+        output::note("To keep those versions, raise them in the file instead.");
+    }
+    let cost = match kinds.first() {
+        Some(ConsequenceKind::Downgrades) => "lowers a version",
+        _ => "erases data",
+    };
+    require(engine.cluster_name(), cost, yes).await?;
+    Ok(plan)
+}
+
 /// Passes with `--yes`, or when the cluster's name is typed at a terminal.
-pub async fn require(cluster: &str, yes: bool) -> Result<(), Failure> {
+pub async fn require(cluster: &str, cost: &str, yes: bool) -> Result<(), Failure> {
     if yes {
         return Ok(());
     }
     if !(io::stdin().is_terminal() && io::stderr().is_terminal()) {
         return Err(
-            Failure::bad_input("this erases data, and there is no terminal to ask at")
+            Failure::bad_input(format!("this {cost}, and there is no terminal to ask at"))
                 .hint("nothing was changed; add --yes to go ahead"),
         );
     }

@@ -4,6 +4,7 @@ use std::fmt::Display;
 
 use butler_engine as engine;
 use butler_journal::JournalError;
+use butler_plan::Blocker;
 use butler_ports::PortError;
 use butler_remote as remote;
 
@@ -62,13 +63,21 @@ impl From<engine::Error> for Failure {
         let exit = match error {
             engine::Error::OtherSecrets { .. } => Exit::BadInput,
             engine::Error::Interrupted => Exit::Interrupted,
-            engine::Error::Impossible(_) | engine::Error::Ahead { .. } => Exit::BadInput,
+            engine::Error::Blocked(
+                Blocker::Impossible(_) | Blocker::Ahead { .. } | Blocker::NoSuchNode { .. },
+            ) => Exit::BadInput,
             _ => Exit::Failed,
         };
         Self {
             exit,
             ..Self::new(&error).hint(error.hint())
         }
+    }
+}
+
+impl From<Blocker> for Failure {
+    fn from(blocker: Blocker) -> Self {
+        engine::Error::from(blocker).into()
     }
 }
 

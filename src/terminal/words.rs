@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
+use butler_model::some_of;
 use butler_model::{Command, Event, Evidence, Installed, Intent, Outcome, Phase};
-use butler_steps::some_of;
 
 /// The command line that a run stands for.
 pub fn command(command: Command, target: Phase) -> String {
@@ -66,6 +66,10 @@ pub fn event(event: &Event) -> String {
         }
         Event::ClusterCreated { cluster } => format!("{} has the id {}", cluster.name, cluster.id),
         Event::SpecRecorded { digest } => format!("the spec is {}", digest.short()),
+        Event::ConsentGiven { consequences, .. } => {
+            let all = Vec::from_iter(consequences.iter().map(ToString::to_string));
+            format!("consent: {}", all.join("; "))
+        }
         Event::StepIntended { step, intent } => format!("{}: begun{}", step.id, aim(intent)),
         Event::StepConfirmed { step, evidence } => format!("{}: {}", step.id, finding(evidence)),
         Event::StepRetried { step, error, .. } => format!("{}: trying again: {error}", step.id),
@@ -135,7 +139,8 @@ fn finding(evidence: &Evidence) -> String {
         Evidence::Ready(nodes) => format!("{nodes} nodes are Ready"),
         Evidence::Drain(()) => "cordoned and empty".to_owned(),
         Evidence::Update(()) => "healthy again".to_owned(),
-        Evidence::Upgrade(()) => "runs the file's Talos".to_owned(),
+        Evidence::Upgrade(Some(version)) => format!("runs Talos v{version}"),
+        Evidence::Upgrade(None) => "needs no upgrade now".to_owned(),
         Evidence::KubeProxy(()) => "rolled out".to_owned(),
         Evidence::OvnExit(()) | Evidence::EtcdExit(()) => "no longer a member".to_owned(),
         Evidence::Departed(()) => "Kubernetes and etcd have forgotten them".to_owned(),

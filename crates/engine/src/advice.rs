@@ -2,13 +2,8 @@
 
 use butler_manifests::{edition, node_addresses};
 use butler_model::State;
+use butler_model::some_of;
 use butler_spec::Spec;
-use butler_steps::some_of;
-
-pub(super) const SERVICE_RANGES_RISK: &str =
-    "a control plane on DHCP can take the address of a LoadBalancer Service for its own";
-pub(super) const SERVICE_RANGES_HINT: &str =
-    "list the Services' addresses in `network.kubeVip.serviceRanges`";
 
 pub fn advice(spec: &Spec, state: &State) -> Vec<String> {
     let harms = edition::harms(spec, state).into_iter();
@@ -20,7 +15,8 @@ pub fn advice(spec: &Spec, state: &State) -> Vec<String> {
         )
     }));
     if node_addresses::needs_service_ranges(spec, state) {
-        advice.push(format!("{SERVICE_RANGES_RISK}; {SERVICE_RANGES_HINT}"));
+        let (risk, hint) = node_addresses::SERVICE_RANGES_ADVICE;
+        advice.push(format!("{risk}; {hint}"));
     }
     advice
 }

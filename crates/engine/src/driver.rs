@@ -5,12 +5,13 @@ use std::ops::ControlFlow;
 use tokio::sync::SemaphorePermit;
 use tokio::time::Instant;
 
+use super::observe::TIMEOUT;
 use super::recorded::Recorded;
 use super::retry::{self, Expired, Pacer};
-use super::survey::TIMEOUT;
-use super::task::Goal;
+use super::task::Mode;
 use super::{Activity, Error, Progress, Result, Run, waiting};
-use butler_model::{Direction, Event, Note, Status, StepId, StepKey, Typed};
+use butler_model::{Direction, Event, Impact, Note, Status, StepId, StepKey, Typed};
+use butler_plan::Blocker;
 use butler_ports::PortError;
 use butler_steps::{
     self as steps, Context, EvidenceOf, Gap, IntentOf, Observation, Recovery, Remains, Step,
@@ -42,18 +43,22 @@ impl<'a, S: Step> Driver<'a, S> {
         }
     }
 
-    pub async fn reach(mut self, goal: Goal) -> Result<()> {
-        let result = match goal {
-            Goal::Open => self.open().await,
-            Goal::Ensure => self.ensure().await,
-            Goal::Recognise => self.recognise().await,
-            Goal::Undo => self.undo().await,
-            Goal::Settle => self.settle_undo().await,
+    pub async fn reach(mut self, mode: Mode) -> Result<()> {
+        let result = match mode {
+            Mode::Open => self.open().await,
+            Mode::Ensure => self.ensure().await,
+            Mode::Recognise => self.recognise().await,
+            Mode::Undo => self.undo().await,
+            Mode::Settle => self.settle_undo().await,
         };
         self.show(Activity::Ended);
+        // A precondition that fails is a step of its own, and has been journaled.
         if let Err(
-            error @ (Error::Refused { .. } | Error::TimedOut { .. } | Error::Foreign { .. }),
+            error @ (Error::Refused { step, .. }
+            | Error::TimedOut { step, .. }
+            | Error::Foreign { step, .. }),
         ) = &result
+            && step == self.id
         {
             let (step, error) = (self.key(), Note::new(error));
             self.run.record(Event::StepFailed { step, error }).await?;
@@ -67,6 +72,15 @@ impl<'a, S: Step> Driver<'a, S> {
         let intent = self
             .until_known(async || step.intend(cx, None).await)
             .await?;
+        // Whoever opens a step has just seen the cluster well. If it is not, the run starts over.
+        let impact = async || Ok(step.impact(cx, &intent, &Gap::Absent).await?);
+        match retry::within(cx.spec.timeouts.settle.0, impact).await {
+            Ok(impact) => self.pass_gate(&impact).await?,
+            Err(error) => {
+                let silence = self.triage(StepError::Port(error))?;
+                return Err(Error::Drift(format!("{}: {silence}", self.id)));
+            }
+        };
         self.announce(&intent).await
     }
 
@@ -95,7 +109,7 @@ impl<'a, S: Step> Driver<'a, S> {
     async fn converge(&mut self, intent: &IntentOf<S>) -> Result<ControlFlow<()>> {
         let (step, cx) = (self.step, self.cx);
         let mut accepted = Accepted::default();
-        let mut announced = false;
+        let (mut announced, mut admitted) = (false, Impact::default());
         if self.id.kind.is_gate() && self.recorded().intent.is_none() {
             self.announce(intent).await?;
         }
@@ -137,6 +151,19 @@ impl<'a, S: Step> Driver<'a, S> {
                     }
                 }
                 Observation::Missing(gap) => {
+                    let impact = match step.impact(cx, intent, &gap).await {
+                        Ok(impact) => impact,
+                        Err(error) => {
+                            self.wait(&self.triage(error)?.to_string()).await?;
+                            continue;
+                        }
+                    };
+                    // Its preconditions may have taken a while, so what was seen is looked at again.
+                    if impact != admitted && self.pass_gate(&impact).await? {
+                        admitted = impact;
+                        continue;
+                    }
+                    admitted = Impact::default();
                     let _slot = self.provider_slot().await;
                     if !std::mem::replace(&mut announced, true) {
                         self.announce(intent).await?;
@@ -186,10 +213,13 @@ impl<'a, S: Step> Driver<'a, S> {
             return Ok(());
         };
         self.wait_for_in_flight(Direction::Apply).await;
+        let (step, cx) = (self.step, self.cx);
+        let impact = async || step.undo_impact(cx, &intent).await;
+        let impact = self.until_known(impact).await?;
+        self.pass_gate(&impact).await?;
         self.run
             .record(Event::UndoIntended { step: self.key() })
             .await?;
-        let (step, cx) = (self.step, self.cx);
         let mut accepted = Accepted::default();
         loop {
             match self
@@ -235,6 +265,14 @@ impl<'a, S: Step> Driver<'a, S> {
         } else {
             self.undo().await
         }
+    }
+
+    /// Says whether the impact has any preconditions.
+    async fn pass_gate(&mut self, impact: &Impact) -> Result<bool> {
+        let since = Instant::now();
+        let has_preconditions = self.run.pass_gate(impact).await?;
+        self.pacer.extend(since.elapsed());
+        Ok(has_preconditions)
     }
 
     async fn announce(&self, intent: &IntentOf<S>) -> Result<()> {
@@ -294,8 +332,8 @@ impl<'a, S: Step> Driver<'a, S> {
         );
         let unexplained = S::IMPLIES_HISTORY && exists && recorded.intent.is_none();
         let is_excused = self.cx.state().may_predate_record(self.id.kind);
-        if unexplained && !is_excused && !self.run.catching_up.get() {
-            return Err(Error::StaleState(self.id.to_string()));
+        if unexplained && !is_excused && !self.run.engine.goal.catches_up() {
+            return Err(Blocker::StaleState(self.id.to_string()).into());
         }
         Ok(())
     }

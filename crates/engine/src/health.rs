@@ -1,98 +1,24 @@
 //! How a cluster is right now, from one look that changes nothing and is bounded in time.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
-use serde::{Serialize, Serializer};
 use tokio::time::timeout;
 
 use super::Engine;
-use super::survey::TIMEOUT;
+use super::observe::TIMEOUT;
 use butler_manifests::{endpoint, flux};
-use butler_model::{Claim, Node, NodeName, Phase, Role, State};
-use butler_ports::{self as ports, EtcdMember, Kube, NodeStatus, RuntimeStatus, Talos};
+use butler_model::{Claim, Node, NodeName, Role, State};
+use butler_plan::health::{CniHealth, FluxHealth, Health, NodeHealth};
+use butler_ports::{self as ports, EtcdMember, Kube, Membership, NodeStatus, RuntimeStatus, Talos};
 use butler_spec::{CniName, Spec, Version};
-use butler_steps::{Cni, GIT_REPOSITORY, KUSTOMIZATION, NODE, Object, Server, identify};
+use butler_steps::{Cni, GIT_REPOSITORY, KUSTOMIZATION, LEASE, NODE, Object, Server, identify};
 
 /// The least time that a node gets for further questions, once it has answered the first.
 const FOLLOW_UP: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Health {
-    /// One for each machine in the journal, control planes first.
-    pub nodes: Vec<NodeHealth>,
-    /// The Kubernetes API is ready on some control plane, and has listed the Nodes.
-    pub api: bool,
-    /// The API is ready at the VIP or the load balancer.
-    pub endpoint: bool,
-    /// `None` when no member answers with a leader, as happens without quorum.
-    pub etcd: Option<EtcdHealth>,
-    /// The control planes that have the VIP on a link. More than one is a fault.
-    pub vip_holders: Vec<NodeName>,
-    /// `None` when the API does not say.
-    pub cni: Option<CniHealth>,
-    /// `None` when the API does not say, or Flux follows nothing.
-    pub flux: Option<FluxHealth>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct NodeHealth {
-    pub name: NodeName,
-    pub role: Role,
-    /// Its Talos API answers as this very machine, configured or not.
-    pub answers: bool,
-    /// It answers, and has no config.
-    pub maintenance: bool,
-    pub talos: Option<Version>,
-    pub kubelet: Option<Version>,
-    /// `None` when it has no Node, or no API answers.
-    pub ready: Option<bool>,
-    /// When `ready` last changed.
-    pub since: Option<Timestamp>,
-    pub cordoned: bool,
-    /// Talos' services that are failing or, once it has a Node, that are not up.
-    pub services: Vec<String>,
-    /// Its kubelet or its etcd is among those that fail.
-    #[serde(skip)]
-    is_broken: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct EtcdHealth {
-    pub voters: Vec<MemberHealth>,
-    pub learners: Vec<MemberHealth>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct MemberHealth {
-    #[serde(serialize_with = "in_hex")]
-    pub id: u64,
-    pub name: NodeName,
-    /// Its own etcd answers with a leader, which that of a learner never does.
-    pub running: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct CniHealth {
-    pub name: CniName,
-    /// How many DaemonSets and Deployments the release has: none, unless it is installed.
-    pub workloads: usize,
-    /// What each of those that are not rolled out lacks.
-    pub waiting: Vec<String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct FluxHealth {
-    /// The commit that it last applied.
-    pub revision: Option<String>,
-    pub ready: bool,
-    /// Why it is not ready.
-    pub message: Option<String>,
-}
 
 /// All that it takes to look at a cluster's health.
 pub struct Examiner<'a> {
@@ -127,28 +53,6 @@ impl Engine {
         let state = self.cx.state().clone();
         examiner.examine(&self.cx.spec, &state).await
     }
-
-    /// The nodes whose kubelet or etcd is failing, and those that answer and have not been Ready for
-    /// longer than a reboot takes, though the cluster has its network.
-    pub(super) async fn broken_nodes(&self) -> BTreeSet<NodeName> {
-        if self.cx.state().phase() < Phase::Networked {
-            return BTreeSet::new();
-        }
-        let Health { nodes, cni, .. } = self.health().await;
-        let has_network = cni.is_some_and(|it| it.is_installed());
-        let (now, silence) = (self.cx.ports.clock.now(), self.cx.spec.timeouts.silence.0);
-        let is_old =
-            |time| Duration::try_from(now.duration_since(time)).is_ok_and(|it| it > silence);
-        let stays_unready = |it: &NodeHealth| {
-            has_network
-                && it.answers
-                && !it.maintenance
-                && it.ready == Some(false)
-                && it.since.is_some_and(is_old)
-        };
-        let broken = (nodes.into_iter()).filter(|it| it.is_broken || stays_unready(it));
-        broken.map(|it| it.name).collect()
-    }
 }
 
 impl Examiner<'_> {
@@ -160,6 +64,8 @@ impl Examiner<'_> {
             within(self.time_limit, self.kube.ready_at(&endpoint?)).await
         },);
         let heard = Testimonies::from_iter(heard);
+        let view = |node: &Node| Some((node.clone(), heard.get(&node.name)?.members.clone()));
+        let etcd = Membership::of(&Vec::from_iter(nodes.iter().filter_map(view)));
 
         let kube = self.kube;
         let address = heard.values().find_map(|it| it.api);
@@ -175,22 +81,53 @@ impl Examiner<'_> {
         let mut nodes: Vec<_> = (state.machines().map(|machine| &machine.claim))
             .map(|claim| {
                 let object = by_name.get(claim.node.as_str()).copied();
-                NodeHealth::of(claim, heard.get(&claim.node), object)
+                node_health(claim, heard.get(&claim.node), object)
             })
             .collect();
         nodes.sort_by_cached_key(|node| (node.role, node.name.sort_key()));
+        if let Some(server) = server {
+            self.time_outages(server, &mut nodes).await;
+        }
         let vip = spec.network.endpoint.vip();
         let has_vip = |it: &Testimony| vip.is_some_and(|vip| it.addresses.contains(&vip));
         Health {
             nodes,
             api: objects.is_some(),
             endpoint: endpoint.is_some(),
-            etcd: EtcdHealth::of(&heard),
+            etcd: etcd.as_ref().map(Into::into),
             vip_holders: (heard.iter().filter(|(_, it)| has_vip(it)))
                 .map(|(name, _)| name.clone())
                 .collect(),
             cni,
             flux,
+        }
+    }
+
+    /// A Node's condition is stamped by a control plane's clock, or by its own kubelet's. The Leases
+    /// of those give the time now by the same clocks, and the earliest is taken.
+    async fn time_outages(&self, server: Server<'_>, nodes: &mut [NodeHealth]) {
+        if !nodes.iter().any(|it| it.ready == Some(false)) {
+            return;
+        }
+        let clock = async |node: &NodeHealth| {
+            let lease = server.get(LEASE.within("kube-node-lease", node.name.as_str()));
+            let renewed = self.ask(lease).await??;
+            renewed.text("/spec/renewTime")?.parse::<Timestamp>().ok()
+        };
+        let is_witness = |it: &&NodeHealth| it.role == Role::ControlPlane && it.is_reporting;
+        let clocks = join_all(nodes.iter().filter(is_witness).map(clock)).await;
+        let Some(now) = clocks.into_iter().flatten().min() else {
+            return;
+        };
+        for node in nodes.iter_mut().filter(|it| it.ready == Some(false)) {
+            let own = if node.is_reporting {
+                clock(node).await
+            } else {
+                None
+            };
+            let now = own.map_or(now, |own| own.min(now));
+            let passed = node.since.map(|since| now.duration_since(since));
+            node.down_for = passed.map(|it| it.try_into().unwrap_or_default());
         }
     }
 
@@ -283,64 +220,26 @@ async fn within<T, E: std::fmt::Display>(
     (answer.inspect_err(|error| tracing::debug!(%error, "no answer"))).ok()
 }
 
-impl CniHealth {
-    /// One that the user brings is taken on trust.
-    pub fn is_installed(&self) -> bool {
-        self.workloads > 0 || self.name == CniName::None
+fn node_health(claim: &Claim, said: Option<&Testimony>, object: Option<&Object>) -> NodeHealth {
+    let condition = object.and_then(|it| it.condition("Ready"));
+    let kubelet = object.and_then(|it| it.text("/status/nodeInfo/kubeletVersion"));
+    let runtime = said.and_then(|it| it.runtime.as_ref());
+    let services = runtime.into_iter().flat_map(RuntimeStatus::not_up);
+    NodeHealth {
+        services: (services.filter(|it| object.is_some() || it.is_failing()))
+            .map(ToString::to_string)
+            .collect(),
+        is_broken: runtime.is_some_and(RuntimeStatus::is_broken),
+        down_for: None,
+        is_reporting: condition.is_some_and(|it| it["status"] != "Unknown"),
+        name: claim.node.clone(),
+        role: claim.role,
+        answers: said.is_some_and(|it| it.answers),
+        maintenance: said.is_some_and(|it| it.maintenance),
+        talos: said.and_then(|it| it.talos),
+        kubelet: kubelet.and_then(|it| it.split(['-', '+']).next()?.parse().ok()),
+        ready: object.map(|it| it.unmet("Ready").is_none()),
+        since: condition.and_then(|it| it["lastTransitionTime"].as_str()?.parse().ok()),
+        cordoned: object.is_some_and(|it| it.body["spec"]["unschedulable"] == true),
     }
-}
-
-impl NodeHealth {
-    fn of(claim: &Claim, said: Option<&Testimony>, object: Option<&Object>) -> Self {
-        let condition = object.and_then(|it| it.condition("Ready"));
-        let kubelet = object.and_then(|it| it.text("/status/nodeInfo/kubeletVersion"));
-        let runtime = said.and_then(|it| it.runtime.as_ref());
-        let services = runtime.into_iter().flat_map(RuntimeStatus::not_up);
-        Self {
-            services: (services.filter(|it| object.is_some() || it.is_failing()))
-                .map(ToString::to_string)
-                .collect(),
-            is_broken: runtime.is_some_and(RuntimeStatus::is_broken),
-            name: claim.node.clone(),
-            role: claim.role,
-            answers: said.is_some_and(|it| it.answers),
-            maintenance: said.is_some_and(|it| it.maintenance),
-            talos: said.and_then(|it| it.talos),
-            kubelet: kubelet.and_then(|it| it.split(['-', '+']).next()?.parse().ok()),
-            ready: object.map(|it| it.unmet("Ready").is_none()),
-            since: condition.and_then(|it| it["lastTransitionTime"].as_str()?.parse().ok()),
-            cordoned: object.is_some_and(|it| it.body["spec"]["unschedulable"] == true),
-        }
-    }
-}
-
-impl EtcdHealth {
-    fn of(heard: &Testimonies) -> Option<Self> {
-        let members = heard.values().find_map(|it| it.members.as_ref())?;
-        let those = |learner: bool| {
-            let health = |member: &EtcdMember| {
-                let name = NodeName::from(member.hostname.as_str());
-                // A node that has founded an etcd of its own does not run this member.
-                let own_view = heard.get(&name).and_then(|it| it.members.as_ref());
-                MemberHealth {
-                    id: member.id,
-                    running: own_view.is_some_and(|all| all.iter().any(|it| it.id == member.id)),
-                    name,
-                }
-            };
-            let chosen = members.iter().filter(|member| member.learner == learner);
-            let mut chosen: Vec<_> = chosen.map(health).collect();
-            chosen.sort_by_cached_key(|member| member.name.sort_key());
-            chosen
-        };
-        Some(Self {
-            voters: those(false),
-            learners: those(true),
-        })
-    }
-}
-
-/// As talosctl prints a member's id, which is too large for a number in JSON.
-fn in_hex<S: Serializer>(id: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&format_args!("{id:016x}"))
 }

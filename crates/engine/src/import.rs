@@ -5,7 +5,7 @@ use futures::future::try_join_all;
 use secrecy::ExposeSecret;
 
 use super::discovery::{Answer, Configured, Discovery, Found};
-use super::survey::TIMEOUT;
+use super::observe::TIMEOUT;
 use super::task::Task;
 use super::{Engine, Error, Progress, Result, Run, retry};
 use butler_manifests::machine_config::{self, Basis};
@@ -29,17 +29,12 @@ impl Engine {
     pub fn importing(mut self, discovery: &Discovery) -> Result<Self> {
         self.check_supplied_secrets()?;
         self.cx.identity = discovery.identity.clone();
-        self.cx.reads_edits.set(true);
         Ok(self)
     }
 }
 
 impl Run {
     pub async fn import(&self, discovery: Discovery) -> Result<()> {
-        if self.cx().state().identity().is_none() {
-            let cluster = discovery.identity;
-            self.record(Event::ClusterCreated { cluster }).await?;
-        }
         self.record_spec().await?;
         // One machine that has yet to join must not hide how far the others are.
         let is_at_work = (discovery.machines.iter()).any(|it| {
@@ -55,7 +50,7 @@ impl Run {
 
         try_join_all(core.iter().map(|it| self.enter_machine(it))).await?;
         let phases = Phase::ALL.into_iter().skip(1);
-        for phase in phases.take_while(|it| *it <= self.target) {
+        for phase in phases.take_while(|it| *it <= self.engine.goal.target) {
             if !self.recognise_phase(phase, &core).await? {
                 break;
             }
@@ -157,7 +152,7 @@ impl Run {
     async fn enter_machine(&self, Found { machine, answer }: &Found) -> Result<()> {
         let id = StepKind::Machine.of(&machine.claim.node);
         if self.cx().state().live(&id).is_none() {
-            self.put_on_record(&id, machine.clone()).await?;
+            self.intend(&id, Intent::Machine(machine.clone())).await?;
         }
         match answer {
             Answer::Configured(..) => self.confirm(&id, Evidence::Machine(())).await,

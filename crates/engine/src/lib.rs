@@ -1,33 +1,31 @@
-//! Runs steps: intent, act, confirm. It owns all waiting, retrying and recovery.
+//! Observes a cluster, asks the planner, and carries out what it decides: intent, act, confirm. It
+//! owns all waiting, retrying and recovery.
 //!
-//! An [`Engine`] can only look. Starting it gives a [`Run`], which holds the journal and is the
-//! only thing that can change a cluster.
+//! An [`Engine`] can only look, and make a [`Plan`]. Starting it gives a [`Run`], which holds the
+//! journal and is the only thing that can change a cluster.
 
 mod advice;
 mod certificates;
+mod cluster;
 mod discovery;
 mod driver;
 mod error;
+mod execute;
+mod forecast;
+mod gate;
 mod health;
 mod import;
+mod observe;
 mod pending;
+mod plan;
 mod preflight;
 mod prepare;
-mod preview;
-mod preview_roll;
 mod progress;
 mod recorded;
-mod removal;
-mod repair;
-mod restore;
 mod retry;
-mod roll;
-mod rollback;
 mod run;
 mod snapshot;
-mod survey;
 mod task;
-mod up;
 mod waiting;
 mod watch;
 
@@ -35,26 +33,26 @@ use std::cell::RefCell;
 use std::rc::Rc;
 
 pub use advice::advice;
+pub use cluster::{Cluster, Halt};
 pub use error::Error;
-pub use health::{CniHealth, EtcdHealth, Examiner, FluxHealth, Health, NodeHealth};
+pub use forecast::{Change, Effect, Subject};
+pub use health::Examiner;
+pub use plan::{Plan, SavedPlan};
 pub use preflight::{Outcome, Verdict};
-pub use preview::{Change, Effect, Preview};
 pub use progress::{Activity, Progress};
-pub use repair::Diagnosis;
 pub use run::Run;
-pub use snapshot::SnapshotPolicy;
-pub use survey::Survey;
-pub use up::{Cluster, Halt};
 
-use butler_model::{Identity, Phase, State};
+use butler_model::{Identity, State};
+use butler_plan::{Aim, Goal};
 use butler_ports::Ports;
 use butler_spec::Spec;
-use butler_steps::Context;
+use butler_steps::{Context, Purpose};
 
 type Result<T, E = Error> = std::result::Result<T, E>;
 
 pub struct Engine {
     cx: Context,
+    goal: Goal,
     state: Rc<RefCell<State>>,
     observer: Box<dyn Fn(Progress<'_>)>,
 }
@@ -64,6 +62,7 @@ impl Engine {
         ports: Ports,
         spec: Spec,
         state: State,
+        goal: Goal,
         observer: impl Fn(Progress<'_>) + 'static,
     ) -> Self {
         let identity = state.identity().cloned().unwrap_or_else(|| Identity {
@@ -71,19 +70,38 @@ impl Engine {
             id: ports.entropy.uuid(),
         });
         let state = Rc::new(RefCell::new(state));
-        Self {
+        let engine = Self {
             cx: Context::new(ports, spec, identity, (&state).into()),
+            goal: goal.clone(),
             state,
             observer: Box::new(observer),
+        };
+        engine.towards(goal)
+    }
+
+    /// For a goal that it took an engine to find.
+    pub fn towards(mut self, mut goal: Goal) -> Self {
+        // A rollback's target is checked against the journal, and one that is too far is refused.
+        if !matches!(goal.aim, Aim::Rollback { .. }) {
+            goal.target = goal.target.min(self.cx.spec.last_phase());
         }
+        self.cx.purpose = Purpose {
+            renews: matches!(goal.aim, Aim::Renew),
+            reads_edits: goal.applies_edits() || matches!(goal.aim, Aim::Import),
+            contents: match &goal.aim {
+                Aim::Revert { contents } => contents.clone(),
+                _ => Default::default(),
+            },
+        };
+        Self { goal, ..self }
+    }
+
+    pub fn goal(&self) -> &Goal {
+        &self.goal
     }
 
     pub fn cluster_name(&self) -> &str {
         &self.cx.identity.name
-    }
-
-    pub fn last_phase(&self) -> Phase {
-        self.cx.spec.last_phase()
     }
 
     fn show(&self, progress: Progress<'_>) {

@@ -1,13 +1,14 @@
-//! What a run would have to do, going by the journal and the survey alone. It costs no call.
+//! What the checks have to cover, going by the journal and the survey alone. It costs no call.
 
 use std::cell::Ref;
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
-use super::{Engine, Survey};
+use super::Engine;
 use butler_manifests::{addon, cni, flux};
 use butler_model::{NodeName, Phase, State, Status, StepId, StepKind, kind};
 use butler_plan as plan;
+use butler_plan::Survey;
 use butler_ports::{NewMachine, Release, Work};
 use butler_spec::{Addon, Endpoint, Node};
 use butler_steps::{Cni, Context};
@@ -16,22 +17,17 @@ pub struct Pending<'a> {
     pub cx: &'a Context,
     pub survey: &'a Survey,
     pub target: Phase,
-    doomed: BTreeSet<&'a NodeName>,
+    doomed: BTreeSet<NodeName>,
 }
 
 impl Engine {
-    /// See [`plan::repointing`].
-    pub fn repointing(&self, survey: &Survey, target: Phase) -> Option<String> {
-        let applies = target == Phase::GitOps && !survey.vanished;
-        plan::repointing(&self.cx.spec, &self.cx.state()).filter(|_| applies)
-    }
-
-    pub(super) fn pending<'a>(&'a self, survey: &'a Survey, target: Phase) -> Pending<'a> {
+    pub(super) fn pending<'a>(&'a self, survey: &'a Survey) -> Pending<'a> {
+        let outgoing = self.cx.spec.node_diff(&self.cx.state()).outgoing;
         Pending {
             cx: &self.cx,
             survey,
-            target,
-            doomed: survey.removals.iter().map(|it| &it.node).collect(),
+            target: self.goal.target,
+            doomed: outgoing.into_iter().map(|it| it.node).collect(),
         }
     }
 }

@@ -11,11 +11,12 @@ use tokio::sync::OnceCell;
 
 use super::pending::Pending;
 use super::retry::Pacer;
-use super::task::{ObservedStatus, Task};
-use super::{Engine, Error, Progress, Survey, retry};
-use butler_model::{MachineIntent, Phase, Role, StepKind};
+use super::task::Task;
+use super::{Engine, Progress, retry};
+use butler_model::{MachineIntent, Role, StepKind, some_of};
+use butler_plan::Survey;
 use butler_ports::{Check, Finding, Inspectors, PortError, Result, Work};
-use butler_steps::{Context, Sighting, check_addon, find_node, some_of};
+use butler_steps::{Context, Sighting, check_addon, find_node};
 
 /// How long a check keeps asking something that gives no answer.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -43,15 +44,14 @@ pub enum Verdict {
 }
 
 impl Engine {
-    /// Runs, all together, the checks that the way to `target` calls for. They only look.
+    /// Runs, all together, the checks that the goal calls for. They only look.
     pub async fn preflight(
         &self,
         inspectors: &Inspectors,
         survey: &Survey,
-        target: Phase,
         skipped: &[Check],
     ) -> Vec<Outcome> {
-        let pending = self.pending(survey, target);
+        let pending = self.pending(survey);
         let preflight = Preflight {
             cx: &self.cx,
             work: pending.work(),
@@ -74,7 +74,6 @@ impl Engine {
         &self,
         inspectors: &Inspectors,
         (survey, outcomes): (&Survey, Vec<Outcome>),
-        target: Phase,
         skipped: &[Check],
     ) -> Vec<Outcome> {
         let failed = Vec::from_iter(outcomes.iter().filter(|it| it.result == Verdict::Failed));
@@ -96,12 +95,12 @@ impl Engine {
         let others = Vec::from_iter(Check::ALL.into_iter().filter(|it| *it != awaited.name));
         let mut pacer = Pacer::new(limit.0);
         while pacer.back_off().await.is_ok() {
-            let outcomes = self.preflight(inspectors, survey, target, &others).await;
+            let outcomes = self.preflight(inspectors, survey, &others).await;
             if !outcomes.iter().any(|it| it.is_pending) {
                 break;
             }
         }
-        self.preflight(inspectors, survey, target, skipped).await
+        self.preflight(inspectors, survey, skipped).await
     }
 }
 
@@ -289,16 +288,14 @@ impl Preflight<'_> {
     }
 
     async fn check_git(&self) -> Result<Option<Finding>> {
-        let look = async {
-            Task::needed(&StepKind::FluxManifests.id(), &[])?
-                .inspect(self.cx)
-                .await
+        let Some(task) = Task::new(&StepKind::FluxManifests.id(), &[]) else {
+            return Ok(None);
         };
-        match look.await {
-            Ok(ObservedStatus::AsRecorded | ObservedStatus::Unrecorded) => Ok(Some(Finding::Fine(
+        match task.inspect(self.cx).await {
+            Ok(seen) if seen.status.holds() => Ok(Some(Finding::Fine(
                 "Flux's manifests are there already, so reading is enough".into(),
             ))),
-            Err(Error::Refused { cause, hint, .. }) => Err(PortError::refused(cause, hint)),
+            Err(refused @ PortError::Refused { .. }) => Err(refused),
             _ => self.ask(Check::Git).await,
         }
     }

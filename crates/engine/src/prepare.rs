@@ -26,7 +26,7 @@ impl Run {
     /// One for each pool, from which the renderer has the others at once.
     async fn prepare_configs(&self) {
         let cx = self.cx();
-        if self.target < Phase::TalosConfigured {
+        if self.engine.goal.target < Phase::TalosConfigured {
             return;
         }
         let mut nodes = cx.spec.nodes(&cx.state());
@@ -37,7 +37,9 @@ impl Run {
 
     async fn prepare_flux(&self) {
         let cx = self.cx();
-        if self.target == Phase::GitOps && !cx.state().is_done(&StepKind::FluxManifests.id()) {
+        if self.engine.goal.target == Phase::GitOps
+            && !cx.state().is_done(&StepKind::FluxManifests.id())
+        {
             let _ = cx.flux_components().await;
         }
     }

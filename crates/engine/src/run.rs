@@ -1,39 +1,36 @@
 //! One invocation's hold on the journal.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::time::Duration;
 
-use futures::future::OptionFuture;
-use futures::stream::{self, StreamExt, TryStreamExt};
-use jiff::Timestamp;
-use tokio::sync::{Semaphore, SetOnce};
-
-use super::retry::PollBudget;
-use super::task::Task;
-use super::{Engine, Error, Progress, Result};
 use butler_model::{
-    Command, Direction, Entry, Event, Invocation, Node, Note, Outcome, Phase, State, StepId,
+    Consequence, Direction, Entry, Event, Invocation, NodeName, Note, Outcome, State, StepId,
 };
-use butler_plan::{self as plan, Scope};
+use butler_plan::{self as plan, Facts};
 use butler_ports::Log;
 use butler_steps::Context;
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use tokio::sync::{Mutex, Semaphore};
 
-/// How often a run starts over because the cluster changed under it, before it gives up.
-const FRESH_STARTS: u32 = 8;
+use super::retry::PollBudget;
+use super::{Engine, Error, Plan, Progress, Result};
 
-/// A run of a command that changes a cluster: what every transition of a [`Cluster`](butler_model::Cluster)
+/// A run of a command that changes a cluster: what every transition of a [`Cluster`](crate::Cluster)
 /// is carried out by.
 pub struct Run {
     pub(super) engine: Engine,
-    pub(super) target: Phase,
-    /// Whether to accept finding work that the journal has no record of.
-    pub(super) catching_up: Cell<bool>,
-    pub(super) scope: RefCell<Scope>,
-    /// Whether etcd has been saved ahead of an upgrade.
-    pub(super) is_backed_up: Cell<bool>,
+    pub(super) progress: RefCell<plan::Progress>,
+    pub(super) facts: RefCell<Facts>,
+    /// The nodes that its plan lists for a reboot.
+    pub(super) reboots: RefCell<BTreeSet<NodeName>>,
+    /// The steps that its plan has seen to hold, where that found nothing to do.
+    pub(super) just_seen: RefCell<Vec<StepId>>,
+    /// Held while etcd is being saved.
+    pub(super) saving: Mutex<()>,
     pub(super) provider_slots: Semaphore,
     pub(super) poll_budget: PollBudget,
     pub(super) log: Box<dyn Log>,
@@ -42,22 +39,18 @@ pub struct Run {
 }
 
 impl Engine {
-    pub async fn start(
-        self,
-        log: Box<dyn Log>,
-        command: Command,
-        target: Phase,
-        by: Invocation,
-    ) -> Result<Run> {
+    pub async fn start(self, log: Box<dyn Log>, by: Invocation) -> Result<Run> {
         let number = self.state.borrow().last_run().saturating_add(1);
+        let (command, target) = (self.goal.command(), self.goal.target);
         let run = Run {
             provider_slots: Semaphore::new(self.cx.ports.provider.concurrency().max(1)),
             poll_budget: PollBudget::default(),
             engine: self,
-            target,
-            catching_up: Cell::new(false),
-            scope: RefCell::new(Scope::MENDING),
-            is_backed_up: Cell::new(false),
+            progress: RefCell::default(),
+            facts: RefCell::default(),
+            reboots: RefCell::default(),
+            just_seen: RefCell::default(),
+            saving: Mutex::default(),
             log,
             number,
             waited_out: Default::default(),
@@ -70,9 +63,73 @@ impl Engine {
         .await?;
         Ok(run)
     }
+
+    /// The spec as it is stored. A provider is always reached with the settings of today's file.
+    pub(super) fn stored_spec(&self) -> Result<Vec<u8>> {
+        let mut spec = self.cx.spec.clone();
+        spec.provider.hide_image_query();
+        serde_json::to_vec_pretty(&spec)
+            .map_err(|error| Error::Unproven(format!("the spec ({error})")))
+    }
 }
 
 impl Run {
+    /// Calling this gives consent to all that the plan [asks](Plan::asks) for.
+    pub async fn carry_out(&self, plan: Plan) -> Result<()> {
+        if self.engine.goal.applies_edits() {
+            self.record_spec().await?;
+        }
+        self.record_consent(&plan.asks).await?;
+        self.reboots.replace(plan.reboots());
+        if [Direction::Apply, Direction::Undo]
+            .iter()
+            .all(|it| self.in_flight(*it).is_zero())
+        {
+            self.just_seen.replace(plan.settled);
+        }
+        self.progress.replace(plan::Progress::new(plan.survey));
+        self.reach_goal().await
+    }
+
+    pub(super) async fn record_spec(&self) -> Result<()> {
+        if self.cx().state().identity().is_none() {
+            let cluster = self.cx().identity.clone();
+            self.record(Event::ClusterCreated { cluster }).await?;
+        }
+        let digest = self
+            .cx()
+            .ports
+            .secret_store
+            .keep_spec(&self.engine.stored_spec()?)?;
+        if self.cx().state().spec() != Some(digest) {
+            self.record(Event::SpecRecorded { digest }).await?;
+        }
+        Ok(())
+    }
+
+    async fn record_consent(&self, given: &[Consequence]) -> Result<()> {
+        /// With the rest of its record, an event stays within the journal's limit.
+        const MOST_BYTES: usize = 3000;
+        let Some(spec) = self.cx().state().spec() else {
+            return Ok(());
+        };
+        let mut bytes = 0;
+        let size = |it: &Consequence| serde_json::json!(it).to_string().len();
+        let events = given.chunk_by(|last, next| {
+            bytes += size(last);
+            let fits = bytes + size(next) <= MOST_BYTES;
+            bytes = if fits { bytes } else { 0 };
+            fits
+        });
+        let events = events.map(|it| Event::ConsentGiven {
+            spec,
+            consequences: it.to_vec(),
+        });
+        try_join_all(events.map(|it| self.record(it)))
+            .await
+            .map(drop)
+    }
+
     /// Records how the run ended, and returns its error or else the state that it leaves.
     pub async fn finish(self, result: Result<()>) -> Result<State> {
         let (outcome, error) = match &result {
@@ -86,11 +143,6 @@ impl Run {
 
     pub(super) fn cx(&self) -> &Context {
         &self.engine.cx
-    }
-
-    /// Whether the run may do all that the spec asks for.
-    pub(super) fn is_unrestricted(&self) -> bool {
-        *self.scope.borrow() == Scope::Everything
     }
 
     pub(super) fn show(&self, progress: Progress<'_>) {
@@ -135,60 +187,28 @@ impl Run {
     /// would contradict may begin before then: a create could outlive a destroy, or a reset could
     /// wipe a successor. Says whether it had to wait.
     pub(super) async fn wait_for_in_flight(&self, direction: Direction) -> bool {
-        let waited_out = &self.waited_out[direction as usize];
-        let sent = self.cx().state().last_unanswered(direction);
-        let Some(sent) = sent.filter(|sent| waited_out.get() != Some(*sent)) else {
-            return false;
-        };
-        // A clock that was set back makes it look as if no time had passed, which is safe.
-        let passed = Duration::try_from(self.cx().ports.clock.now().duration_since(sent));
-        let left = (self.cx().spec.timeouts.settle.0).saturating_sub(passed.unwrap_or_default());
+        let (sent, left) = (
+            self.cx().state().last_unanswered(direction),
+            self.in_flight(direction),
+        );
         if !left.is_zero() {
             self.show(Progress::Pausing(
                 "a request went unanswered, and may still take effect; waiting until it cannot",
             ));
             tokio::time::sleep(left).await;
         }
-        waited_out.set(Some(sent));
+        self.waited_out[direction as usize].set(sent);
         !left.is_zero()
     }
 
-    /// Brings all these steps about, together unless one has to wait for another. The first failure
-    /// stops them all.
-    pub(super) async fn ensure_all(&self, steps: &[StepId], nodes: &[Node]) -> Result<()> {
-        let done = BTreeMap::from_iter(steps.iter().map(|id| (id, SetOnce::new())));
-        let ensure = async |id| {
-            for earlier in plan::predecessors(&self.cx().spec, id) {
-                OptionFuture::from(done.get(&earlier).map(SetOnce::wait)).await;
-            }
-            Task::needed(id, nodes)?.ensure(self).await?;
-            done.get(id).map(|it| it.set(()));
-            Ok(())
+    /// For how much longer an unanswered call in `direction` may land.
+    pub(super) fn in_flight(&self, direction: Direction) -> Duration {
+        let sent = self.cx().state().last_unanswered(direction);
+        let Some(sent) = sent.filter(|_| self.waited_out[direction as usize].get() != sent) else {
+            return Duration::ZERO;
         };
-        (stream::iter(steps).map(Ok))
-            .try_for_each_concurrent(None, ensure)
-            .await
-    }
-
-    /// Repeats `pass` for as long as it ends because the cluster changed under it.
-    pub(super) async fn despite_drift<T>(&self, pass: impl AsyncFn() -> Result<T>) -> Result<T> {
-        let (mut fresh_starts, mut lost) = (0, None);
-        loop {
-            let attempt = async {
-                if let Some(node) = &lost.take() {
-                    self.remove_lost(node).await?;
-                }
-                pass().await
-            };
-            let detail = match attempt.await {
-                Err(Error::Lost(node)) => Note::new(Error::Lost(lost.insert(node).clone())),
-                Err(Error::Drift(detail)) if fresh_starts < FRESH_STARTS => {
-                    fresh_starts += 1;
-                    Note::new(detail)
-                }
-                outcome => return outcome,
-            };
-            self.record(Event::DriftNoticed { detail }).await?;
-        }
+        // A clock that was set back makes it look as if no time had passed, which is safe.
+        let passed = Duration::try_from(self.cx().ports.clock.now().duration_since(sent));
+        (self.cx().spec.timeouts.settle.0).saturating_sub(passed.unwrap_or_default())
     }
 }

@@ -1,64 +1,59 @@
 //! Saves etcd: before it is wiped or upgraded, and when asked.
 
-use std::time::Duration;
-
-use super::{Error, Progress, Result, Run, retry};
 use butler_model::{Event, MachineIntent, Note, Role, Status, StepKind};
+use butler_plan::Aim;
+use butler_plan::gate::Unsaved;
 use butler_ports::{self as ports, NodeRef, NodeStatus, PortError, SavedSnapshot};
-use butler_steps::{Membership, Sighting, StepError, find_node};
+use butler_steps::{Sighting, StepError, find_node};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SnapshotPolicy {
-    Take,
-    /// If a member answers. This is for the commands that are the way out for a dead cluster.
-    IfPossible,
-    Waived,
-}
-
-impl SnapshotPolicy {
-    pub(super) fn at_most_if_possible(self) -> Self {
-        match self {
-            Self::Take | Self::IfPossible => Self::IfPossible,
-            Self::Waived => Self::Waived,
-        }
-    }
-}
+use super::{Progress, Result, Run, retry};
 
 impl Run {
-    pub(super) async fn save_snapshot(&self, policy: SnapshotPolicy) -> Result<()> {
-        let etcd = (self.cx().state().live(&StepKind::Etcd.id())).map(|record| record.status);
-        let timeouts = self.cx().spec.timeouts;
-        let time_limit = match (policy, etcd) {
-            (SnapshotPolicy::Waived, None) => return Ok(()),
-            (SnapshotPolicy::Waived, _) => return self.skip_snapshot("it was waived").await,
-            // There is none on record, or an earlier run saved it and began to wipe it.
-            (_, None | Some(Status::Undoing)) => Duration::ZERO,
-            (SnapshotPolicy::IfPossible, _) => timeouts.settle.0,
-            _ => timeouts.silence.0,
-        };
-        match retry::within(time_limit, async || self.snapshot_any_member().await).await {
-            Ok(Some(saved)) => self.record_snapshot(saved).await,
-            Err(PortError::Refused { cause, .. }) => Err(Error::NoSnapshot(cause)),
-            _ if time_limit.is_zero() => Ok(()),
-            Ok(None) => self.skip_snapshot("no node holds etcd data").await,
-            Err(error) if policy == SnapshotPolicy::IfPossible => self.skip_snapshot(error).await,
-            Err(error) => Err(Error::NoSnapshot(error.to_string())),
+    /// Saves etcd, unless this run has. Whether it may go on without is for the gate to say.
+    pub(super) async fn back_up(&self) -> Result<()> {
+        let _saving = self.saving.lock().await;
+        if !self.progress.borrow().is_backed_up {
+            Box::pin(self.save_snapshot()).await?;
+            self.progress.borrow_mut().is_backed_up = true;
         }
+        Ok(())
     }
 
-    /// Saves an etcd that is to go on running.
-    pub async fn back_up(&self) -> Result<()> {
-        let time_limit = self.cx().spec.timeouts.settle.0;
-        let cause = match retry::within(time_limit, async || self.snapshot_any_member().await).await
-        {
-            Ok(Some(saved)) => return self.record_snapshot(saved).await,
-            Ok(None) => "no node holds etcd data".to_owned(),
-            Err(error) => error.to_string(),
+    async fn save_snapshot(&self) -> Result<()> {
+        let (goal, timeouts) = (&self.engine.goal, self.cx().spec.timeouts);
+        let etcd = self.cx().state().status(&StepKind::Etcd.id());
+        let mut limits = match etcd {
+            None if goal.waives_snapshot() => return Ok(()),
+            _ if goal.waives_snapshot() => return self.skip_snapshot("it was waived").await,
+            // There is none on record, or an earlier run saved it and began to wipe it.
+            None | Some(Status::Undoing) => vec![Default::default()],
+            // The second is for a member that is rebooting.
+            Some(_) => vec![timeouts.silence.0, timeouts.settle.0],
         };
-        Err(Error::Port(PortError::refused(
-            format!("cannot save an etcd snapshot: {cause}"),
-            "see `butler status` and the free space, and run the same command again",
-        )))
+        loop {
+            let limit = limits.pop().unwrap_or_default();
+            let cause = match retry::within(limit, async || self.snapshot_any_member().await).await
+            {
+                Ok(Some(saved)) => return self.record_snapshot(saved).await,
+                Ok(None) if limit.is_zero() => return Ok(()),
+                Ok(None) if !matches!(goal.aim, Aim::Snapshot) => {
+                    return self.skip_snapshot("no node holds etcd data").await;
+                }
+                Ok(None) => "no node holds etcd data".to_owned(),
+                Err(error) => error.to_string(),
+            };
+            let verdict = (self.engine).consult(&self.progress, &self.facts, |it| {
+                it.without_snapshot(&cause)
+            });
+            match verdict.await {
+                Ok(Unsaved::Quietly) => return Ok(()),
+                Ok(Unsaved::OnRecord) => return self.skip_snapshot(cause).await,
+                Err(error) if limits.is_empty() || matches!(goal.aim, Aim::Snapshot) => {
+                    return Err(error);
+                }
+                Err(_) => {}
+            }
+        }
     }
 
     async fn record_snapshot(&self, saved: SavedSnapshot) -> Result<()> {
@@ -86,7 +81,7 @@ impl Run {
         let mut machines: Vec<_> = cx.state().machines().cloned().collect();
         machines.retain(|machine| machine.claim.role == Role::ControlPlane);
         // A member that is cut off from the others serves old data.
-        let etcd = Membership::observe(cx).await.ok();
+        let etcd = cx.etcd().await.ok();
         let is_current = |it: &MachineIntent| {
             etcd.as_ref()
                 .is_some_and(|etcd| etcd.is_running(&it.claim.node))

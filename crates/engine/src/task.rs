@@ -6,32 +6,21 @@ use futures::future::LocalBoxFuture;
 use super::driver::Driver;
 use super::recorded::Recorded;
 use super::{Error, Result, Run};
-use butler_model::{Node, StepId};
-use butler_ports::PortError;
-use butler_steps::{self as steps, Context, Gap, Observation, Recovery, Step, StepError, Visitor};
+use butler_model::{Evidence, Impact, Intent, Node, StepId, Typed};
+use butler_plan::ObservedStatus;
+use butler_ports as ports;
+use butler_steps::{self as steps, Context, Gap, Observation, Recovery, Step, Visitor};
 
 pub struct Task {
     id: StepId,
     step: Box<dyn AnyStep>,
 }
 
-/// How a step stands, from one look that changes nothing.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum ObservedStatus {
-    /// Done, as the journal says.
-    AsRecorded,
-    /// Done, but the journal has other evidence or none.
-    Unrecorded,
-    Missing(Gap),
-    Pending(String),
-    Foreign(String),
-    Unknown(String),
-}
-
-impl ObservedStatus {
-    pub fn holds(&self) -> bool {
-        matches!(self, Self::AsRecorded | Self::Unrecorded)
-    }
+/// One look at a step, which changes nothing.
+pub struct Inspection {
+    pub status: ObservedStatus,
+    pub intent: Intent,
+    pub evidence: Option<Evidence>,
 }
 
 impl Task {
@@ -48,43 +37,44 @@ impl Task {
 
     /// Journals the intent, and leaves the rest to a later `ensure`.
     pub async fn open(&self, run: &Run) -> Result<()> {
-        self.step.drive(run, &self.id, Goal::Open).await
+        self.step.drive(run, &self.id, Mode::Open).await
     }
 
     pub async fn ensure(&self, run: &Run) -> Result<()> {
-        self.step.drive(run, &self.id, Goal::Ensure).await
+        self.step.drive(run, &self.id, Mode::Ensure).await
     }
 
     /// Journals the step if it is found done, and never acts.
     pub async fn recognise(&self, run: &Run) -> Result<()> {
-        self.step.drive(run, &self.id, Goal::Recognise).await
+        self.step.drive(run, &self.id, Mode::Recognise).await
     }
 
     pub async fn undo(&self, run: &Run) -> Result<()> {
-        self.step.drive(run, &self.id, Goal::Undo).await
+        self.step.drive(run, &self.id, Mode::Undo).await
     }
 
     /// Finishes an interrupted undo, or calls it off.
     pub async fn settle(&self, run: &Run) -> Result<()> {
-        self.step.drive(run, &self.id, Goal::Settle).await
+        self.step.drive(run, &self.id, Mode::Settle).await
     }
 
-    /// Fails where `ensure` would be refused at once.
-    pub async fn inspect(&self, cx: &Context) -> Result<ObservedStatus> {
-        match self.step.inspect(cx, &self.id).await {
-            Ok(standing) => Ok(standing),
-            Err(StepError::Port(PortError::Refused { cause, hint })) => Err(Error::Refused {
-                step: self.id.clone(),
-                cause,
-                hint,
-            }),
-            Err(passing) => Ok(ObservedStatus::Unknown(passing.to_string())),
-        }
+    /// Is `Refused` where `ensure` would be at once.
+    pub async fn inspect(&self, cx: &Context) -> ports::Result<Inspection> {
+        Ok(self.step.inspect(cx, &self.id).await?)
+    }
+
+    /// What closing this gap would cost.
+    pub async fn impact(&self, cx: &Context, gap: &Gap) -> ports::Result<Impact> {
+        Ok(self.step.cost(cx, &self.id, Some(gap)).await?)
+    }
+
+    pub async fn undo_impact(&self, cx: &Context) -> ports::Result<Impact> {
+        Ok(self.step.cost(cx, &self.id, None).await?)
     }
 }
 
 #[derive(Clone, Copy)]
-pub enum Goal {
+pub enum Mode {
     Open,
     Ensure,
     Recognise,
@@ -98,14 +88,22 @@ trait AnyStep {
         &'a self,
         run: &'a Run,
         id: &'a StepId,
-        goal: Goal,
+        mode: Mode,
     ) -> LocalBoxFuture<'a, Result<()>>;
 
     fn inspect<'a>(
         &'a self,
         cx: &'a Context,
         id: &'a StepId,
-    ) -> LocalBoxFuture<'a, steps::Result<ObservedStatus>>;
+    ) -> LocalBoxFuture<'a, steps::Result<Inspection>>;
+
+    /// Of closing `gap`, or else of undoing the step.
+    fn cost<'a>(
+        &'a self,
+        cx: &'a Context,
+        id: &'a StepId,
+        gap: Option<&'a Gap>,
+    ) -> LocalBoxFuture<'a, steps::Result<Impact>>;
 }
 
 impl<S: Step> AnyStep for S {
@@ -113,35 +111,65 @@ impl<S: Step> AnyStep for S {
         &'a self,
         run: &'a Run,
         id: &'a StepId,
-        goal: Goal,
+        mode: Mode,
     ) -> LocalBoxFuture<'a, Result<()>> {
-        Driver::new(run, id, self).reach(goal).boxed_local()
+        Driver::new(run, id, self).reach(mode).boxed_local()
     }
 
     fn inspect<'a>(
         &'a self,
         cx: &'a Context,
         id: &'a StepId,
-    ) -> LocalBoxFuture<'a, steps::Result<ObservedStatus>> {
+    ) -> LocalBoxFuture<'a, steps::Result<Inspection>> {
         inspect(self, cx, id).boxed_local()
+    }
+
+    fn cost<'a>(
+        &'a self,
+        cx: &'a Context,
+        id: &'a StepId,
+        gap: Option<&'a Gap>,
+    ) -> LocalBoxFuture<'a, steps::Result<Impact>> {
+        Box::pin(async move {
+            match (gap, Recorded::<S>::of(cx, id).intent) {
+                (Some(gap), recorded) => {
+                    let intent = self.intend(cx, recorded.as_ref()).await?;
+                    self.impact(cx, &intent, gap).await
+                }
+                (None, Some(intent)) => self.undo_impact(cx, &intent).await,
+                (None, None) => Ok(Impact::default()),
+            }
+        })
     }
 }
 
-async fn inspect<S: Step>(step: &S, cx: &Context, id: &StepId) -> steps::Result<ObservedStatus> {
+async fn inspect<S: Step>(step: &S, cx: &Context, id: &StepId) -> steps::Result<Inspection> {
     let recorded = Recorded::<S>::of(cx, id);
     let intent = step.intend(cx, recorded.intent.as_ref()).await?;
-    let past = recorded.past(&intent, false);
-    Ok(match step.observe(cx, &intent, past).await? {
-        Observation::Done(seen) if recorded.confirms(&intent, &seen) => ObservedStatus::AsRecorded,
-        Observation::Done(_) => ObservedStatus::Unrecorded,
-        Observation::Missing(gap) => {
-            if gap == Gap::Absent && recorded.was_confirmed() {
-                let _: Recovery = step.when_lost(cx, &intent)?;
+    let seen = step
+        .observe(cx, &intent, recorded.past(&intent, false))
+        .await?;
+    let mut evidence = None;
+    let status = match seen {
+        Observation::Done(seen) => match recorded.confirms(&intent, evidence.insert(seen)) {
+            true => ObservedStatus::AsRecorded,
+            false => ObservedStatus::Unrecorded,
+        },
+        Observation::Missing(Gap::Absent) if recorded.was_confirmed() => {
+            match step.when_lost(cx, &intent)? {
+                Recovery::Retire => ObservedStatus::Lost,
+                Recovery::Redo | Recovery::StartOver => ObservedStatus::Absent,
             }
-            ObservedStatus::Missing(gap)
         }
+        Observation::Missing(Gap::Absent) => ObservedStatus::Absent,
+        Observation::Missing(Gap::Drifted(how)) => ObservedStatus::Drifted(how),
         Observation::Pending(awaited) => ObservedStatus::Pending(awaited),
         Observation::Foreign(what) => ObservedStatus::Foreign(what),
+    };
+    Ok(Inspection {
+        status,
+        intent: S::Kind::wrap_intent(intent),
+        evidence: evidence.map(S::Kind::wrap_evidence),
     })
 }
 

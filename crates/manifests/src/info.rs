@@ -10,10 +10,21 @@ use butler_spec::Spec;
 pub const NAMESPACE: &str = "kube-system";
 pub const NAME: &str = "butler-info";
 
-pub fn config_map(spec: &Spec, state: &State, cluster: &Identity, head: Digest) -> Value {
-    let oldest = |of: fn(Releases) -> Version, default| {
-        let oldest = machine_config::given_releases(state).map(of).min();
-        format!("v{}", oldest.unwrap_or(default))
+/// Its versions are the oldest that any of these Nodes reports, or else that of any config.
+pub fn config_map(
+    (spec, state): (&Spec, &State),
+    cluster: &Identity,
+    head: Digest,
+    nodes: &[Value],
+) -> Value {
+    let oldest = |field: &str, of: fn(Releases) -> Version, default| {
+        let reported = nodes.iter().filter_map(|node| {
+            let text = node["status"]["nodeInfo"][field].as_str()?;
+            text.split(['(', ')', '-', '+'])
+                .find_map(|it| it.parse().ok())
+        });
+        let given = || machine_config::given_releases(state).map(of).min();
+        format!("v{}", reported.min().or_else(given).unwrap_or(default))
     };
     json!({
         "apiVersion": "v1",
@@ -23,8 +34,8 @@ pub fn config_map(spec: &Spec, state: &State, cluster: &Identity, head: Digest) 
             "name": cluster.name,
             "clusterId": cluster.id,
             "endpoint": format!("https://{}:6443", endpoint::expected(spec, state)),
-            "talosVersion": oldest(|it| it.talos, spec.talos.version),
-            "kubernetesVersion": oldest(|it| it.kubelet, spec.kubernetes.version),
+            "talosVersion": oldest("osImage", |it| it.talos, spec.talos.version),
+            "kubernetesVersion": oldest("kubeletVersion", |it| it.kubelet, spec.kubernetes.version),
             "journalHead": head,
         },
     })

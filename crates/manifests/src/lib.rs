@@ -3,6 +3,7 @@
 pub mod addon;
 pub mod certificates;
 pub mod cni;
+pub mod config_view;
 pub mod edition;
 mod emulation;
 pub mod endpoint;
@@ -14,7 +15,6 @@ mod install_disk;
 pub mod issuer;
 pub mod kube_vip;
 pub mod kubeconfig;
-pub mod live_config;
 pub mod machine_config;
 pub mod node_addresses;
 pub mod node_marks;
@@ -23,6 +23,7 @@ pub mod ovn_exit;
 mod patches;
 pub mod review;
 pub mod serving;
+pub mod talos_release;
 
 use serde_json::Value;
 

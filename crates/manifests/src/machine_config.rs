@@ -8,7 +8,7 @@ use super::host_network::Card;
 use super::{
     cni, edition, endpoint, erasure, install_disk, issuer, merge, node_addresses, options,
 };
-use butler_model::{Digest, Edition, Releases, Role, State, Typed, Version, kind};
+use butler_model::{ConfigIntent, Digest, Edition, Releases, Role, State, Typed, Version, kind};
 use butler_ports::ConfigRequest;
 use butler_spec::{Endpoint, Node, Patch, Spec, hostname_patch};
 
@@ -68,6 +68,21 @@ pub fn basis(spec: &Spec, state: &State, node: &Node<'_>) -> Basis {
     };
     let inputs = |edition| digest(&request_on(of(edition), spec, state, node));
     of(edition::due(spec, state, node, inputs))
+}
+
+/// What the journal holds for a node that is given today's config, whose digest is `config`.
+pub fn intent(spec: &Spec, state: &State, node: &Node<'_>, config: Digest) -> ConfigIntent {
+    let basis = basis(spec, state, node);
+    ConfigIntent {
+        inputs: digest(&request_on(basis, spec, state, node)),
+        config,
+        releases: Some(releases(spec, node.pool.role, kubelet_release(spec, state))),
+        endpoint: endpoint::host(spec, state).and_then(|it| it.address()),
+        issuer: basis.issuer,
+        edition: basis.edition,
+        erasable: basis.erasable,
+        inherited: false,
+    }
 }
 
 /// Until the endpoint is known, the config that this gives can be checked and no more.

@@ -7,6 +7,12 @@ use super::patches;
 use butler_model::{Edition, Role, State, kind};
 use butler_spec::{CniName, KubeVip, Node, Pool, Spec};
 
+/// The risk where [`needs_service_ranges`], and what to do about it.
+pub const SERVICE_RANGES_ADVICE: (&str, &str) = (
+    "a control plane on DHCP can take the address of a LoadBalancer Service for its own",
+    "list the Services' addresses in `network.kubeVip.serviceRanges`",
+);
+
 const RULES: [&str; 2] = [
     "/machine/kubelet/nodeIP/validSubnets",
     "/cluster/etcd/advertisedSubnets",

@@ -1,9 +1,11 @@
 //! The Job that takes a master out of Kube-OVN's two Raft databases.
 
+use std::net::Ipv4Addr;
+
 use serde_json::{Value, json};
 
 use super::cni::NAMESPACE;
-use butler_model::{Digest, Node};
+use butler_model::{Digest, NodeName};
 
 /// The name of the Deployment that runs the databases, and its Pods' `app` label.
 pub const CENTRAL: &str = "ovn-central";
@@ -11,14 +13,14 @@ pub const CENTRAL: &str = "ovn-central";
 const SOCKETS: &str = "/run/ovn";
 
 /// A node's name may be too long for a Job's.
-pub fn job_name(leaver: &Node) -> String {
-    let hash = Digest::of(leaver.name.as_str()).short();
+pub fn job_name(leaver: &NodeName) -> String {
+    let hash = Digest::of(leaver.as_str()).short();
     format!("butler-raft-exit-{hash}")
 }
 
 /// It runs beside a database on another node, from that database's `image`.
-pub fn job(leaver: &Node, image: &str) -> Value {
-    let elsewhere = json!({"key": "metadata.name", "operator": "NotIn", "values": [leaver.name]});
+pub fn job(leaver: &NodeName, address: Ipv4Addr, image: &str) -> Value {
+    let elsewhere = json!({"key": "metadata.name", "operator": "NotIn", "values": [leaver]});
     let pod = json!({
         "restartPolicy": "Never",
         "hostNetwork": true,
@@ -38,7 +40,7 @@ pub fn job(leaver: &Node, image: &str) -> Value {
             "image": image,
             "command": ["sh", "-c", include_str!("ovn_exit.sh")],
             "env": [
-                {"name": "MEMBER", "value": leaver.internal_address},
+                {"name": "MEMBER", "value": address},
                 {"name": "SOCKETS", "value": SOCKETS},
             ],
             "securityContext": {"runAsUser": 0},

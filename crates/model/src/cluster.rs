@@ -166,6 +166,10 @@ impl Successor for Networked {
 
 impl Stage for GitOps {
     const PHASE: Phase = Phase::GitOps;
+
+    fn nodes(&self) -> &[Node] {
+        self.networked.nodes()
+    }
 }
 
 impl Successor for GitOps {

@@ -132,6 +132,19 @@ pub enum Outage {
     Removal,
 }
 
+impl Impact {
+    /// For another step on the same node.
+    pub fn add(&mut self, other: Self) {
+        for it in other.consequences {
+            if !self.consequences.contains(&it) {
+                self.consequences.push(it);
+            }
+        }
+        self.outage = self.outage.take().max(other.outage);
+        self.risks_etcd |= other.risks_etcd;
+    }
+}
+
 impl FromIterator<Consequence> for Impact {
     fn from_iter<T: IntoIterator<Item = Consequence>>(consequences: T) -> Self {
         Self {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::redaction::without_quoted;
-use super::{Digest, Evidence, Identity, Intent, NodeName, Phase, StepKey};
+use super::{Consequence, Digest, Evidence, Identity, Intent, NodeName, Phase, StepKey};
 
 /// An event, with when and in which run it happened.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -48,6 +48,11 @@ pub enum Event {
     /// The resolved spec, which is stored beside the journal under this digest.
     SpecRecorded {
         digest: Digest,
+    },
+    /// The user has agreed to these, for this command and this spec. A long list takes several events.
+    ConsentGiven {
+        spec: Digest,
+        consequences: Vec<Consequence>,
     },
     /// Precedes a step's first call in every run that makes one.
     StepIntended {

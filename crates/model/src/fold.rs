@@ -36,11 +36,17 @@ impl State {
             format!("run {run} is not running")
         })?;
         match event {
-            Event::RunStarted { .. }
-            | Event::JournalRepaired { .. }
-            | Event::RecipientChanged { .. }
-            | Event::SnapshotSaved { .. }
-            | Event::SnapshotSkipped { .. } => {}
+            Event::JournalRepaired { .. } | Event::RecipientChanged { .. } => return Ok(()),
+            Event::RunStarted { .. } | Event::SnapshotSkipped { .. } => {}
+            Event::SnapshotSaved { .. } => {
+                self.has_recent_snapshot |= !self.runs(Command::Snapshot)
+            }
+            Event::ConsentGiven { spec, consequences } => {
+                require(self.spec == Some(*spec), || {
+                    "consent is given for another spec".into()
+                })?;
+                self.give_consent(consequences);
+            }
             Event::RunFinished { outcome, .. } => self.finish_run(*time, *outcome),
             Event::DriftNoticed { .. } => self.drop_calls(*time),
             Event::ClusterCreated { cluster } => {
@@ -49,7 +55,10 @@ impl State {
                 })?;
                 self.identity = Some(cluster.clone());
             }
-            Event::SpecRecorded { digest } => (self.spec, self.has_news) = (Some(*digest), true),
+            Event::SpecRecorded { digest } => {
+                (self.spec, self.has_news) = (Some(*digest), true);
+                self.end_consent();
+            }
             Event::StepIntended { step, intent } => self.intend(step, intent, *time)?,
             Event::StepConfirmed { step, evidence } => self.confirm(step, evidence)?,
             Event::StepRetried {
@@ -85,7 +94,7 @@ impl State {
                     format!("{node} has no machine")
                 })?;
                 self.retired.insert(node.clone());
-                if self.running == Some(Command::Repair) {
+                if self.runs(Command::Repair) {
                     self.repairs.push(*time);
                 }
             }
@@ -98,17 +107,30 @@ impl State {
                 });
             }
         }
+        self.last_time = *time;
         Ok(())
+    }
+
+    fn runs(&self, command: Command) -> bool {
+        self.running.is_some_and(|(running, _)| running == command)
     }
 
     fn start_run(&mut self, time: Timestamp, run: u32, command: Command, target: Phase) -> Legal {
         require(self.last_run.checked_add(1) == Some(run), || {
             format!("run {run} cannot follow run {}", self.last_run)
         })?;
+        // This run's clock may be another computer's, so only time within a run counts as passed.
+        let gap = time.duration_since(std::mem::replace(&mut self.last_time, time));
+        for sent in [&mut self.unanswered_apply, &mut self.unanswered_undo] {
+            *sent = sent.map(|it| it.checked_add(gap).unwrap_or(time));
+        }
         // A killed run sent nothing after its lock passed to this one.
         self.drop_calls(time);
         self.last_run = run;
-        self.running = Some(command);
+        self.running = Some((command, target));
+        if !(self.resumes_consent() || matches!(command, Command::Snapshot | Command::Renew)) {
+            self.end_consent();
+        }
         match command {
             Command::Rollback => {
                 self.unfinished_rollback = Some(target);
@@ -127,19 +149,22 @@ impl State {
 
     fn finish_run(&mut self, time: Timestamp, outcome: Outcome) {
         self.drop_calls(time);
-        match self
-            .running
-            .take()
-            .filter(|_| outcome == Outcome::Succeeded)
-        {
-            Some(Command::Rollback) => self.unfinished_rollback = None,
-            Some(Command::Import) => self.import = Some(Import::Finished),
-            Some(Command::Up | Command::Restore) => {
-                self.import = None;
+        let finished = self.running.take();
+        let Some((command, target)) = finished.filter(|_| outcome == Outcome::Succeeded) else {
+            return;
+        };
+        match command {
+            Command::Snapshot | Command::Renew => return,
+            Command::Rollback => self.unfinished_rollback = None,
+            Command::Import => self.import = Some(Import::Finished),
+            Command::Up | Command::Revert | Command::Restore => {
+                self.import.take_if(|_| target >= Phase::Networked);
                 self.restore.take_if(|_| self.in_service);
             }
-            _ => {}
+            Command::Replace | Command::Repair => {}
         }
+        self.has_recent_snapshot = false;
+        self.end_consent();
     }
 
     /// Nobody waits any longer for the answers to the calls that were under way.
@@ -228,7 +253,7 @@ impl State {
         record.evidence = Some(evidence.clone());
         record.proven = true;
         record.calling = false;
-        self.in_service |= id.kind == StepKind::Etcd && self.running == Some(Command::Import);
+        self.in_service |= id.kind == StepKind::Etcd && self.runs(Command::Import);
         Ok(())
     }
 
@@ -238,12 +263,17 @@ impl State {
         match (buried.kind, buried.node()) {
             (StepKind::Machine, Some(node)) => {
                 let kinds = StepKind::ALL.iter().filter(|kind| kind.is_per_node());
-                gone.extend(kinds.map(|kind| kind.of(&node)));
+                // Kube-OVN goes on counting a member that has not left it.
+                let is_owed = |id: &StepId| {
+                    id.kind == StepKind::OvnExit && self.status(id) == Some(Status::Open)
+                };
+                gone.extend(kinds.map(|kind| kind.of(&node)).filter(|id| !is_owed(id)));
             }
             (StepKind::Etcd, _) => {
-                self.in_service = false;
-                self.restore
-                    .take_if(|_| self.running == Some(Command::Rollback));
+                (self.in_service, self.has_recent_snapshot) = (false, false);
+                if self.runs(Command::Rollback) {
+                    self.restore = None;
+                }
                 let steps = self.live_steps().map(|(id, _)| id.clone());
                 gone.extend(steps.filter(|id| id.kind.lives_in_etcd()));
             }
@@ -266,9 +296,7 @@ impl State {
             removed.kind.is_auxiliary() || removed.node().is_some_and(|it| self.is_retired(&it));
         if self.machines().next().is_none() {
             self.phase = Phase::Empty;
-        } else if !is_dispensable
-            && (removed.subject.is_none() || self.running == Some(Command::Rollback))
-        {
+        } else if !is_dispensable && (removed.subject.is_none() || self.runs(Command::Rollback)) {
             let still_holds = removed.kind.phase().previous().max(Phase::Provisioned);
             self.phase = self.phase.min(still_holds);
         }
@@ -296,6 +324,7 @@ impl State {
         self.in_service |= phase == Phase::Networked;
         if phase == Phase::Empty {
             self.retired.clear();
+            self.import = None;
         }
         Ok(())
     }

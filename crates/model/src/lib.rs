@@ -2,6 +2,7 @@
 
 mod api_host;
 mod cluster;
+mod consent;
 mod consequence;
 mod digest;
 mod edition;
@@ -20,6 +21,7 @@ mod state;
 mod step;
 #[cfg(test)]
 mod tests;
+mod text;
 mod version;
 
 pub use api_host::ApiHost;
@@ -41,4 +43,5 @@ pub use phase::Phase;
 pub use redaction::Quoted;
 pub use state::{Direction, Import, Restore, State, Status, StepRecord};
 pub use step::{Evidence, Intent, StepId, StepKey, StepKind, Typed, kind};
+pub use text::{bullets, some_of};
 pub use version::{NotAVersion, Version};

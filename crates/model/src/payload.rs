@@ -36,11 +36,29 @@ pub struct Shape {
     pub inventory_host: Option<HostId>,
 }
 
+/// Whose a machine is, which decides how it leaves a cluster.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum MachineOwner {
+    /// It is deleted.
+    Butler,
+    /// It is wiped and handed back.
+    Inventory(HostId),
+    /// Whoever made it before it was imported. butler has no hold on it but through Talos.
+    Other,
+}
+
 impl MachineIntent {
-    /// Whether butler may delete it, and a new machine is as good as this one wiped.
+    pub fn owner(&self) -> MachineOwner {
+        match self.shape.inventory_host {
+            Some(host) => MachineOwner::Inventory(host),
+            None if self.claim.is_adopted() => MachineOwner::Other,
+            None => MachineOwner::Butler,
+        }
+    }
+
+    /// Whether, as butler made it, a new machine is as good as this one wiped.
     pub fn is_replaceable(&self) -> bool {
-        let Self { shape, claim, .. } = self;
-        shape.extra_disks_gib.is_empty() && shape.inventory_host.is_none() && !claim.is_adopted()
+        self.owner() == MachineOwner::Butler && self.shape.extra_disks_gib.is_empty()
     }
 }
 

@@ -43,6 +43,10 @@ impl Phase {
         }
     }
 
+    pub fn next(self) -> Option<Self> {
+        Self::ALL.get(self as usize + 1).copied()
+    }
+
     /// The phase before this one; `empty` is its own.
     pub const fn previous(self) -> Self {
         Self::ALL[(self as usize).saturating_sub(1)]

@@ -110,7 +110,7 @@ pub fn intent(id: &StepId, variant: u8) -> Intent {
         StepKind::Update => Intent::Update(version),
         StepKind::Upgrade => Intent::Upgrade(version),
         StepKind::KubeProxy => Intent::KubeProxy(version),
-        StepKind::OvnExit => Intent::OvnExit(()),
+        StepKind::OvnExit => Intent::OvnExit(None),
         StepKind::EtcdExit => Intent::EtcdExit(()),
         StepKind::Departed => Intent::Departed(digest),
         StepKind::Repository => Intent::Repository(text),
@@ -158,7 +158,7 @@ pub fn evidence(kind: StepKind, variant: u8) -> Evidence {
         StepKind::Ready => Evidence::Ready(variant.into()),
         StepKind::Drain => Evidence::Drain(()),
         StepKind::Update => Evidence::Update(()),
-        StepKind::Upgrade => Evidence::Upgrade(()),
+        StepKind::Upgrade => Evidence::Upgrade(None),
         StepKind::KubeProxy => Evidence::KubeProxy(()),
         StepKind::OvnExit => Evidence::OvnExit(()),
         StepKind::EtcdExit => Evidence::EtcdExit(()),
@@ -222,6 +222,10 @@ pub fn general_events(note: &Note) -> Vec<Event> {
             digest,
         },
         Event::SnapshotSkipped { reason: note() },
+        Event::ConsentGiven {
+            spec: Digest::ZERO,
+            consequences: vec![Consequence::erases(&StepKind::Etcd.id(), 1, note())],
+        },
         Event::NodeRetired {
             node: NODES[1].into(),
             reason: note(),

@@ -5,9 +5,10 @@ use std::net::Ipv4Addr;
 
 use jiff::Timestamp;
 
+use super::consent::Consent;
 use super::{
-    AddonIntent, Claim, Command, Digest, Evidence, HostId, Identity, Intent, MachineIntent, Node,
-    NodeName, Phase, Role, StepId, StepKey, StepKind, Typed, kind,
+    AddonIntent, Claim, Command, Consequence, Digest, Evidence, HostId, Identity, Intent,
+    MachineIntent, Node, NodeName, Phase, Role, StepId, StepKey, StepKind, Typed, kind,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -17,7 +18,11 @@ pub struct State {
     pub(super) phase: Phase,
     pub(super) steps: BTreeMap<StepId, StepRecord>,
     pub(super) last_run: u32,
-    pub(super) running: Option<Command>,
+    pub(super) running: Option<(Command, Phase)>,
+    /// Of the last event of a run, by that run's clock.
+    pub(super) last_time: Timestamp,
+    pub(super) consent: Consent,
+    pub(super) has_recent_snapshot: bool,
     pub(super) unfinished_rollback: Option<Phase>,
     pub(super) unanswered_apply: Option<Timestamp>,
     pub(super) unanswered_undo: Option<Timestamp>,
@@ -32,7 +37,7 @@ pub struct State {
     pub(super) import: Option<Import>,
 }
 
-/// How far `import` has come, until an `up` has succeeded after it.
+/// How far `import` has come, until an `up` has networked the cluster after it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Import {
     /// Some machines may not be on record yet, so nothing may act on it.
@@ -99,12 +104,39 @@ impl State {
         self.last_run
     }
 
+    /// The command that is running, and its target.
+    pub fn running(&self) -> Option<(Command, Phase)> {
+        self.running
+    }
+
+    /// What the user has agreed to, and butler has yet to finish.
+    pub fn consents(&self) -> impl Iterator<Item = &Consequence> {
+        self.consent.given.values().flatten()
+    }
+
+    pub fn has_consent(&self, to: &Consequence) -> bool {
+        let given = self.consent.given.get(&to.step);
+        given.into_iter().flatten().any(|it| it.covers(to))
+    }
+
+    /// Whether this etcd was saved by this run, or by an earlier one whose work is unfinished.
+    pub fn has_recent_snapshot(&self) -> bool {
+        self.has_recent_snapshot
+    }
+
+    /// For a forecast, which has no evidence to reach a phase with.
+    pub fn assume_phase(&mut self, phase: Phase) {
+        self.phase = self.phase.max(phase);
+        self.in_service |= phase == Phase::Networked;
+    }
+
     /// The target of a rollback that stopped halfway, unless `up` has run since.
     pub fn unfinished_rollback(&self) -> Option<Phase> {
         self.unfinished_rollback
     }
 
     /// The latest moment at which a call in this direction may have been sent and not answered.
+    /// It is by the latest run's clock, and leaves out the time between runs.
     pub fn last_unanswered(&self, direction: Direction) -> Option<Timestamp> {
         match direction {
             Direction::Apply => self.unanswered_apply,
@@ -223,6 +255,10 @@ impl State {
         self.evidence::<kind::Registration>(Some(node)).is_some()
     }
 
+    pub fn status(&self, id: &StepId) -> Option<Status> {
+        Some(self.live(id)?.status)
+    }
+
     pub fn is_done(&self, id: &StepId) -> bool {
         self.live(id).is_some_and(|it| it.status == Status::Done)
     }
@@ -290,6 +326,17 @@ impl State {
     pub fn machines(&self) -> impl Iterator<Item = &MachineIntent> {
         self.live_of(StepKind::Machine)
             .filter_map(|(_, record)| kind::Machine::intent(&record.intent))
+    }
+
+    pub fn machine(&self, node: &NodeName) -> Option<&MachineIntent> {
+        self.intent::<kind::Machine>(Some(node))
+    }
+
+    /// The nodes that may hold a config or data.
+    pub fn configured_nodes(&self) -> Vec<Node> {
+        let mut nodes = self.nodes();
+        nodes.retain(|node| self.live(&StepKind::Config.of(&node.name)).is_some());
+        nodes
     }
 
     /// Every machine that has been seen at an address.

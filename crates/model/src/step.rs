@@ -140,12 +140,13 @@ step_kinds! {
     /// While this is open, a node in service may take a new Talos and a new config. It is confirmed
     /// once the node works again. Intent: the kubelets' release, which stands still until then.
     Update "update" in Networked: Version => ();
-    /// A node runs this release of Talos.
-    Upgrade "upgrade" in Networked: Version => ();
+    /// A node runs this release of Talos, if that is butler's to give. Evidence: what it runs.
+    Upgrade "upgrade" in Networked: Version => Option<Version>;
     /// kube-proxy runs this release.
     KubeProxy "kube-proxy" in Networked: Version => ();
-    /// A retired control plane is no longer a member of Kube-OVN's databases.
-    OvnExit "ovn-exit" in Networked: () => ();
+    /// A retired control plane is no longer a member of Kube-OVN's databases. Intent: its address
+    /// there, as the step may outlive its machine.
+    OvnExit "ovn-exit" in Networked: Option<Ipv4Addr> => ();
     /// A retired control plane is no longer a member of etcd.
     EtcdExit "etcd-exit" in Networked: () => ();
     /// Kubernetes and etcd have forgotten the nodes that are gone. Intent: a digest of their names.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use butler_manifests::{erasure, flux, issuer, machine_config};
+use butler_manifests::{erasure, issuer, machine_config};
 use butler_model::{AddonIntent, NodeName, Phase, Releases, Role, State, StepKind, kind};
 use butler_spec::{Endpoint, Node, Spec, downgrades_etcd, talos_runs};
 
@@ -288,7 +288,8 @@ fn kubernetes_skew(spec: &Spec, state: &State) -> Option<Refusal> {
         let remedy = match wanted.minor.checked_sub(kubelet.minor) {
             Some(0 | 1) => return None,
             Some(_) => ONE_MINOR,
-            None => "Kubernetes cannot go back a minor; `butler etcd restore` brings back a snapshot's data",
+            None => "Kubernetes cannot go back a minor, so give the file the version that the nodes have. \
+                     Only an empty cluster can have an older one, after `butler rollback --to talos-configured`",
         };
         Some(Refusal {
             field: "kubernetes.version".to_owned(),
@@ -320,26 +321,6 @@ fn last_control_plane(spec: &Spec, state: &State) -> Option<Refusal> {
         remedy: Remedy::Instead(
             "give its successor another address, so that both can run for a while",
         ),
-    })
-}
-
-/// The warning to give before a Flux that has applied one place is pointed at another. The caller
-/// gets consent for that.
-pub fn repointing(spec: &Spec, state: &State) -> Option<String> {
-    state.evidence::<kind::FluxSync>(None)?;
-    let was = state.intent::<kind::FluxSync>(None)?;
-    let now = flux::target(spec.gitops.as_ref()?);
-    let fields = [
-        ("url", &was.url, &now.url),
-        ("branch", &was.branch, &now.branch),
-        ("path", &was.path, &now.path),
-    ];
-    let changes: Vec<_> = (fields.iter().filter(|(_, was, now)| was != now))
-        .map(|(key, was, now)| format!("gitops.{key} was {was}, and is now {now}"))
-        .collect();
-    (!changes.is_empty()).then(|| {
-        let changes = changes.join("; ");
-        format!("{changes}, so Flux will delete all that it applied and does not find there")
     })
 }
 

@@ -1,8 +1,8 @@
-//! The order of the way up.
+//! The steps of each phase, in their order.
 
 use std::collections::BTreeMap;
 
-use butler_model::{Asset, NodeName, Phase, StepId, StepKind, StepKind as K};
+use butler_model::{Asset, NodeName, Phase, State, StepId, StepKind, StepKind as K};
 use butler_spec::{Endpoint, Spec};
 
 const CONFIGURING: &[K] = &[K::Config, K::Talosconfig];
@@ -16,7 +16,7 @@ pub fn share_a_wave(a: StepKind, b: StepKind) -> bool {
     a == b || (mixed.iter()).any(|wave| wave.contains(&a) && wave.contains(&b))
 }
 
-/// Who takes part in a climb.
+/// The nodes that a pass works on.
 #[derive(Debug, Default)]
 pub struct TargetNodes {
     /// The nodes that the file asks for, as far as they may join yet.
@@ -26,7 +26,7 @@ pub struct TargetNodes {
     pub updating: Vec<NodeName>,
     /// Whether those may be given a new Talos too.
     pub upgrades: bool,
-    /// Whether a node has gone.
+    /// Whether Kubernetes or etcd may know a node that has gone.
     pub has_departed: bool,
     /// Some nodes are known to be down, so nothing waits for the cluster as a whole.
     pub is_partial: bool,
@@ -116,4 +116,13 @@ pub(super) fn tiers<'a>(assets: impl IntoIterator<Item = &'a Asset>) -> BTreeMap
         (tiers.entry(asset.tier).or_default()).push(StepKind::Asset.of(asset));
     }
     tiers
+}
+
+/// The chosen add-ons, in the order of their removal.
+pub fn addon_removals(state: &State, is_chosen: impl Fn(&str) -> bool) -> Vec<Vec<StepId>> {
+    let mut tiers = BTreeMap::<_, Vec<_>>::new();
+    for (name, intent) in state.addons().filter(|(name, _)| is_chosen(name)) {
+        (tiers.entry(intent.tier).or_default()).push(StepKind::Addon.of(name));
+    }
+    tiers.into_values().rev().collect()
 }

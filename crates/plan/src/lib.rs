@@ -1,17 +1,36 @@
-//! What differs between the spec and the state, and in which order to settle it. Pure.
+//! Every decision that butler makes about a cluster. Pure: it asks for facts and names actions, and
+//! the engine sees to both.
+//!
+//! [`Planner::next`] says what to do now, and the [`gate`] what has to hold before that is done.
 
-mod backward;
+mod action;
+mod blocker;
 mod edits;
+mod effects;
+mod facts;
 mod forward;
+pub mod gate;
+mod goal;
+mod guards;
+pub mod health;
+mod planner;
 mod pools;
+mod progress;
+mod removal;
 pub mod repair;
+mod restore;
+mod rollback;
 mod rollout;
 
-pub use backward::{Action, Effect, Rollback, addon_waves};
-pub use edits::{Refusal, Remedy, refusals, repointing};
+pub use action::{Action, Decision, Rule};
+pub use blocker::Blocker;
+pub use edits::{Refusal, Remedy};
+pub use effects::Effect;
+pub use facts::{Answer, Fact, Facts, ObservedStatus, OwnedMachines, Query};
 pub use forward::{TargetNodes, predecessors, share_a_wave, waves};
+pub use goal::{Aim, Goal};
+pub use guards::{Survey, names};
+pub use planner::Planner;
 pub use pools::{DiscoveredMachine, assign_pools};
-pub use rollout::{
-    Move, Scope, cast, is_rolling, lacks_config, lacks_kubernetes, lags_kube_proxy,
-    newcomer_leads_upgrade, next_move, postponed,
-};
+pub use progress::{Progress, Stage};
+pub use rollout::{is_rolling, lacks_config};

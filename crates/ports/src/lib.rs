@@ -9,6 +9,7 @@ mod helm;
 mod inspect;
 mod kube;
 mod log;
+mod membership;
 mod provider;
 mod render;
 mod runtime;
@@ -25,6 +26,7 @@ pub use helm::{Helm, Package, Release};
 pub use inspect::{Check, Checker, Finding, Inspectors, Network, NewMachine, Work};
 pub use kube::{Kind, Kube, ObjectRef, SIGNING_REQUEST};
 pub use log::Log;
+pub use membership::Membership;
 pub use provider::{
     BootOrder, ExtraDisk, MachineOrder, MachineStatus, Presence, Provider, StaticAddress,
 };

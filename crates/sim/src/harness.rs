@@ -7,13 +7,11 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::ports::{CANARY, MemoryLog, ports};
+use super::ports::CANARY;
 use super::wire::{LATEST_LANDING, Trouble, Wire};
 use super::world::{VIP, World};
-use butler_engine::{Activity, Engine, Error, Progress, SnapshotPolicy};
-use butler_model::{Command, Digest, Invocation, NodeName, Note, Phase, State};
-use butler_plan::repair::Policy;
-use butler_ports::SavedSnapshot;
+use butler_engine::Error;
+use butler_model::{NodeName, Phase, State};
 use butler_spec::{Draft, Endpoint, LoadBalancer, Spec, Surroundings};
 
 /// Three control planes, two workers and Flux.
@@ -70,19 +68,7 @@ pub fn in_a_cloud(mut file: Spec) -> Spec {
     file
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Order {
-    /// To this phase, or as near to it as the file goes.
-    Up(Phase),
-    Rollback(Phase),
-    /// The node of this pool and number.
-    Replace(&'static str, u32),
-    /// One pass, with a short grace and no budget.
-    Repair,
-    Snapshot,
-    /// From the oldest snapshot, if there is one.
-    Restore,
-}
+pub use super::commands::Order;
 
 #[derive(Debug)]
 pub enum Ending {
@@ -95,6 +81,12 @@ pub struct Lab {
     world: Arc<Mutex<World>>,
     /// Today's butler.yaml.
     pub file: Spec,
+    /// Whether the user says yes to all that a command asks.
+    pub yes: bool,
+    /// `--no-snapshot`.
+    pub waives_snapshot: bool,
+    /// If set, `up` is held to it.
+    pub saved_plan: Option<String>,
     /// The crash points that the last process reached.
     pub passed: Vec<(&'static str, &'static str)>,
     /// What has been done, for the report of a failure.
@@ -108,6 +100,9 @@ impl Clone for Lab {
         Self {
             world: Arc::new(Mutex::new(self.world().clone())),
             file: self.file.clone(),
+            yes: self.yes,
+            waives_snapshot: self.waives_snapshot,
+            saved_plan: self.saved_plan.clone(),
             passed: Vec::new(),
             story: self.story.clone(),
             screen: None,
@@ -126,6 +121,9 @@ impl Lab {
         Self {
             world: Arc::new(Mutex::new(world)),
             file,
+            yes: true,
+            waives_snapshot: false,
+            saved_plan: None,
             passed: Vec::new(),
             story: Vec::new(),
             screen: None,
@@ -153,6 +151,7 @@ impl Lab {
 
     /// One butler process, from its start to its end. Fails if it broke a guarantee.
     pub fn run(&mut self, order: Order, trouble: Trouble) -> Result<Ending, String> {
+        self.world().begin_process(self.file.timeouts.silence.0);
         let ending = paused_runtime().block_on(async {
             let wire = self.wire(trouble);
             let outcome = tokio::select! {
@@ -176,128 +175,10 @@ impl Lab {
         if let Ending::Failed(bug @ (Error::Illegal(_) | Error::Unproven(_))) = &ending {
             return Err(bug.to_string());
         }
-        if let (
-            Order::Up(Phase::Bootstrapped | Phase::Networked | Phase::GitOps) | Order::Restore,
-            Ending::Succeeded,
-        ) = (order, &ending)
-        {
-            self.world().consent = false;
+        if trouble.fault_rate == 0.0 {
+            self.world().judge_plan(matches!(ending, Ending::Succeeded));
         }
         self.check_guarantees().and(Ok(ending))
-    }
-
-    async fn carry_out(&self, order: Order, wire: &Arc<Wire>) -> Result<(), Error> {
-        let state = wire.world().journaled.clone();
-        let recorded = self.recorded_spec();
-        let by = Invocation {
-            user: Note::new("user"),
-            host: Note::new("host"),
-            pid: 1,
-            version: String::new(),
-        };
-        let equip = |spec: &Spec| {
-            let log = Box::new(MemoryLog::new(wire, spec.clone()));
-            let screen = self.screen.clone();
-            let show = move |progress: Progress<'_>| {
-                if let Progress::Step(id, Activity::Acting(text) | Activity::Waiting(text)) =
-                    progress
-                    && let Some(screen) = &screen
-                {
-                    screen.lock().push(format!("{id}: {text}"));
-                }
-            };
-            (Engine::new(ports(wire), spec.clone(), state, show), log)
-        };
-        match (order, recorded) {
-            (Order::Up(phase), recorded) => {
-                let (engine, log) = equip(&self.file);
-                let survey = engine.survey(recorded.as_ref(), false).await?;
-                condemn(&mut wire.world(), survey.removals.iter().map(|it| &it.node));
-                let target = phase.min(self.file.last_phase());
-                let run = engine.start(log, Command::Up, target, by).await?;
-                let outcome = run.up(survey).await;
-                run.finish(outcome).await.map(drop)
-            }
-            (
-                Order::Rollback(Phase::Empty) | Order::Replace(..) | Order::Repair | Order::Restore,
-                None,
-            ) => Ok(()),
-            (Order::Replace(pool, number), Some(spec)) => {
-                let node = NodeName::new(&spec.name, pool, number);
-                let (is_retired, is_due) = {
-                    let state = &wire.world().journaled;
-                    (state.is_retired(&node), is_in_service(state))
-                };
-                if !is_due {
-                    return Ok(());
-                }
-                let (engine, log) = equip(&spec);
-                engine.survey_for_mending(&spec.provider).await?;
-                if !is_retired {
-                    engine.check_dispensable(&node).await?;
-                }
-                condemn(&mut wire.world(), [&node]);
-                let run = engine
-                    .start(log, Command::Replace, Phase::Networked, by)
-                    .await?;
-                let outcome = run.replace(&[node], "as asked").await;
-                run.finish(outcome).await.map(drop)
-            }
-            (Order::Repair, Some(spec)) => {
-                if !is_in_service(&wire.world().journaled) {
-                    return Ok(());
-                }
-                let (engine, log) = equip(&spec);
-                let policy = Policy {
-                    grace: spec.timeouts.silence.0,
-                    budget: usize::MAX,
-                };
-                let diagnosis = engine.diagnose(policy).await?;
-                let Some(target) = diagnosis.target else {
-                    return Ok(());
-                };
-                condemn(&mut wire.world(), &diagnosis.prescription.replace);
-                let run = engine.start(log, Command::Repair, target, by).await?;
-                let outcome = run.repair(diagnosis).await;
-                run.finish(outcome).await.map(drop)
-            }
-            (Order::Restore, Some(spec)) => {
-                let Some(snapshot) = oldest_snapshot(&wire.world()) else {
-                    return Ok(());
-                };
-                let (engine, log) = equip(&spec);
-                let wipes = engine.plan_restore(&snapshot, &spec.provider).await?;
-                wire.world().consent |= wipes;
-                let run = engine
-                    .start(log, Command::Restore, spec.last_phase(), by)
-                    .await?;
-                let outcome = run.restore(snapshot, SnapshotPolicy::IfPossible).await;
-                run.finish(outcome).await.map(drop)
-            }
-            (Order::Snapshot, recorded) => {
-                let (engine, log) = equip(&recorded.unwrap());
-                let run = engine
-                    .start(log, Command::Snapshot, Phase::Empty, by)
-                    .await?;
-                let outcome = run.back_up().await;
-                run.finish(outcome).await.map(drop)
-            }
-            (Order::Rollback(target), None) => Err(Error::Ahead {
-                target,
-                phase: Phase::Empty,
-            }),
-            (Order::Rollback(target), Some(spec)) => {
-                let (engine, log) = equip(&spec);
-                let snapshot = SnapshotPolicy::Take;
-                let plan = engine
-                    .plan_rollback(target, &spec.provider, snapshot)
-                    .await?;
-                wire.world().consent |= plan.erases_data() && target < Phase::Bootstrapped;
-                let run = engine.start(log, Command::Rollback, target, by).await?;
-                let outcome = run.roll_back(snapshot).await;
-                run.finish(outcome).await.map(drop)
-            }
-        }
     }
 
     /// With no trouble, the order must succeed, and the cluster must then really be in its phase.
@@ -335,7 +216,18 @@ impl Lab {
             Order::Restore if !world.snapshot_files.is_empty() => {
                 world.short_of(spec.last_phase(), spec)
             }
-            Order::Replace(..) | Order::Repair | Order::Snapshot | Order::Restore => None,
+            Order::Repair if is_in_service(&world.journaled) && world.repair_reasons.is_empty() => {
+                world.short_of(Phase::Networked, spec)
+            }
+            Order::Revert(_) | Order::CatchUp => {
+                (world.short_of(spec.last_phase(), spec)).or_else(|| world.unlike(spec))
+            }
+            Order::Replace(..)
+            | Order::Repair
+            | Order::Snapshot
+            | Order::Restore
+            | Order::Import
+            | Order::Renew => None,
             Order::Rollback(phase) => (world.short_of(phase, spec))
                 .or_else(|| world.beyond(phase))
                 .or((reported != phase).then(|| format!("the journal says {reported}"))),
@@ -378,27 +270,10 @@ impl Lab {
 }
 
 /// Where the command line would go ahead with a replacement or a repair.
-fn is_in_service(state: &State) -> bool {
+pub fn is_in_service(state: &State) -> bool {
     state.phase() >= Phase::Networked
         && state.unfinished_rollback().is_none()
         && state.restore().is_none()
-}
-
-fn condemn<'a>(world: &mut World, nodes: impl IntoIterator<Item = &'a NodeName>) {
-    for node in nodes {
-        let machine = world.ours().find(|vm| vm.name == node.as_str());
-        let uuid = machine.map(|vm| vm.uuid);
-        world.condemned.extend(uuid);
-    }
-}
-
-fn oldest_snapshot(world: &World) -> Option<SavedSnapshot> {
-    let (file, bytes) = world.snapshot_files.first_key_value()?;
-    Some(SavedSnapshot {
-        file: file.clone(),
-        bytes: bytes.len() as u64,
-        digest: Digest::of(bytes),
-    })
 }
 
 pub fn paused_runtime() -> tokio::runtime::Runtime {

@@ -6,6 +6,7 @@
 
 #![allow(clippy::panic, clippy::unwrap_used, reason = "only tests run it")]
 
+mod commands;
 pub mod harness;
 pub mod ports;
 #[cfg(test)]

@@ -19,6 +19,9 @@ pub enum Flaw {
     SkipsIntent,
     BootstrapsElsewhere,
     AdoptsByName,
+    /// It never sees which releases a live config has, which takes the gate's rules for a downgrade
+    /// and for a snapshot out.
+    IgnoresReleases,
 }
 
 /// What goes wrong for one butler process.
@@ -92,7 +95,9 @@ impl Wire {
         if self.roll(self.trouble.fault_rate / 4.0) {
             return Err(PortError::Unanswered("timed out".into()));
         }
-        look(&mut self.world())
+        let mut world = self.world();
+        world.looks += 1;
+        look(&mut world)
     }
 
     /// A request that changes something. The process can die before sending it, with it on the

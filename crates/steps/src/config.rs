@@ -6,10 +6,15 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::context::Silence;
 use super::inventory_host::Remedy;
-use super::{Context, Gap, Membership, Observation, Past, Remains, Result, Step, StepError};
-use butler_manifests::first_document;
+use super::{
+    Context, Gap, Observation, Past, Remains, Result, Step, StepError, config_impact, machine,
+    volumes,
+};
+use butler_manifests::config_view::ConfigView;
 use butler_manifests::machine_config::{self, Basis};
-use butler_model::{ConfigIntent, Digest, MachineIntent, Node, Role, StepKind, kind};
+use butler_model::{
+    ConfigIntent, Consequence, Digest, Impact, MachineIntent, Node, Role, StepKind, kind,
+};
 use butler_ports::{Access, Choice, Disk, NodeRef, NodeStatus, Stage, Wipe};
 use butler_spec::{Talos, Timeouts};
 
@@ -40,10 +45,8 @@ impl Config {
         at: NodeRef,
         config: &SecretString,
     ) -> Result<()> {
-        let document = first_document(config.expose_secret());
-        let install = &document["machine"]["install"];
-        let (Some(wanted), true) = (install["disk"].as_str(), install["diskSelector"].is_null())
-        else {
+        let settings = ConfigView::parse(config);
+        let Some(wanted) = settings.install_disk() else {
             return Ok(());
         };
         let named = cx
@@ -115,23 +118,45 @@ impl Config {
             true
         } else if is_held || self.is_member(cx).await {
             let (config, _) = self.render(cx).await?;
-            (cx.ports.talos.needs_reboot((&self.node).into(), &config)).await?
+            let changes = config_impact::release_changes(cx, &self.node, &config).await?;
+            !changes.is_empty()
+                || (cx.ports.talos.needs_reboot((&self.node).into(), &config)).await?
         } else {
             false
         };
+        if !waits {
+            return Ok(None);
+        }
         let edition = match is_as_given {
             true => recorded.edition,
             false => basis(cx, &self.node)?.edition,
         };
-        Ok(waits.then(|| {
-            as_found(
-                ConfigIntent {
-                    edition,
-                    ..recorded
-                },
-                live,
-            )
-        }))
+        let recorded = ConfigIntent {
+            edition,
+            ..recorded
+        };
+        self.as_found(cx, recorded, live).await.map(Some)
+    }
+
+    /// If the live config was edited outside butler, records its releases, and inputs that match no
+    /// spec, so that the next rolling update comes to the node.
+    async fn as_found(
+        &self,
+        cx: &Context,
+        recorded: ConfigIntent,
+        live: Digest,
+    ) -> Result<ConfigIntent> {
+        if live == recorded.config {
+            return Ok(recorded);
+        }
+        let settings = ConfigView::parse(&cx.ports.talos.live_config((&self.node).into()).await?);
+        let talos = (recorded.releases).map_or(cx.spec.talos.version, |it| it.talos);
+        Ok(ConfigIntent {
+            inputs: Digest::ZERO,
+            config: live,
+            releases: settings.releases(talos).or(recorded.releases),
+            ..recorded
+        })
     }
 
     /// Whether a reboot would disturb a cluster that is still on its way to `networked`. There is
@@ -146,25 +171,6 @@ impl Config {
         }
         let status = cx.ports.talos.runtime_status((&self.node).into()).await;
         !status.is_ok_and(|it| it.is_broken())
-    }
-
-    /// Why a control plane has to wait for its update, if it has to. One whose own etcd is down
-    /// does not: the new config may be the cure.
-    async fn objection(&self, cx: &Context) -> Result<Option<String>> {
-        let is_member = self.node.role == Role::ControlPlane
-            && is_updating(cx, &self.node)
-            && cx
-                .ports
-                .talos
-                .etcd_members((&self.node).into())
-                .await
-                .is_ok();
-        Ok(match is_member {
-            true => Membership::observe(cx)
-                .await?
-                .objection_to_rebooting(&self.node.name),
-            false => None,
-        })
     }
 }
 
@@ -182,7 +188,7 @@ impl Step for Config {
     async fn intend(&self, cx: &Context, recorded: Option<&ConfigIntent>) -> Result<ConfigIntent> {
         if let Some(&recorded) = recorded.filter(|_| is_outgoing(cx, &self.node)) {
             return match cx.status(&self.node).await? {
-                NodeStatus::Ours { config, .. } => Ok(as_found(recorded, config)),
+                NodeStatus::Ours { config, .. } => self.as_found(cx, recorded, config).await,
                 NodeStatus::Maintenance { .. } => Err(StepError::Drift(format!(
                     "{} has been wiped",
                     self.node.name
@@ -191,9 +197,11 @@ impl Step for Config {
             };
         }
         // Only a command that acts on the file has asked whether it may go.
-        if let Some(&recorded) = recorded.filter(|it| it.inherited && !cx.reads_edits.get()) {
+        if let Some(&recorded) = recorded.filter(|it| it.inherited && !cx.purpose.reads_edits) {
             match cx.status(&self.node).await? {
-                NodeStatus::Ours { config, .. } => return Ok(as_found(recorded, config)),
+                NodeStatus::Ours { config, .. } => {
+                    return self.as_found(cx, recorded, config).await;
+                }
                 NodeStatus::Silent | NodeStatus::Foreign => return Ok(recorded),
                 NodeStatus::Maintenance { .. } => {}
             }
@@ -224,23 +232,13 @@ impl Step for Config {
         {
             self.check_install_disk(cx, at, &rendered).await?;
         }
-        let kubelet = machine_config::kubelet_release(&cx.spec, &cx.state());
-        let releases = Some(machine_config::releases(&cx.spec, self.node.role, kubelet));
-        let Basis {
-            edition,
-            issuer,
-            erasable,
-        } = basis(cx, &self.node)?;
-        Ok(ConfigIntent {
-            inputs,
+        let wanted = cx.wanted(&self.node.name)?;
+        Ok(machine_config::intent(
+            &cx.spec,
+            &cx.state(),
+            &wanted,
             config,
-            releases,
-            endpoint: cx.endpoint()?.address(),
-            issuer,
-            edition,
-            erasable,
-            inherited: false,
-        })
+        ))
     }
 
     async fn observe(
@@ -262,10 +260,7 @@ impl Step for Config {
                 ..
             } => Observation::pending("it is installing or rebooting"),
             NodeStatus::Ours { config, .. } if config == intent.config => Observation::Done(()),
-            NodeStatus::Ours { .. } => match self.objection(cx).await? {
-                Some(objection) => Observation::Pending(objection),
-                None => Observation::drifted("it runs another machine config"),
-            },
+            NodeStatus::Ours { .. } => Observation::drifted("it runs another machine config"),
             NodeStatus::Foreign => return Err(displaced(&self.node)),
             NodeStatus::Silent => {
                 // A configured worker has no API until the VIP is up. If its answer was lost, the
@@ -293,6 +288,14 @@ impl Step for Config {
                 }
             }
         })
+    }
+
+    async fn impact(&self, cx: &Context, _: &ConfigIntent, gap: &Gap) -> Result<Impact> {
+        match gap {
+            _ if is_outgoing(cx, &self.node) => Ok(Impact::default()),
+            Gap::Absent => config_impact::joining_impact(cx, &self.node.name),
+            Gap::Drifted(_) => config_impact::replacing_impact(cx, &self.node).await,
+        }
     }
 
     async fn apply(&self, cx: &Context, intent: &ConfigIntent, gap: &Gap) -> Result<()> {
@@ -349,6 +352,16 @@ impl Step for Config {
         })
     }
 
+    async fn undo_impact(&self, cx: &Context, _: &ConfigIntent) -> Result<Impact> {
+        let name = &self.node.name;
+        let step = StepKind::Config.of(name);
+        let what = format!("the config, etcd data, container images and local volumes of {name}");
+        let wipe = Consequence::erases(&step, cx.state().key(&step).incarnation, what);
+        let claims = volumes::lost_with_node(cx, name).await;
+        let fallback = machine::replacement(cx, name);
+        Ok([wipe].into_iter().chain(claims).chain(fallback).collect())
+    }
+
     async fn undo(&self, cx: &Context, _: &ConfigIntent) -> Result<()> {
         if self.inventory_host(cx).is_some()
             && let Some(remedy) = self.remedy(cx, &cx.locate(&self.node).await?.0).await?
@@ -390,18 +403,6 @@ pub fn awaits_roll(cx: &Context, node: &Node) -> bool {
 /// A node that is to go keeps whatever config it has.
 fn is_outgoing(cx: &Context, node: &Node) -> bool {
     cx.spec.removes(&cx.state(), &node.name)
-}
-
-/// No inputs give what somebody applied by hand, so a roll will come to such a node.
-fn as_found(recorded: ConfigIntent, live: Digest) -> ConfigIntent {
-    match live == recorded.config {
-        true => recorded,
-        false => ConfigIntent {
-            inputs: Digest::ZERO,
-            config: live,
-            ..recorded
-        },
-    }
 }
 
 fn is_updating(cx: &Context, node: &Node) -> bool {

@@ -1,26 +1,28 @@
 //! What every step is given.
 
 use std::cell::{Cell, Ref, RefCell};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use secrecy::{ExposeSecret, SecretString};
+use futures::future::join_all;
+use secrecy::SecretString;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 use super::install::Installs;
 use super::memo::Memo;
-use super::{Result, Sighting, StepError, find_node};
-use butler_manifests::{endpoint, first_document, flux, machine_config};
+use super::{Result, Server, Sighting, StepError, find_node};
+use butler_manifests::config_view::ConfigView;
+use butler_manifests::{endpoint, flux, machine_config};
 use butler_model::{
     ApiHost, Asset, Claim, Digest, FluxTarget, Identity, Node, NodeName, State, kind,
 };
 use butler_ports::{
-    self as ports, Checkout, ConfigRequest, Git, NodeRef, NodeStatus, ObjectRef, PortError, Ports,
-    SecretFile, Talos,
+    self as ports, Checkout, ConfigRequest, Git, Membership, NodeRef, NodeStatus, ObjectRef,
+    PortError, Ports, SecretFile, Talos,
 };
 use butler_spec::{self as spec, Spec};
 
@@ -34,15 +36,25 @@ impl From<&Rc<RefCell<State>>> for StateView {
     }
 }
 
+/// What a command means for the steps.
+#[derive(Clone, Debug, Default)]
+pub struct Purpose {
+    /// The talosconfig and the kubeconfig get new certificates, due or not.
+    pub renews: bool,
+    /// The spec is what the user asks for today, and not what was last recorded. So add-ons' own
+    /// files are read again, and a config that came with an import may go.
+    pub reads_edits: bool,
+    /// Add-ons that are to have this content, whatever their sources hold now.
+    pub contents: BTreeMap<String, Digest>,
+}
+
 pub struct Context {
     pub ports: Ports,
     pub spec: Spec,
     pub identity: Identity,
-    /// The talosconfig and the kubeconfig get new certificates, due or not.
-    pub is_renewing: Cell<bool>,
-    /// Add-ons' own files are read as they are today, like butler.yaml. Otherwise what was last
-    /// installed stands.
-    pub reads_edits: Cell<bool>,
+    pub purpose: Purpose,
+    /// The workers that a rolling update has seen healthy, and has not touched since.
+    pub undisturbed: RefCell<BTreeSet<NodeName>>,
     /// The hash of the journal's last event, while there is a run.
     pub journal_head: Cell<Digest>,
     state: StateView,
@@ -67,8 +79,8 @@ impl Context {
             ports,
             spec,
             identity,
-            is_renewing: Cell::new(false),
-            reads_edits: Cell::new(false),
+            purpose: Purpose::default(),
+            undisturbed: RefCell::default(),
             journal_head: Cell::new(Digest::ZERO),
             state,
             undisputed: Memo::default(),
@@ -171,10 +183,29 @@ impl Context {
         Ok(content)
     }
 
-    /// The main document of that config.
-    pub(super) async fn settings(&self, node: &NodeName) -> Result<serde_json::Value> {
+    /// What that config says.
+    pub async fn settings(&self, node: &NodeName) -> Result<ConfigView> {
         let config = self.machine_config(&self.wanted(node)?).await?;
-        Ok(first_document(config.expose_secret()))
+        Ok(ConfigView::parse(&config))
+    }
+
+    /// Unknown while etcd has no quorum.
+    pub async fn etcd(&self) -> Result<Membership> {
+        let mut nodes = self.state().control_planes();
+        nodes.retain(|node| self.state().may_have_joined(&node.name));
+        let ask = async |node: Node| {
+            let view = self.ports.talos.etcd_members((&node).into()).await;
+            (node, view.ok())
+        };
+        Membership::of(&join_all(nodes.into_iter().map(ask)).await)
+            .ok_or_else(|| StepError::unavailable("no member of etcd answers with a leader"))
+    }
+
+    /// The first control plane whose API is ready.
+    pub async fn api(&self) -> Result<Server<'_>> {
+        let mut nodes = self.state().control_planes();
+        nodes.retain(|node| self.state().may_have_joined(&node.name));
+        Server::among(self, &nodes).await
     }
 
     pub async fn flux_components(&self) -> Result<&String> {

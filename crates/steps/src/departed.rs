@@ -7,9 +7,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::kubernetes::{NODE, Object, Server};
-use super::{Context, Gap, Membership, Observation, Past, Result, Step, some_of};
+use super::{Context, Gap, Observation, Past, Result, Step, some_of};
 use butler_model::{Digest, Node, NodeName, kind};
-use butler_spec::Timeouts;
+use butler_spec::{Pool, Timeouts};
 
 pub struct Departed(pub Vec<Node>);
 
@@ -17,9 +17,18 @@ fn names(cx: &Context) -> BTreeSet<NodeName> {
     cx.state().departed().collect()
 }
 
+/// A snapshot may be older than the journal, and then has Nodes of machines that were never on it.
 async fn stale_objects(cx: &Context, server: Server<'_>) -> Result<Vec<Object>> {
     let (mut objects, names) = (server.list(&[NODE], None, "").await?, names(cx));
-    objects.retain(|object| names.contains(&object.id.name.as_str().into()));
+    let (spec, state) = (&cx.spec, cx.state());
+    let was_ours = |name: &NodeName| {
+        let is_of = |pool: &Pool| *name == NodeName::new(&spec.name, &pool.name, name.number());
+        state.has_restored_etcd() && state.machine(name).is_none() && spec.pools.iter().any(is_of)
+    };
+    objects.retain(|object| {
+        let name = object.id.name.as_str().into();
+        names.contains(&name) || was_ours(&name)
+    });
     Ok(objects)
 }
 
@@ -47,7 +56,7 @@ impl Step for Departed {
         if past.proof.is_some() {
             return Ok(Observation::Done(()));
         }
-        let etcd = Membership::observe(cx).await?;
+        let etcd = cx.etcd().await?;
         if let Some(member) = names(cx).iter().find(|name| etcd.member(name).is_some()) {
             return Ok(Observation::drifted(format!("etcd still counts {member}")));
         }
@@ -62,7 +71,7 @@ impl Step for Departed {
     }
 
     async fn apply(&self, cx: &Context, _: &Digest, _: &Gap) -> Result<()> {
-        let etcd = Membership::observe(cx).await?;
+        let etcd = cx.etcd().await?;
         for name in &names(cx) {
             if let (Some(member), Some(peer)) = (etcd.member(name), etcd.peer_of(name)) {
                 cx.ports.talos.remove_etcd_member(peer, member.id).await?;

@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 
 use super::context::Silence;
 use super::kubernetes::{NODE, Object, Server};
-use super::{Context, Gap, Observation, Past, Remains, Result, Step, some_of};
-use butler_model::{Node, kind};
+use super::{Context, Gap, Observation, Past, Remains, Result, Step, drain_impact, some_of};
+use butler_model::{Impact, Node, kind};
 use butler_ports::{NodeStatus, PortError};
 use butler_spec::Timeouts;
 
@@ -103,6 +103,18 @@ impl Step for Drain {
             ([], pods) => Observation::Pending(format!("still stopping: {}", names(pods))),
             (pods, _) => Observation::drifted(format!("it runs {}", names(pods))),
         })
+    }
+
+    async fn impact(&self, cx: &Context, _: &bool, gap: &Gap) -> Result<Impact> {
+        let (server, Some(object)) = self.object(cx).await? else {
+            return Ok(Impact::default());
+        };
+        let mut pods = server.pods_on(&self.node.name).await?;
+        pods.retain(|pod| is_evictable(pod) && !pod.is_terminating());
+        if *gap == Gap::Absent && object.unmet("Ready").is_none() {
+            drain_impact::check_budgets(cx, server, &self.node.name, &pods).await?;
+        }
+        Ok(drain_impact::bare_pods(&self.node.name, &pods))
     }
 
     async fn apply(&self, cx: &Context, _: &bool, gap: &Gap) -> Result<()> {

@@ -10,9 +10,11 @@ use super::config::displaced;
 use super::context::Silence;
 use super::{
     Context, Gap, Observation, Past, Recovery, Remains, Result, Step, StepError, all_at_once,
-    services, some_of,
+    machine, services, some_of, volumes,
 };
-use butler_model::{Node, NodeName, Restore, Role, kind};
+use butler_model::{
+    Command, Consequence, Impact, Node, NodeName, Phase, Restore, Role, Status, StepKind, kind,
+};
 use butler_ports::{EtcdMember, NodeStatus, Stage, StoredData, Wipe};
 use butler_spec::Timeouts;
 
@@ -148,6 +150,36 @@ impl Step for Etcd {
         } else {
             let names = some_of(nodes.iter().map(|node| &node.name));
             Remains::Present(format!("wiping EPHEMERAL on {names}"))
+        })
+    }
+
+    async fn undo_impact(&self, cx: &Context, _: &NodeName) -> Result<Impact> {
+        let step = StepKind::Etcd.id();
+        let is_adopted = |node: &Node| cx.state().is_adopted(&node.name);
+        let is_destroyed = cx.state().running() == Some((Command::Rollback, Phase::Empty));
+        // It lives on there. Once they are forgotten, nothing is left to wipe either.
+        let stays = self.control_planes.iter().any(is_adopted) || self.control_planes.is_empty();
+        if is_destroyed && stays {
+            return Ok(Impact::default());
+        }
+        let is_restored = cx.state().restore().is_some();
+        let workers = self.workers.iter().filter(|_| !is_restored);
+        let wiped = self.control_planes.iter().chain(workers);
+        let wiped = Vec::from_iter(wiped.map(|node| node.name.clone()));
+        let what = "etcd, with every Kubernetes object";
+        let incarnation = cx.state().key(&step).incarnation;
+        let mut consequences = vec![Consequence::erases(&step, incarnation, what)];
+        if cx.state().is_done(&step) && cx.state().in_service() {
+            consequences.extend(volumes::lost_on(cx, &step, &wiped).await);
+        }
+        if is_restored {
+            consequences.extend(wiped.iter().filter_map(|it| machine::replacement(cx, it)));
+        }
+        Ok(Impact {
+            consequences,
+            outage: None,
+            // What is left of one that is half wiped must not pass for the newest snapshot.
+            risks_etcd: cx.state().status(&step) != Some(Status::Undoing),
         })
     }
 

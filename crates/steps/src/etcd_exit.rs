@@ -4,7 +4,7 @@
 use std::time::Duration;
 
 use super::context::Silence;
-use super::{Context, Gap, Membership, Observation, Past, Result, Step, StepError};
+use super::{Context, Gap, Observation, Past, Result, Step, StepError};
 use butler_model::{Node, kind};
 use butler_ports::{MachineStatus, NodeStatus};
 use butler_spec::Timeouts;
@@ -53,7 +53,7 @@ impl Step for EtcdExit {
     }
 
     async fn observe(&self, cx: &Context, _: &(), past: Past<'_, ()>) -> Result<Observation<()>> {
-        let (etcd, name) = (Membership::observe(cx).await?, &self.node.name);
+        let (etcd, name) = (cx.etcd().await?, &self.node.name);
         if etcd.member(name).is_some() {
             let objection = etcd.objection_to_removing(name);
             return Ok(objection.map_or(
@@ -70,7 +70,7 @@ impl Step for EtcdExit {
     }
 
     async fn apply(&self, cx: &Context, _: &(), _: &Gap) -> Result<()> {
-        let (etcd, name) = (Membership::observe(cx).await?, &self.node.name);
+        let (etcd, name) = (cx.etcd().await?, &self.node.name);
         let (Some(member), Some(peer)) = (etcd.member(name), etcd.peer_of(name)) else {
             return Err(StepError::unavailable("etcd's members have changed"));
         };

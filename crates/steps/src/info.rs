@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::kubernetes::{CONFIG_MAP, Object, Server};
+use super::kubernetes::{CONFIG_MAP, NODE, Object, Server};
 use super::{Context, Gap, Observation, Past, Result, Step};
 use butler_manifests::covers;
 use butler_manifests::info::{self, NAME, NAMESPACE};
@@ -15,21 +15,22 @@ pub struct Info(pub Vec<Node>);
 
 /// The head that the cluster has for its journal, if it has one.
 pub async fn published_head(cx: &Context) -> Result<Option<Digest>> {
-    let nodes = cx.state().control_planes();
-    Ok(live(cx, &nodes)
-        .await?
-        .and_then(|it| info::head(&it.body, &cx.identity)))
+    let live = live(cx.api().await?).await?;
+    Ok(live.and_then(|it| info::head(&it.body, &cx.identity)))
 }
 
-async fn live(cx: &Context, nodes: &[Node]) -> Result<Option<Object>> {
-    Server::among(cx, nodes)
-        .await?
-        .get(CONFIG_MAP.within(NAMESPACE, NAME))
-        .await
+async fn live(server: Server<'_>) -> Result<Option<Object>> {
+    server.get(CONFIG_MAP.within(NAMESPACE, NAME)).await
 }
 
-fn wanted(cx: &Context, head: Digest) -> Value {
-    info::config_map(&cx.spec, &cx.state(), &cx.identity, head)
+async fn wanted(cx: &Context, server: Server<'_>, head: Digest) -> Result<Value> {
+    let nodes = server.kube.list(server.address, &NODE, None, "").await?;
+    Ok(info::config_map(
+        (&cx.spec, &cx.state()),
+        &cx.identity,
+        head,
+        &nodes,
+    ))
 }
 
 impl Step for Info {
@@ -54,18 +55,18 @@ impl Step for Info {
         head: &Digest,
         _: Past<'_, ()>,
     ) -> Result<Observation<()>> {
-        Ok(match live(cx, &self.0).await? {
-            Some(it) if covers(&it.body["data"], &wanted(cx, *head)["data"]) => {
-                Observation::Done(())
-            }
+        let server = Server::among(cx, &self.0).await?;
+        let wanted = wanted(cx, server, *head).await?;
+        Ok(match live(server).await? {
+            Some(it) if covers(&it.body["data"], &wanted["data"]) => Observation::Done(()),
             _ => Observation::ABSENT,
         })
     }
 
     async fn apply(&self, cx: &Context, head: &Digest, _: &Gap) -> Result<()> {
-        Server::among(cx, &self.0)
-            .await?
-            .apply("butler", &wanted(cx, *head))
+        let server = Server::among(cx, &self.0).await?;
+        server
+            .apply("butler", &wanted(cx, server, *head).await?)
             .await
     }
 }

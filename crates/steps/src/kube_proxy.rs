@@ -7,7 +7,8 @@ use serde_json::json;
 
 use super::kubernetes::{DAEMON_SET, Object, Server};
 use super::{Context, Gap, Observation, Past, Result, Step};
-use butler_model::{Node, Version, kind};
+use butler_manifests::release_of;
+use butler_model::{Consequence, Impact, Node, StepKind, Version, kind};
 use butler_ports::ObjectRef;
 use butler_spec::Timeouts;
 
@@ -24,14 +25,12 @@ impl KubeProxy {
     async fn find<'a>(&self, cx: &'a Context) -> Result<Option<(Server<'a>, Object, String)>> {
         let server = Server::among(cx, &self.0).await?;
         let object = server.get(daemon_set()).await?;
-        let (Some(object), Some(node)) = (object, self.0.first()) else {
+        let stays = |node: &&Node| !cx.spec.removes(&cx.state(), &node.name);
+        let (Some(object), Some(node)) = (object, self.0.iter().find(stays)) else {
             return Ok(None);
         };
-        let proxy = cx.settings(&node.name).await?["cluster"]["proxy"].take();
-        let image = proxy["image"]
-            .as_str()
-            .filter(|_| proxy["disabled"] != true);
-        Ok(image.map(|image| (server, object, image.to_owned())))
+        let settings = cx.settings(&node.name).await?;
+        Ok((settings.kube_proxy_image()).map(|image| (server, object, image.to_owned())))
     }
 }
 
@@ -58,6 +57,15 @@ impl Step for KubeProxy {
                 .rollout_gap()
                 .map_or(Observation::Done(()), Observation::Pending),
         })
+    }
+
+    async fn impact(&self, cx: &Context, _: &Version, _: &Gap) -> Result<Impact> {
+        let lowered = self.find(cx).await?.and_then(|(_, object, image)| {
+            let (from, to) = (release_of(object.text(IMAGE)?)?, release_of(&image)?);
+            let step = StepKind::KubeProxy.id();
+            (to < from).then(|| Consequence::downgrades(&step, "kube-proxy", from, to))
+        });
+        Ok(lowered.into_iter().collect())
     }
 
     async fn apply(&self, cx: &Context, _: &Version, _: &Gap) -> Result<()> {

@@ -8,10 +8,12 @@ mod approvals;
 mod asset;
 mod cni;
 mod config;
+mod config_impact;
 mod context;
 mod departed;
 mod deploy_key;
 mod drain;
+mod drain_impact;
 mod endpoint;
 mod etcd;
 mod etcd_exit;
@@ -27,7 +29,6 @@ mod kube_vip;
 mod kubeconfig;
 mod kubernetes;
 mod machine;
-mod membership;
 mod memo;
 mod ovn_exit;
 mod quorum;
@@ -44,6 +45,7 @@ mod talosconfig;
 mod teardown;
 mod update;
 mod upgrade;
+mod volumes;
 
 use std::time::Duration;
 
@@ -52,16 +54,17 @@ use futures::future::join_all;
 pub use addon::check_addon;
 pub use address::{Sighting, find_node};
 pub use cni::Cni;
-pub use context::{Context, identify};
+pub use config_impact::joining_impact;
+pub use context::{Context, Purpose, identify};
 pub use flux_sync::{GIT_REPOSITORY, KUSTOMIZATION};
 pub use info::published_head;
-pub use kubernetes::{CONFIG_MAP, NAMESPACE, NODE, Object, POD, SECRET, Server};
-pub use membership::Membership;
+pub use kubernetes::{CONFIG_MAP, LEASE, NAMESPACE, NODE, Object, POD, SECRET, Server};
+pub use ovn_exit::has_ovn_databases;
 pub use release::CLUSTER_LABEL;
 pub use services::failing_service;
-pub use upgrade::{Talos, talos_on};
+pub use upgrade::talos_release;
 
-use butler_model::{Impact, Node, Role, StepId, StepKind, Typed};
+use butler_model::{Impact, Node, Role, StepId, StepKind, Typed, some_of};
 use butler_ports::{self as ports, PortError};
 use butler_spec::Timeouts;
 
@@ -302,7 +305,7 @@ pub fn build<V: Visitor>(id: &StepId, nodes: &[Node], visitor: V) -> Option<V::O
         StepKind::Update => visitor.visit(update::Update(node()?, control_planes())),
         StepKind::Upgrade => visitor.visit(upgrade::Upgrade::new(node()?)),
         StepKind::KubeProxy => visitor.visit(kube_proxy::KubeProxy(control_planes())),
-        StepKind::OvnExit => visitor.visit(ovn_exit::OvnExit::new(node()?, control_planes())),
+        StepKind::OvnExit => visitor.visit(ovn_exit::OvnExit(id.node()?, control_planes())),
         StepKind::EtcdExit => visitor.visit(etcd_exit::EtcdExit::new(node()?)),
         StepKind::Departed => visitor.visit(departed::Departed(control_planes())),
         StepKind::Info => visitor.visit(info::Info(control_planes())),
@@ -322,19 +325,6 @@ async fn all_at_once(
     let failures = join_all(calls).await.into_iter().filter_map(Result::err);
     let worst = failures.max_by_key(PortError::is_unanswered);
     worst.map_or(Ok(()), |error| Err(error.into()))
-}
-
-/// "a, b, c and 7 more", to keep a message short however many nodes there are.
-pub fn some_of<T: std::fmt::Display>(items: impl IntoIterator<Item = T>) -> String {
-    const SHOWN: usize = 3;
-    let mut items = items.into_iter();
-    let shown: Vec<_> = (items.by_ref().take(SHOWN))
-        .map(|item| item.to_string())
-        .collect();
-    match items.count() {
-        0 => shown.join(", "),
-        more => format!("{} and {more} more", shown.join(", ")),
-    }
 }
 
 impl std::fmt::Display for Gap {

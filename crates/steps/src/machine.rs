@@ -6,9 +6,12 @@ use std::time::Duration;
 use ipnet::Ipv4Net;
 
 use super::inventory_host::choose_boot;
-use super::{Context, Gap, Observation, Past, Recovery, Remains, Result, Step, StepError};
-use butler_model::{Claim, MachineIntent, NodeName, Phase, Role, Shape, Status, StepKind, kind};
-use butler_ports::{MachineOrder, MachineStatus, StaticAddress};
+use super::{Context, Gap, Observation, Past, Recovery, Remains, Result, Step, StepError, volumes};
+use butler_model::{
+    Claim, Command, Consequence, Impact, MachineIntent, MachineOwner, NodeName, Note, Phase, Role,
+    Shape, Status, StepKind, kind,
+};
+use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, StaticAddress};
 use butler_spec::{Size, Timeouts};
 
 const UNCLAIMED: &str = "it is free";
@@ -114,6 +117,33 @@ impl Step for Machine {
         })
     }
 
+    async fn undo_impact(&self, cx: &Context, machine: &MachineIntent) -> Result<Impact> {
+        if machine.owner() != MachineOwner::Butler {
+            return Ok(Impact::default());
+        }
+        let (step, provider) = (StepKind::Machine.of(&self.0), &cx.ports.provider);
+        let was_seen = cx
+            .state()
+            .evidence::<kind::Machine>(Some(&self.0))
+            .is_some();
+        let holds_nothing = match was_seen {
+            true => provider.observe(&machine.claim).await? == MachineStatus::Absent,
+            // A rollback also deletes machines that another copy of the journal has seen.
+            false => !matches!(cx.state().running(), Some((Command::Rollback, _))),
+        };
+        if holds_nothing {
+            return Ok(Impact::default());
+        }
+        let disk = |ExtraDisk { id, size }| {
+            let size = size.map(|it| format!(" of {it}")).unwrap_or_default();
+            Consequence::erases(&step, &id, format!("the extra disk {id}{size}"))
+        };
+        let disks = provider.extra_disks(&machine.claim).await?.into_iter();
+        let claims = volumes::lost_with_node(cx, &self.0).await;
+        let losses = [deletion(&self.0, machine)].into_iter();
+        Ok(losses.chain(disks.map(disk)).chain(claims).collect())
+    }
+
     async fn undo(&self, cx: &Context, machine: &MachineIntent) -> Result<()> {
         Ok(cx.ports.provider.delete(&machine.claim).await?)
     }
@@ -150,6 +180,22 @@ impl Step for Machine {
     fn can_move(&self, machine: &MachineIntent) -> bool {
         machine.shape.inventory_host.is_none()
     }
+}
+
+fn deletion(node: &NodeName, machine: &MachineIntent) -> Consequence {
+    let what = format!("the machine {node} and its boot disk");
+    Consequence::erases(&StepKind::Machine.of(node), machine.claim.uuid, what)
+}
+
+/// A node that cannot be told to wipe itself gets a new machine, where that comes to the same.
+pub fn replacement(cx: &Context, node: &NodeName) -> Option<Consequence> {
+    let state = cx.state();
+    let machine = state.machine(node).filter(|it| it.is_replaceable())?;
+    let what = Note::new(format!("the machine {node}, if it does not answer"));
+    Some(Consequence {
+        what,
+        ..deletion(node, machine).uncertain()
+    })
 }
 
 fn order(cx: &Context, shape: &Shape) -> MachineOrder {

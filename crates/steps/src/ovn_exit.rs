@@ -1,35 +1,30 @@
 //! A retired control plane leaves Kube-OVN's Raft databases. They would go on counting it, and lose
 //! their quorum when the next one goes.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
-use super::context::Silence;
 use super::kubernetes::{DEPLOYMENT, JOB, Object, Server};
-use super::{Context, Gap, Observation, Past, Result, Step};
+use super::{Context, Gap, Observation, Past, Result, Step, StepError};
 use butler_manifests::cni::NAMESPACE;
 use butler_manifests::ovn_exit::{CENTRAL, job, job_name};
-use butler_model::{Node, kind};
+use butler_model::{Node, NodeName, kind};
 use butler_spec::Timeouts;
 
-pub struct OvnExit {
-    node: Node,
-    control_planes: Vec<Node>,
-    silence: Silence,
+/// The node, whose machine may be gone, and the control planes.
+pub struct OvnExit(pub NodeName, pub Vec<Node>);
+
+/// False while the databases exist and none of them runs, so that no member can leave.
+pub async fn has_ovn_databases(cx: &Context) -> Result<bool> {
+    let central = (cx.api().await?.get(DEPLOYMENT.within(NAMESPACE, CENTRAL))).await?;
+    Ok(central.is_none_or(|it| it.body["status"]["availableReplicas"].as_u64() > Some(0)))
 }
 
 impl OvnExit {
-    pub fn new(node: Node, control_planes: Vec<Node>) -> Self {
-        Self {
-            node,
-            control_planes,
-            silence: Silence::default(),
-        }
-    }
-
     /// The databases' Deployment, and the Job.
     async fn objects(&self, server: Server<'_>) -> Result<(Option<Object>, Option<Object>)> {
         let central = server.get(DEPLOYMENT.within(NAMESPACE, CENTRAL)).await?;
-        let job = JOB.within(NAMESPACE, &job_name(&self.node));
+        let job = JOB.within(NAMESPACE, &job_name(&self.0));
         Ok((central, server.get(job).await?))
     }
 }
@@ -45,23 +40,30 @@ impl Step for OvnExit {
         timeouts.kubernetes.0
     }
 
-    async fn intend(&self, _: &Context, _: Option<&()>) -> Result<()> {
-        Ok(())
+    async fn intend(
+        &self,
+        cx: &Context,
+        recorded: Option<&Option<Ipv4Addr>>,
+    ) -> Result<Option<Ipv4Addr>> {
+        let state = cx.state();
+        let seen = state.evidence::<kind::Address>(Some(&self.0));
+        Ok((recorded.copied().flatten()).or(seen.map(|it| it.internal_address())))
     }
 
-    async fn observe(&self, cx: &Context, _: &(), past: Past<'_, ()>) -> Result<Observation<()>> {
+    async fn observe(
+        &self,
+        cx: &Context,
+        _: &Option<Ipv4Addr>,
+        past: Past<'_, ()>,
+    ) -> Result<Observation<()>> {
         if past.proof.is_some() {
             return Ok(Observation::Done(()));
         }
-        let server = Server::among(cx, &self.control_planes).await?;
-        let (Some(central), job) = self.objects(server).await? else {
+        let server = Server::among(cx, &self.1).await?;
+        let (Some(_), job) = self.objects(server).await? else {
             return Ok(Observation::Done(()));
         };
-        // A network that is down altogether must not keep a dead node from being replaced.
-        let available = central.body["status"]["availableReplicas"].as_u64();
-        let is_down = self.silence.is_lasting(cx, available.unwrap_or(0) == 0);
         Ok(match job {
-            _ if is_down => Observation::Done(()),
             None => Observation::ABSENT,
             Some(job) if job.unmet("Complete").is_none() => Observation::Done(()),
             Some(job) if job.unmet("Failed").is_none() => Observation::drifted("its Job failed"),
@@ -69,13 +71,15 @@ impl Step for OvnExit {
         })
     }
 
-    async fn apply(&self, cx: &Context, _: &(), _: &Gap) -> Result<()> {
-        let server = Server::among(cx, &self.control_planes).await?;
+    async fn apply(&self, cx: &Context, address: &Option<Ipv4Addr>, _: &Gap) -> Result<()> {
+        let server = Server::among(cx, &self.1).await?;
         match self.objects(server).await? {
             (_, Some(job)) if job.unmet("Failed").is_none() => server.delete(&job).await,
             (Some(central), None) => {
+                let address =
+                    address.ok_or_else(|| StepError::Drift("it has no address".into()))?;
                 let image = central.text("/spec/template/spec/containers/0/image");
-                let job = job(&self.node, image.unwrap_or_default());
+                let job = job(&self.0, address, image.unwrap_or_default());
                 server.apply("butler", &job).await
             }
             _ => Ok(()),

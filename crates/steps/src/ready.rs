@@ -9,8 +9,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::config::awaits_roll;
 use super::kubernetes::{NODE, Object, POD, Server};
 use super::{
-    Cni, Context, LOOKS_AT_ONCE, Observation, Past, Result, Step, kube_proxy, rollout, services,
-    some_of,
+    Cni, Context, LOOKS_AT_ONCE, Observation, Past, Result, Step, StepError, kube_proxy, rollout,
+    services, some_of,
 };
 use butler_model::{Node, NodeName, Quoted, Role, kind};
 use butler_spec::{CniName, Timeouts};
@@ -34,6 +34,15 @@ impl Ready {
         node: &Node,
         object: Option<&Object>,
     ) -> Result<Option<String>> {
+        if cx.undisturbed.borrow().contains(&node.name) {
+            return match object.is_some_and(|it| it.unmet("Ready").is_none()) {
+                true => Ok(None),
+                false => Err(StepError::Drift(format!(
+                    "{} is no longer Ready",
+                    node.name
+                ))),
+            };
+        }
         let Some(object) = object else {
             return Ok(Some("it is not registered".to_owned()));
         };

@@ -14,7 +14,7 @@ pub async fn observe(
     past: &Past<'_, ()>,
     fresh: impl Future<Output = Result<SecretString>>,
 ) -> Result<Observation<()>> {
-    if cx.is_renewing.get() && !past.accepted {
+    if cx.purpose.renews && !past.accepted {
         return Ok(Observation::drifted("a new certificate was asked for"));
     }
     let now = cx.ports.clock.now();

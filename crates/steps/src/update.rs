@@ -4,12 +4,12 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use serde_json::Value;
 
 use super::kubernetes::{LEASE, NODE, Object, Server};
-use super::{Context, Observation, Past, Result, Step, services};
-use butler_manifests::{machine_config, release_of};
-use butler_model::{Node, Quoted, Role, Version, kind};
+use super::{Context, Gap, Observation, Past, Result, Step, config_impact, services, upgrade};
+use butler_manifests::config_view::ConfigView;
+use butler_manifests::machine_config;
+use butler_model::{Impact, Node, Quoted, Role, Version, kind};
 use butler_ports::{ConfigChanges, RuntimeStatus};
 use butler_spec::Timeouts;
 
@@ -44,7 +44,7 @@ impl Update {
             {
                 let name = format!("{component}-{}", node.name);
                 // Talos derives the revision a moment after it takes a config.
-                let image = image_of(&component, &settings);
+                let image = settings.image(&component);
                 let is_current = |pod: &Object| {
                     pod.id.name == name
                         && pod.annotation("talos.dev/config-version") == Some(&revision)
@@ -95,19 +95,8 @@ fn staleness(
     }
 }
 
-fn image_of<'a>(component: &str, settings: &'a Value) -> Option<&'a str> {
-    let section = match component {
-        "kube-apiserver" => "apiServer",
-        "kube-controller-manager" => "controllerManager",
-        _ => "scheduler",
-    };
-    settings["cluster"][section]["image"].as_str()
-}
-
-fn kubelet_lack(node: &Object, settings: &Value) -> Option<String> {
-    let wanted = settings["machine"]["kubelet"]["image"]
-        .as_str()
-        .and_then(release_of);
+fn kubelet_lack(node: &Object, settings: &ConfigView) -> Option<String> {
+    let wanted = settings.release("kubelet");
     let running = node
         .text("/status/nodeInfo/kubeletVersion")
         .unwrap_or("unknown");
@@ -129,6 +118,13 @@ impl Step for Update {
 
     async fn intend(&self, cx: &Context, _: Option<&Version>) -> Result<Version> {
         Ok(machine_config::kubelet_release(&cx.spec, &cx.state()))
+    }
+
+    /// Opening it lets the node change, so it costs all that is going to follow.
+    async fn impact(&self, cx: &Context, _: &Version, _: &Gap) -> Result<Impact> {
+        let mut impact = upgrade::impact(cx, &self.0).await?;
+        impact.add(config_impact::replacing_impact(cx, &self.0).await?);
+        Ok(impact)
     }
 
     async fn observe(&self, cx: &Context, _: &Version, _: Past<'_, ()>) -> Result<Observation<()>> {

@@ -4,55 +4,40 @@ use std::cell::RefCell;
 use std::time::Duration;
 
 use super::config::displaced;
-use super::{Context, Gap, Membership, Observation, Past, Result, Step, StepError};
-use butler_manifests::release_of;
-use butler_model::{Node, Role, Version, kind};
+use super::{Context, Gap, Observation, Past, Result, Step, StepError};
+use butler_manifests::talos_release::TalosRelease;
+use butler_model::{Consequence, Impact, Node, Outage, Role, StepKind, Version, kind};
 use butler_ports::{NodeStatus, Stage, System};
 use butler_spec::Timeouts;
 
-/// How a node's Talos stands to the file's.
-pub enum Talos {
-    Current,
-    Upgradable {
-        from: Version,
-        installer: String,
-    },
-    /// Another release, which is not butler's to change. The text says why.
-    Left(String),
+/// `running` is the release that the node reports.
+pub async fn talos_release(cx: &Context, node: &Node, running: Version) -> Result<TalosRelease> {
+    if running == cx.spec.talos.version {
+        return Ok(TalosRelease::Current);
+    }
+    let config = cx.settings(&node.name).await?;
+    Ok(TalosRelease::of(
+        (&cx.spec, &cx.state()),
+        &node.name,
+        running,
+        &config,
+    ))
 }
 
-/// `running` is the release that the node reports.
-pub async fn talos_on(cx: &Context, node: &Node, running: Version) -> Result<Talos> {
-    let (name, wanted) = (&node.name, cx.spec.talos.version);
-    if running == wanted {
-        return Ok(Talos::Current);
-    }
-    let is_our_doing = {
-        let state = cx.state();
-        let configured = (state.intent::<kind::Config>(Some(name))).and_then(|it| it.releases);
-        configured.is_some_and(|it| it.talos == running)
-            || state.intent::<kind::Upgrade>(Some(name)).is_some()
+pub async fn impact(cx: &Context, node: &Node) -> Result<Impact> {
+    let running = cx.ports.talos.system(node.into()).await?.version;
+    let TalosRelease::Upgradable { from, .. } = talos_release(cx, node, running).await? else {
+        return Ok(Impact::default());
     };
-    let settings = cx.settings(name).await?;
-    let installer = settings["machine"]["install"]["image"]
-        .as_str()
-        .unwrap_or_default();
-    let why = if running > wanted && !is_our_doing {
-        "butler did not install that, and does not downgrade it"
-    } else if running.minor.abs_diff(wanted.minor) > 1 {
-        "that is more than one minor away"
-    } else if release_of(installer) != Some(wanted) {
-        "a patch names another installer"
-    } else {
-        let installer = installer.to_owned();
-        return Ok(Talos::Upgradable {
-            from: running,
-            installer,
-        });
-    };
-    Ok(Talos::Left(format!(
-        "{name} stays on Talos v{running}, though the file has v{wanted}: {why}"
-    )))
+    let (name, to) = (&node.name, cx.spec.talos.version);
+    let step = StepKind::Upgrade.of(name);
+    let lowered = Consequence::downgrades(&step, format!("Talos on {name}"), from, to);
+    let reboot = [Consequence::reboots(name)].into_iter();
+    Ok(Impact {
+        consequences: reboot.chain((to < from).then_some(lowered)).collect(),
+        outage: Some((name.clone(), Outage::Reboot)),
+        risks_etcd: node.role == Role::ControlPlane,
+    })
 }
 
 pub struct Upgrade {
@@ -90,22 +75,22 @@ impl Step for Upgrade {
         &self,
         cx: &Context,
         wanted: &Version,
-        _: Past<'_, ()>,
-    ) -> Result<Observation<()>> {
+        _: Past<'_, Option<Version>>,
+    ) -> Result<Observation<Option<Version>>> {
         match cx.status(&self.node).await? {
             NodeStatus::Ours {
                 stage: Stage::Up, ..
             } => {}
             // It has been wiped, and is upgraded once it has joined again.
-            NodeStatus::Maintenance { .. } => return Ok(Observation::Done(())),
+            NodeStatus::Maintenance { .. } => return Ok(Observation::Done(None)),
             NodeStatus::Foreign => return Err(displaced(&self.node)),
             NodeStatus::Ours { .. } | NodeStatus::Silent => {
                 return Ok(Observation::pending("it is installing or rebooting"));
             }
         }
         let System { version, boot_id } = self.system(cx).await?;
-        let Talos::Upgradable { .. } = talos_on(cx, &self.node, version).await? else {
-            return Ok(Observation::Done(()));
+        let TalosRelease::Upgradable { .. } = talos_release(cx, &self.node, version).await? else {
+            return Ok(Observation::Done(Some(version)));
         };
         if self
             .accepted_in
@@ -119,19 +104,18 @@ impl Step for Upgrade {
                  Then run the same command again, or take the change back",
             ));
         }
-        if self.node.role == Role::ControlPlane
-            && let Some(objection) = Membership::observe(cx)
-                .await?
-                .objection_to_rebooting(&self.node.name)
-        {
-            return Ok(Observation::Pending(objection));
-        }
         Ok(Observation::drifted(format!("it runs Talos v{version}")))
+    }
+
+    async fn impact(&self, cx: &Context, _: &Version, _: &Gap) -> Result<Impact> {
+        impact(cx, &self.node).await
     }
 
     async fn apply(&self, cx: &Context, _: &Version, _: &Gap) -> Result<()> {
         let System { version, boot_id } = self.system(cx).await?;
-        if let Talos::Upgradable { installer, .. } = talos_on(cx, &self.node, version).await? {
+        if let TalosRelease::Upgradable { installer, .. } =
+            talos_release(cx, &self.node, version).await?
+        {
             cx.ports
                 .talos
                 .upgrade((&self.node).into(), &installer, cx.spec.timeouts.talos.0)

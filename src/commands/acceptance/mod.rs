@@ -142,7 +142,7 @@ async fn prepare<'a>(
     let other = bystander.as_ref().map(Throwaway::preview).transpose()?;
     output::note(&notice::describe(&source.spec.name, &spec, other.as_ref()));
     let has_leftovers = announce_leftovers(workspace)?.is_some();
-    consent::require(&name, args.yes).await?;
+    consent::require(&name, "erases data", args.yes).await?;
     if has_leftovers {
         output::milestone("Cleaning up after an earlier run");
     }
@@ -269,7 +269,7 @@ async fn save_support_archive(cluster: &Throwaway<'_>, report: &Path) {
 
 async fn clean_up_only(workspace: &Workspace<'_>, yes: bool) -> Result<Left, Failure> {
     match announce_leftovers(workspace)? {
-        Some(name) => consent::require(&name, yes).await?,
+        Some(name) => consent::require(&name, "erases data", yes).await?,
         None => output::note("No earlier run has left anything."),
     }
     workspace.clean_up().await

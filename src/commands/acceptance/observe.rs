@@ -11,11 +11,13 @@ use tokio::time::{Instant, sleep};
 use super::throwaway::View;
 use crate::terminal::failure::Failure;
 use crate::terminal::output;
-use butler_engine::{Examiner, Health};
+use butler_engine::Examiner;
+use butler_model::some_of;
 use butler_model::{Asset, Claim, NodeName, Role, kind};
+use butler_plan::health::Health;
 use butler_ports::{Access, MachineStatus, NodeRef, NodeStatus, ObjectRef, Presence};
 use butler_spec::Span;
-use butler_steps::{NODE, some_of};
+use butler_steps::NODE;
 
 const SHORTEST_PAUSE: Duration = Duration::from_millis(500);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);

@@ -6,8 +6,8 @@ use super::Plan;
 use crate::terminal::output::{self, one_line};
 use butler_engine::{Change, Effect, Outcome, Verdict};
 use butler_manifests::review::Difference;
-use butler_model::{Phase, StepKind};
-use butler_steps::some_of;
+use butler_model::some_of;
+use butler_model::{ConsequenceKind, Phase, StepKind};
 
 /// Each effect, its sign, and how it is counted.
 const EFFECTS: [(Effect, char, &str); 5] = [
@@ -19,10 +19,8 @@ const EFFECTS: [(Effect, char, &str); 5] = [
 ];
 
 pub(super) fn describe(plan: &Plan) -> String {
-    let mut blocks = Vec::from_iter(AREAS.into_iter().filter_map(|name| {
-        let changes = Vec::from_iter(plan.changes.iter().filter(|it| area(it.step.kind) == name));
-        (!changes.is_empty()).then(|| section(name, &changes))
-    }));
+    let sections = plan.changes.chunk_by(|a, b| area(a) == area(b));
+    let mut blocks = Vec::from_iter(sections.map(section));
     if !plan.recipients.is_empty() {
         let lines = plan.recipients.iter().map(|it| {
             let sign = if it.added { '+' } else { '-' };
@@ -43,10 +41,10 @@ pub(super) fn describe(plan: &Plan) -> String {
     blocks.join("\n\n")
 }
 
-const AREAS: [&str; 5] = ["Machines", "Talos", "Network", "Add-ons", "Flux"];
-
-const fn area(kind: StepKind) -> &'static str {
-    let [machines, talos, network, addons, flux] = AREAS;
+fn area(change: &Change) -> &'static str {
+    let [machines, talos, network, addons, flux] =
+        ["Machines", "Talos", "Network", "Add-ons", "Flux"];
+    let kind = change.subject.step().map_or(StepKind::Etcd, |it| it.kind);
     match (kind, kind.phase()) {
         (StepKind::Addon, _) => addons,
         (StepKind::Upgrade | StepKind::Update | StepKind::Approvals, _) => talos,
@@ -59,38 +57,48 @@ const fn area(kind: StepKind) -> &'static str {
 }
 
 /// Nodes for which the same is to be said share their lines.
-fn section(area: &str, changes: &[&Change]) -> String {
-    let mut lines = vec![area.to_owned()];
-    let are_alike = |a: &&Change, b: &&Change| {
-        a.reboot == b.reboot
-            && (a.action, a.step.kind, &a.detail, &a.diff)
-                == (b.action, b.step.kind, &b.detail, &b.diff)
-            && a.step.kind.is_per_node()
+fn section(changes: &[Change]) -> String {
+    let mut lines = Vec::from_iter(changes.first().map(|it| area(it).to_owned()));
+    let node_kind = |it: &Change| Some(it.subject.step()?.kind).filter(|kind| kind.is_per_node());
+    let are_alike = |a: &Change, b: &Change| {
+        (a.action, reboot_note(a), &a.detail, &a.diff)
+            == (b.action, reboot_note(b), &b.detail, &b.diff)
+            && node_kind(a).is_some_and(|kind| node_kind(b) == Some(kind))
     };
     for alike in changes.chunk_by(are_alike) {
         let [first, ..] = alike else { continue };
         let sign = (EFFECTS.iter().find(|it| it.0 == first.action)).map_or(' ', |it| it.1);
-        let subjects = alike.iter().filter_map(|it| it.step.subject.as_deref());
-        // Whatever is to be deleted or altered is named in full.
-        let subjects = match first.action {
-            Effect::Remove | Effect::Change => Vec::from_iter(subjects).join(", "),
-            _ => some_of(subjects),
-        };
-        let what = format!("{} {subjects}", first.step.kind.name());
-        let detail = (first.detail.as_ref()).map(|detail| format!(": {}", one_line(detail)));
-        lines.push(format!(
-            "  {sign} {}{}{}",
-            one_line(&what),
-            detail.unwrap_or_default(),
-            if first.reboot {
-                " (drain and reboot)"
-            } else {
-                ""
+        let nodes = alike.iter().filter_map(|it| it.subject.step()?.node());
+        let what = match (node_kind(first), first.action) {
+            (None, _) => first.subject.to_string(),
+            // Whatever is to be deleted or altered is named in full.
+            (Some(kind), Effect::Remove | Effect::Change) => {
+                format!(
+                    "{} {}",
+                    kind.name(),
+                    Vec::from_iter(nodes.map(|it| it.to_string())).join(", ")
+                )
             }
-        ));
+            (Some(kind), _) => format!("{} {}", kind.name(), some_of(nodes)),
+        };
+        let detail = (first.detail.as_ref()).map(|detail| format!(": {}", one_line(detail)));
+        let (what, detail) = (one_line(&what), detail.unwrap_or_default());
+        lines.push(format!("  {sign} {what}{detail}{}", reboot_note(first)));
         lines.extend(first.diff.iter().flat_map(diff_lines));
+        let losses = alike.iter().flat_map(|it| &it.consequences);
+        let losses = losses.filter(|it| it.kind.needs_consent());
+        lines.extend(losses.map(|it| format!("      ! {}", one_line(&it.to_string()))));
     }
     lines.join("\n")
+}
+
+fn reboot_note(change: &Change) -> &'static str {
+    let mut all = change.consequences.iter();
+    match all.find(|it| it.kind == ConsequenceKind::Reboots) {
+        Some(reboot) if reboot.certain => " (drain and reboot)",
+        Some(_) => " (perhaps drain and reboot)",
+        None => "",
+    }
 }
 
 pub fn diff_lines(Difference { path, live, wanted }: &Difference) -> Vec<String> {

@@ -12,11 +12,12 @@ use crate::setup::clusters::Selected;
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, one_line};
 use butler_adapters::{GrpcTalos, KubeApi};
-use butler_engine::{CniHealth, EtcdHealth, Examiner, FluxHealth, Health, NodeHealth, advice};
+use butler_engine::{Examiner, advice};
 use butler_manifests::certificates::Certificate;
+use butler_model::some_of;
 use butler_model::{Phase, State};
+use butler_plan::health::{CniHealth, EtcdHealth, FluxHealth, Health, NodeHealth};
 use butler_spec::Version;
-use butler_steps::some_of;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
 

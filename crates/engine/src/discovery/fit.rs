@@ -5,11 +5,11 @@ use std::net::Ipv4Addr;
 
 use super::{Answer, Inside, Known};
 use crate::Engine;
+use butler_model::some_of;
 use butler_model::{Releases, Role, Version};
 use butler_plan::DiscoveredMachine;
 use butler_ports::{NodeRef, PortError, Result};
 use butler_spec::{Pool, Provider};
-use butler_steps::some_of;
 
 impl Engine {
     /// A worker has no API between its config and the endpoint's first answer. Any other silence

@@ -9,15 +9,15 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 
 use futures::future::try_join_all;
-use secrecy::ExposeSecret;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::survey::{TIMEOUT, names};
+use super::observe::TIMEOUT;
 use super::{Engine, retry};
-use butler_manifests::live_config::LiveConfig;
-use butler_manifests::{documents, info};
+use butler_manifests::config_view::ConfigView;
+use butler_manifests::info;
 use butler_model::{Claim, Digest, Identity, MachineIntent, NodeName, Placement, Releases, Role};
+use butler_plan::names;
 use butler_plan::{self as plan, DiscoveredMachine};
 use butler_ports::{MachineStatus, NodeRef, NodeStatus, PortError, Result, SecretFile};
 use butler_spec::{Allocation, Host};
@@ -46,7 +46,7 @@ pub enum Answer {
 
 #[derive(Clone)]
 pub struct Configured {
-    pub config: LiveConfig,
+    pub config: ConfigView,
     pub digest: Digest,
     pub releases: Option<Releases>,
 }
@@ -156,7 +156,7 @@ impl Engine {
             Ok(match (status, node) {
                 (NodeStatus::Ours { config: digest, .. }, Some(node)) => {
                     let text = self.cx.ports.talos.live_config(node).await?;
-                    let config = LiveConfig(documents(text.expose_secret()).unwrap_or_default());
+                    let config = ConfigView::parse(&text);
                     let releases = config.releases(talos.system(node).await?.version);
                     Answer::Configured(
                         node,

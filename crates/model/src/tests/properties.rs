@@ -75,7 +75,7 @@ proptest! {
             phases_are_earned(&before, &state, &entry.event);
 
             // A rollback takes only a retired node's steps away without lowering the recorded phase.
-            let may_go = |node| before.running == Some(Command::Up) || before.is_retired(&node);
+            let may_go = |node| matches!(before.running, Some((Command::Up, _))) || before.is_retired(&node);
             has_lost_a_node |= (before.live_steps())
                 .any(|(id, _)| id.node().is_some_and(may_go) && state.live(id).is_none());
             let typed = state.cluster().map_or(Phase::Empty, |cluster| cluster.phase());

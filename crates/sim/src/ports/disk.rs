@@ -12,8 +12,8 @@ use secrecy::{ExposeSecret, SecretString};
 
 use super::{Memory, streamed};
 use crate::wire::{Flaw, Wire};
-use crate::world::World;
-use butler_model::{Digest, Entry, Event};
+use crate::world::{Disruption, World};
+use butler_model::{Command, Digest, Entry, Event, Outcome};
 use butler_ports::{ByteStream, Log, PortError, Result, SavedSnapshot, SecretFile, SecretStore};
 use butler_spec::Spec;
 
@@ -66,6 +66,8 @@ impl SecretStore for Memory {
         let file = names.find(is_free).unwrap();
         self.wire.write("save a snapshot", |world| {
             world.snapshot_files.insert(file.clone(), bytes.clone());
+            world.saved.insert(etcd);
+            world.note(Disruption::Snapshot);
             if let Some(etcd) = world.etcds.get_mut(&etcd) {
                 etcd.is_accounted_for = true;
             }
@@ -156,11 +158,21 @@ impl Log for MemoryLog {
 }
 
 fn store(world: &mut World, entry: Entry) {
+    let running = world.journaled.running();
+    let is_change = !matches!(running, Some((Command::Snapshot | Command::Renew, _)));
     if let Err(illegal) = world.journaled.apply(&entry) {
         world.violation(format!("the journal cannot be replayed: {illegal}"));
     }
     if let Event::SnapshotSkipped { .. } = entry.event {
         (world.etcds.values_mut()).for_each(|etcd| etcd.is_accounted_for = true);
+    }
+    if let Event::RunFinished {
+        outcome: Outcome::Succeeded,
+        ..
+    } = entry.event
+        && is_change
+    {
+        world.saved.clear();
     }
     world.journal.push(entry);
 }

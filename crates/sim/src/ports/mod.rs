@@ -63,7 +63,8 @@ pub fn ports(wire: &Arc<Wire>) -> Ports {
 
 impl Clock for Memory {
     fn now(&self) -> jiff::Timestamp {
-        jiff::Timestamp::UNIX_EPOCH + self.wire.world().now
+        let world = self.wire.world();
+        jiff::Timestamp::UNIX_EPOCH + world.now + world.clock_skew
     }
 }
 

@@ -192,11 +192,12 @@ impl Provider for Memory {
 
     async fn delete(&self, claim: &Claim) -> Result<()> {
         self.power_off(claim).await?;
+        self.wire.world().note_removal(claim.node.as_str());
         let find = self.finder(claim);
         let delete = move |world: &mut World| match find(world) {
             Some(id) if world.vms[&id].boot != Boot::Off => unavailable("it is running"),
             Some(id) => {
-                world.judge_erasure(id);
+                world.judge_erasure(id, None);
                 Ok(_ = world.vms.remove(&id))
             }
             None => Ok(()),

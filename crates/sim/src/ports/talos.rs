@@ -12,8 +12,8 @@ use serde_json::json;
 
 use super::{CANARY, Memory, streamed, unavailable};
 use crate::wire::Flaw;
-use crate::world::{Boot, COMPONENTS, NodeConfig, VIP, World, version_of};
-use butler_model::{Mac, Role};
+use crate::world::{Boot, COMPONENTS, Disruption, NodeConfig, VIP, Vm, World, version_of};
+use butler_model::{Mac, Role, StepKind};
 use butler_ports::{
     Access, ByteStream, ConfigChanges, Disk, EtcdMember, NodeRef, NodeStatus, PortError, Result,
     RuntimeStatus, SecretFile, Stage, StoredData, System, Talos, Wipe,
@@ -83,6 +83,31 @@ impl Memory {
         self.wire.change(call, request).await
     }
 
+    /// Tells the referee of a call that is about to be sent to one node.
+    fn announce(
+        &self,
+        node: NodeRef,
+        kind: StepKind,
+        disruption: impl Fn(&Vm) -> Option<Disruption>,
+    ) {
+        let mut world = self.wire.world();
+        let is_meant = |vm: &&Vm| vm.uuid == node.uuid && vm.address == node.address;
+        let Some(vm) = world
+            .ours()
+            .find(is_meant)
+            .cloned()
+            .filter(|_| !self.wire.is_dead())
+        else {
+            return;
+        };
+        world.judge_own_call(kind, &vm.name);
+        let is_at_work = world.journaled.has_joined(&vm.name.as_str().into());
+        match disruption(&vm) {
+            Some(Disruption::Reboot(_)) if !is_at_work => {}
+            disruption => disruption.into_iter().for_each(|it| world.note(it)),
+        }
+    }
+
     fn another_control_plane(&self, than: NodeRef) -> Option<NodeRef> {
         let world = self.wire.world();
         let mut control_planes = world
@@ -126,7 +151,10 @@ impl Talos for Memory {
     async fn live_config(&self, node: NodeRef) -> Result<SecretString> {
         let read = |world: &mut World| {
             let vm = &world.vms[&connect(world, node, Access::Configured)?];
-            Ok((*vm.config.as_ref().unwrap().text).into())
+            Ok(match self.wire.trouble.flaw {
+                Some(Flaw::IgnoresReleases) => "{}".into(),
+                _ => (*vm.config.as_ref().unwrap().text).into(),
+            })
         };
         self.wire.look(read).await
     }
@@ -140,6 +168,10 @@ impl Talos for Memory {
 
     async fn apply_config(&self, node: NodeRef, access: Access, text: &SecretString) -> Result<()> {
         let config = NodeConfig::parse(text.expose_secret());
+        self.announce(node, StepKind::Config, |vm| {
+            vm.needs_reboot_for(&config)
+                .then(|| Disruption::Reboot(vm.name.clone()))
+        });
         let apply = move |world: &mut World| {
             let id = connect(world, node, access)?;
             world.judge_touch(id);
@@ -157,6 +189,11 @@ impl Talos for Memory {
                 Access::Configured => {
                     if world.vms[&id].needs_reboot_for(&config) {
                         world.judge_outage(id);
+                    }
+                    let live = world.vm(id).config.clone().unwrap();
+                    world.judge_release(id, StepKind::Config, (live.kubelet, config.kubelet), true);
+                    if let Some(change) = live.control_plane.zip(config.control_plane) {
+                        world.judge_release(id, StepKind::Config, change, false);
                     }
                     world.reconfigure(id, config.clone());
                 }
@@ -209,6 +246,9 @@ impl Talos for Memory {
     /// Its content is the etcd's id, and the snapshot's number in [`World::snapshots`].
     async fn etcd_snapshot(&self, node: NodeRef) -> Result<ByteStream> {
         let take = |world: &mut World| {
+            if world.fails_snapshots {
+                return unavailable("the stream broke off");
+            }
             let (etcd, number) = (own_etcd(world, node)?, world.snapshots.len());
             let store = world.etcds[&etcd].store.clone();
             world.snapshots.push(store.into());
@@ -261,6 +301,11 @@ impl Talos for Memory {
     }
 
     async fn reset(&self, node: NodeRef, wipe: Wipe) -> Result<()> {
+        if wipe == Wipe::DataAndConfig {
+            self.announce(node, StepKind::Config, |vm| {
+                Some(Disruption::Removal(vm.name.clone()))
+            });
+        }
         let reset = move |world: &mut World| {
             let id = running(world, node)?;
             world.reset(id, wipe);
@@ -322,6 +367,9 @@ impl Talos for Memory {
             return Err(PortError::Unanswered("timed out".into()));
         }
         let version = version_of(installer_image);
+        self.announce(node, StepKind::Upgrade, |vm| {
+            Some(Disruption::Reboot(vm.name.clone()))
+        });
         let upgrade = move |world: &mut World| {
             let id = running(world, node)?;
             world.judge_touch(id);
@@ -333,6 +381,8 @@ impl Talos for Memory {
                     .or_else(unavailable)?;
             }
             world.judge_outage(id);
+            let from = world.vm(id).version;
+            world.judge_release(id, StepKind::Upgrade, (from, version), false);
             world.upgrade(id, version);
             Ok(())
         };

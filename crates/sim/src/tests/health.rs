@@ -3,8 +3,10 @@
 use crate::harness::{Ending, FULL_SPEC, Lab, Order, paused_runtime};
 use crate::ports::ports;
 use crate::wire::Trouble;
-use butler_engine::{Engine, Health};
+use butler_engine::Engine;
 use butler_model::Phase;
+use butler_plan::Goal;
+use butler_plan::health::Health;
 
 fn lab_at(phase: Phase) -> Lab {
     let mut lab = Lab::new(1, FULL_SPEC.clone());
@@ -19,7 +21,7 @@ fn health(lab: &Lab) -> Health {
     };
     let health = paused_runtime().block_on(async {
         let ports = ports(&lab.wire(Trouble::default()));
-        let engine = Engine::new(ports, lab.file.clone(), state, |_| {});
+        let engine = Engine::new(ports, lab.file.clone(), state, Goal::repair(), |_| {});
         engine.health().await
     });
     assert_eq!(lab.world().changes, changes);

@@ -1,9 +1,11 @@
 //! The proofs. `docs/recovery.md` says how to run them at greater length.
 
+mod consent;
 mod editions;
 mod erasure;
 mod git;
 mod health;
+mod neighbours;
 mod platform;
 mod rollout;
 mod scenario;
@@ -19,7 +21,8 @@ use crate::wire::{Flaw, LATEST_LANDING, Trouble};
 use butler_model::{Event, Phase, StepKind};
 use butler_ports::SecretFile;
 use butler_spec::{Provider, Size};
-use scenario::play;
+use parking_lot::Mutex;
+use scenario::{history, play};
 
 pub const UP: Order = Order::Up(Phase::GitOps);
 
@@ -212,31 +215,39 @@ fn seeds() -> Range<u64> {
 fn seeded_lives_keep_the_guarantees() {
     let seeds = seeds();
     let next = AtomicU64::new(seeds.start);
-    let play_on = || loop {
-        let seed = next.fetch_add(1, Ordering::Relaxed);
-        if seed >= seeds.end {
-            return None;
-        }
-        let outcome = std::panic::catch_unwind(|| play(seed, None));
-        if let Err(report) = outcome.unwrap_or_else(|_| Err(format!("seed {seed} panicked"))) {
-            next.store(seeds.end, Ordering::Relaxed);
-            return Some(report);
+    let failures = Mutex::new(Vec::new());
+    let play_on = || {
+        while failures.lock().len() < 20 {
+            let seed = next.fetch_add(1, Ordering::Relaxed);
+            if seed >= seeds.end {
+                return;
+            }
+            let outcome = std::panic::catch_unwind(|| play(seed, None));
+            let outcome = outcome.unwrap_or_else(|_| Err(format!("seed {seed} panicked")));
+            failures.lock().extend(outcome.err());
         }
     };
-    let failure = std::thread::scope(|scope| {
+    std::thread::scope(|scope| {
         let cores = std::thread::available_parallelism().unwrap().get();
-        let players = Vec::from_iter((0..cores).map(|_| scope.spawn(play_on)));
-        players
-            .into_iter()
-            .find_map(|player| player.join().unwrap())
+        (0..cores).for_each(|_| _ = scope.spawn(play_on));
     });
-    assert!(failure.is_none(), "{}", failure.unwrap_or_default());
+    let failures = failures.into_inner();
+    let headlines = Vec::from_iter(failures.iter().filter_map(|it| it.lines().next()));
+    assert!(
+        failures.is_empty(),
+        "{}\n\n{}",
+        headlines.join("\n"),
+        failures[0]
+    );
     println!("{} seeds, no violation", seeds.count());
 }
 
 #[test]
 fn a_seed_gives_the_same_history_every_time() {
-    assert_eq!(built().world().journal, built().world().journal);
+    for seed in 0..8 {
+        assert_eq!(history(seed), history(seed));
+    }
+    assert_ne!(history(0), history(4));
 }
 
 /// If this fails, a kind of step is missing from the simulation's file, and so from its proofs.
@@ -303,6 +314,11 @@ fn flawed_engines_are_caught() {
         (Flaw::SkipsIntent, "with no intent in the journal"),
         (Flaw::BootstrapsElsewhere, "a second etcd cluster"),
         (Flaw::AdoptsByName, "somebody else's machine"),
+        (
+            Flaw::IgnoresReleases,
+            "changed its release with no snapshot",
+        ),
+        (Flaw::IgnoresReleases, "without consent"),
     ] {
         let mut reports = (0..1000).filter_map(|seed| play(seed, Some(flaw)).err());
         let caught = reports.any(|report| report.lines().next().unwrap().contains(symptom));

@@ -5,6 +5,7 @@ use serde_json::json;
 use super::{UP, branch, crash_everywhere};
 use crate::harness::{Ending, FULL_SPEC, Lab, Order};
 use crate::wire::Trouble;
+use butler_model::redaction::unmarked;
 use butler_model::{Event, Phase, Version};
 use butler_ports::Kind;
 use butler_spec::{Patch, Size, Spec};
@@ -18,24 +19,24 @@ pub fn at_work(control_planes: u32, workers: u32, edit: fn(&mut Spec)) -> Lab {
     lab
 }
 
-fn names(lab: &Lab) -> Vec<String> {
+pub fn names(lab: &Lab) -> Vec<String> {
     let mut names = Vec::from_iter(lab.world().ours().map(|vm| vm.name.replace("lab-", "")));
     names.sort();
     names
 }
 
-fn kill(lab: &Lab, node: &str) {
+pub fn kill(lab: &Lab, node: &str) {
     let mut world = lab.world();
     let id = *world.vms.iter().find(|(_, vm)| vm.name == node).unwrap().0;
     world.break_down(id);
-    world.is_calm = false;
+    world.last_mishap = Some(world.now);
     drop(world);
     lab.wait(lab.file.timeouts.silence.0 * 2);
 }
 
 pub fn failure(lab: &mut Lab, order: Order) -> String {
     match lab.run(order, Trouble::default()).unwrap() {
-        Ending::Failed(error) => format!("{error}; {}", error.hint()),
+        Ending::Failed(error) => unmarked(&format!("{error}; {}", error.hint())).into_owned(),
         other => panic!("{}", lab.report(&format!("{other:?}"))),
     }
 }

@@ -2,16 +2,30 @@
 
 use std::time::Duration;
 
+use jiff::SignedDuration;
+
 use super::platform;
 use crate::harness::{Ending, FULL_SPEC, Lab, Order, Verdict, in_a_cloud, in_a_rack};
 use crate::wire::{Flaw, Trouble};
-use crate::world::{Boot, NodeConfig, World};
+use crate::world::{Boot, NodeConfig, Vm, World};
 use butler_engine::Error;
-use butler_model::{Phase, Role, StepKind, Version};
+use butler_model::{Entry, Phase, Role, StepKind, Version};
+use butler_plan::Blocker;
 use butler_spec::{CniName, Endpoint, Patch, Size, Spec};
 
 /// Fails with a report that starts with the seed.
 pub fn play(seed: u64, flaw: Option<Flaw>) -> Verdict {
+    let mut scenario = scenario(seed, flaw);
+    (scenario.play()).map_err(|failure| scenario.lab.report(&format!("seed {seed}: {failure}")))
+}
+
+pub fn history(seed: u64) -> Vec<Entry> {
+    let mut scenario = scenario(seed, None);
+    scenario.play().unwrap();
+    scenario.lab.world().journal.clone()
+}
+
+fn scenario(seed: u64, flaw: Option<Flaw>) -> Scenario {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut file = FULL_SPEC.clone();
     file.pools[0].count = [1, 3, 3][rng.usize(..3)];
@@ -33,13 +47,15 @@ pub fn play(seed: u64, flaw: Option<Flaw>) -> Verdict {
             platform::use_talos_vip(&mut file);
         }
     }
-    let mut scenario = Scenario {
+    Scenario {
         lab: Lab::new(rng.u64(..), file),
         rng,
         flaw,
-    };
-    (scenario.play()).map_err(|failure| scenario.lab.report(&format!("seed {seed}: {failure}")))
+    }
 }
+
+/// Refusals that only the user can resolve, and that `up` gets past.
+const LEFT_TO_THE_USER: [&str; 2] = ["has not finished", "would lose the extra disk"];
 
 struct Scenario {
     lab: Lab,
@@ -55,6 +71,9 @@ impl Scenario {
             if self.rng.bool() {
                 self.edit_file();
             }
+            if self.rng.u8(..3) == 0 {
+                self.let_others_act();
+            }
             if matches!(ending, Ending::Succeeded) || self.rng.bool() {
                 order = self.choose_order();
             }
@@ -63,13 +82,71 @@ impl Scenario {
         // The faults stop. The same command must finish the job, unless it was never valid.
         match self.attempt(order, Trouble::default())? {
             Ending::Succeeded => self.lab.check_outcome(order)?,
-            Ending::Failed(Error::Ahead { .. }) if !self.has_begun(order) => {}
-            Ending::Failed(Error::Restoring(_)) => {}
-            Ending::Failed(Error::NoQuorum { .. }) if matches!(order, Order::Replace(..)) => {}
+            Ending::Failed(Error::Blocked(Blocker::Ahead { .. })) if !self.has_begun(order) => {}
+            Ending::Failed(Error::Blocked(Blocker::Restoring(_))) => {}
+            Ending::Failed(Error::Blocked(
+                Blocker::NoQuorum { .. } | Blocker::NoSuchNode { .. },
+            )) if matches!(order, Order::Replace(..)) => {}
+            Ending::Failed(Error::Blocked(Blocker::Refused { cause, .. }))
+                if LEFT_TO_THE_USER.iter().any(|it| cause.contains(it)) => {}
             other => return Err(format!("{order:?} did not converge: {other:?}")),
         }
         self.attempt(Order::Up(Phase::GitOps), Trouble::default())?;
+        self.epilogue()?;
         self.lab.finish()
+    }
+
+    /// The commands that are for a cluster at rest.
+    fn epilogue(&mut self) -> Verdict {
+        let choice = self.rng.u8(..12);
+        if choice > 3 {
+            return Ok(());
+        }
+        self.lab.converge(Order::Up(Phase::GitOps))?;
+        let (run, events) = {
+            let world = self.lab.world();
+            (world.journaled.last_run(), world.journal.len())
+        };
+        if choice < 2 {
+            self.lab.file.pools[1].count += 1;
+            self.lab.converge(Order::Up(Phase::GitOps))?;
+        }
+        let order = [
+            Order::Revert(run),
+            Order::CatchUp,
+            Order::Import,
+            Order::Renew,
+        ][choice as usize];
+        match order {
+            Order::CatchUp => self.lab.world().truncate_journal(events),
+            Order::Import => self.lab.world().truncate_journal(0),
+            _ => {}
+        }
+        let trouble = Trouble {
+            crash_at: Some(self.rng.usize(..80)),
+            fault_rate: [0.0, 0.05][self.rng.usize(..2)],
+            flaw: self.flaw,
+        };
+        self.lab.run(order, trouble)?;
+        self.lab.converge(order)
+    }
+
+    fn let_others_act(&mut self) {
+        let (name, act) = self.rng.choice(AUTHORS).unwrap();
+        let mut world = self.lab.world();
+        let is_at_work = |vm: &Vm| vm.mark.is_some() && vm.kubelet.is_some() && vm.boot == Boot::Up;
+        let at_work = Vec::from_iter(
+            world
+                .vms
+                .iter()
+                .filter(|(_, vm)| is_at_work(vm))
+                .map(|(id, _)| *id),
+        );
+        if let Some(id) = self.rng.choice(at_work) {
+            act(&mut world, id);
+            drop(world);
+            self.lab.story.push(format!("  {name}, at machine {id}"));
+        }
     }
 
     /// Runs an order with a crash, failing calls and mishaps, each or none as the seed has it.
@@ -104,7 +181,7 @@ impl Scenario {
     /// As a user would, takes back an edit that is refused or moves a stranger out of the way, and tries again.
     fn attempt(&mut self, order: Order, trouble: Trouble) -> Result<Ending, String> {
         match self.lab.run(order, trouble)? {
-            Ending::Failed(Error::Impossible(_)) => {
+            Ending::Failed(Error::Blocked(Blocker::Impossible(_))) => {
                 self.lab.file = self.lab.recorded_spec().unwrap();
                 self.lab.run(order, trouble)
             }
@@ -142,10 +219,6 @@ impl Scenario {
     fn edit_file(&mut self) {
         let (name, edit) = self.rng.choice(EDITS).unwrap();
         edit(&mut self.lab.file, self.rng.u32(..));
-        let mut world = self.lab.world();
-        let is_mid_roll = world.journaled.updating().next().is_some();
-        world.is_calm &= !is_mid_roll;
-        drop(world);
         self.lab.story.push(format!("  edit: {name}"));
     }
 }
@@ -248,6 +321,36 @@ const MISHAPS: [(&str, Mishap); 9] = [
     }),
     ("somebody pushes", |world, _| {
         world.repository.commit(&Default::default())
+    }),
+];
+
+/// What other people and tools do between two runs, each given one of our machines that is at work.
+const AUTHORS: [(&str, Mishap); 5] = [
+    ("somebody upgrades Kubernetes", |world, id| {
+        let from = world.vm(id).config.as_ref().unwrap().kubelet;
+        let is_rolling = |vm: &Vm| {
+            (vm.config.iter())
+                .any(|it| it.kubelet != from || it.control_plane.is_some_and(|it| it != from))
+        };
+        if !world.ours().any(is_rolling) {
+            world.upgrade_kubernetes(Version { patch: 9, ..from });
+        }
+    }),
+    ("somebody upgrades Talos", |world, id| {
+        world.upgrade_talos(id, Version::new(1, 12, 11));
+        world.last_mishap = Some(world.now);
+    }),
+    ("somebody attaches a disk", |world, id| {
+        if world.vm(id).role() == Some(Role::Worker) && !world.is_rack {
+            world.attach_disk(id, Size::from_gib(500));
+        }
+    }),
+    ("somebody cordons", |world, id| {
+        let name = world.vm(id).name.clone();
+        world.cordon(&name);
+    }),
+    ("a computer with another clock takes over", |world, _| {
+        world.clock_skew = SignedDuration::from_mins(world.rng.i64(-3000..3000));
     }),
 ];
 

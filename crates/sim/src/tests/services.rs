@@ -3,21 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::consent::{assert_says, patch};
 use super::rollout::{at_work, failure};
 use super::{UP, branch, crash_everywhere};
 use crate::harness::{FULL_SPEC, Lab, Order};
 use crate::world::Vm;
 use butler_model::{Phase, Version};
-use butler_spec::{Patch, Span, Spec};
+use butler_spec::Span;
 
 const BAD_KUBELET: &str = "machine: {kubelet: {extraArgs: {bad-kubelet-flag: a}}}";
 const BAD_API_SERVER: &str = "cluster: {apiServer: {extraArgs: {bad-apiserver-flag: a}}}";
 const REBOOTS: &str = "machine: {udev: {rules: [a]}}";
-
-fn patch(file: &mut Spec, yaml: &str) {
-    let (origin, yaml) = (String::new(), yaml.to_owned());
-    file.talos.patches = vec![Patch { origin, yaml }];
-}
 
 fn unbuilt(control_planes: u32, workers: u32) -> Lab {
     let mut file = FULL_SPEC.clone();
@@ -29,16 +25,6 @@ fn nodes_where(lab: &Lab, holds: impl Fn(&Vm) -> bool) -> Vec<String> {
     let world = lab.world();
     let chosen = world.ours().filter(|vm| holds(vm));
     chosen.map(|vm| vm.name.clone()).collect()
-}
-
-fn id_of(lab: &Lab, name: &str) -> u32 {
-    let world = lab.world();
-    *world.vms.iter().find(|(_, vm)| vm.name == name).unwrap().0
-}
-
-#[track_caller]
-fn assert_says(text: &str, phrases: &[&str]) {
-    assert!(phrases.iter().all(|it| text.contains(it)), "{text}");
 }
 
 #[test]
@@ -71,7 +57,7 @@ fn a_node_whose_kubelet_crashes_gets_the_mended_config_without_a_wait() {
 fn a_node_that_breaks_while_butler_waits_gets_the_mended_config_too() {
     let mut lab = at_work(1, 1, |file| patch(file, "machine: {}"));
     lab.file.timeouts.silence = Span(Duration::from_mins(12));
-    let (worker, mut world) = (id_of(&lab, "lab-worker-1"), lab.world());
+    let (worker, mut world) = (lab.world().id_of("lab-worker-1"), lab.world());
     world.vm(worker).config.as_mut().unwrap().breaks_kubelet = true;
     world.restart(worker);
     drop(world);
@@ -120,7 +106,7 @@ fn a_file_that_is_mended_before_the_api_is_up_takes_effect() {
     let mut lab = unbuilt(1, 1);
     patch(&mut lab.file, BAD_API_SERVER);
     assert!(failure(&mut lab, UP).starts_with("api"));
-    let edits: [fn(&mut Spec); 3] = [
+    let edits: [fn(&mut butler_spec::Spec); 3] = [
         |_| {},
         |file| patch(file, REBOOTS),
         |file| file.kubernetes.version.minor -= 1,
@@ -201,7 +187,7 @@ fn an_install_that_fails_is_reported_as_that() {
         let mut lab = branch(&unbuilt(1, 1), |lab| {
             lab.converge(Order::Up(Phase::Healthy))
         });
-        let id = id_of(&lab, node);
+        let id = lab.world().id_of(node);
         let mut world = lab.world();
         (world.vm(id).cannot_install, world.last_mishap) = (true, Some(world.now));
         drop(world);
@@ -225,7 +211,7 @@ fn a_slow_pull_of_the_installer_is_shown_and_waited_for() {
 #[test]
 fn a_node_is_not_ready_on_the_word_of_its_last_boot() {
     let mut lab = at_work(1, 1, |_| {});
-    let (worker, mut world) = (id_of(&lab, "lab-worker-1"), lab.world());
+    let (worker, mut world) = (lab.world().id_of("lab-worker-1"), lab.world());
     world.vm(worker).config.as_mut().unwrap().breaks_kubelet = true;
     world.restart(worker);
     drop(world);

@@ -263,7 +263,7 @@ impl World {
     }
 
     pub fn reset(&mut self, id: u32, wipe: Wipe) {
-        self.judge_erasure(id);
+        self.judge_erasure(id, Some(wipe));
         self.vm(id).boot = Boot::Resetting;
         self.unless_cut(id, MOMENT * 2, move |world, id| {
             let vm = world.vm(id);

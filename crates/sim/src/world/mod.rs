@@ -5,7 +5,9 @@ mod etcd;
 mod git;
 mod kubelets;
 mod kubernetes;
+mod ledger;
 mod machines;
+mod operators;
 mod referee;
 mod services;
 
@@ -19,10 +21,12 @@ pub use etcd::Etcd;
 pub use git::Repository;
 pub use kubelets::COMPONENTS;
 pub use kubernetes::{SECRET, Store};
+pub use ledger::Disruption;
+use ledger::Ledger;
 pub use machines::{Boot, Vm};
 use services::Services;
 
-use butler_model::{Digest, Entry, State};
+use butler_model::{Digest, Entry, State, Version};
 use butler_ports::SecretFile;
 
 pub const VIP: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 10);
@@ -70,11 +74,21 @@ pub struct World {
 
     /// How many calls have changed something.
     pub changes: u64,
-    /// The user has agreed to lose data, and has not had a working cluster since.
-    pub consent: bool,
-    /// The hardware whose deletion the user has agreed to.
-    pub condemned: BTreeSet<uuid::Uuid>,
-    /// Nothing has befallen a machine, and the file has not been edited in the middle of a roll.
+    /// How many calls have only looked.
+    pub looks: u64,
+    pub fails_snapshots: bool,
+    /// The releases of Talos that somebody else has installed, and the Nodes that they have cordoned.
+    pub foreign_talos: BTreeSet<Version>,
+    pub cordoned: BTreeSet<String>,
+    /// How far this computer's clock is ahead of the cluster's.
+    pub clock_skew: jiff::SignedDuration,
+    /// Why the last repair left any nodes as they were.
+    pub repair_reasons: Vec<String>,
+    /// What the running `up` has planned, and what it has done.
+    ledger: Ledger,
+    /// The etcds that have been saved since a run last succeeded.
+    pub saved: BTreeSet<u64>,
+    /// Nothing has befallen a machine during this process, nor shortly before it.
     pub is_calm: bool,
     /// When a machine last suffered something that butler did not ask for.
     pub last_mishap: Option<Duration>,
@@ -108,8 +122,14 @@ impl World {
             journal: Vec::new(),
             journaled: State::default(),
             changes: 0,
-            consent: false,
-            condemned: BTreeSet::new(),
+            looks: 0,
+            fails_snapshots: false,
+            foreign_talos: BTreeSet::new(),
+            cordoned: BTreeSet::new(),
+            clock_skew: Default::default(),
+            repair_reasons: Vec::new(),
+            ledger: Ledger::default(),
+            saved: BTreeSet::new(),
             is_calm: true,
             last_mishap: None,
             violations: Vec::new(),

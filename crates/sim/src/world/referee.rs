@@ -4,8 +4,8 @@ use serde_json::Value;
 
 use super::{Boot, Etcd, NodeConfig, VIP, Vm, World};
 use butler_manifests::node_marks::role_label;
-use butler_model::{Claim, Event, Phase, Role, Status, StepKind};
-use butler_ports::ObjectRef;
+use butler_model::{Claim, ConsequenceKind, Event, Phase, Role, Status, StepId, StepKind, Version};
+use butler_ports::{ObjectRef, Wipe};
 use butler_spec::Spec;
 
 impl World {
@@ -15,10 +15,80 @@ impl World {
 
     /// At the moment that any call to change something is sent.
     pub fn judge_call(&mut self, call: &str) {
+        use StepKind as K;
+        let makes_it = |kind: K| match call {
+            "apply a config" => kind == K::Config,
+            "bootstrap" | "recover" => kind == K::Etcd,
+            "reset" => matches!(kind, K::Config | K::Etcd),
+            "upgrade" => kind == K::Upgrade,
+            "reboot" => kind == K::Quorum,
+            "restart the kubelet" => matches!(kind, K::Registration | K::Api),
+            "remove an etcd member" => matches!(kind, K::EtcdExit | K::Departed),
+            "evict a Pod" => kind == K::Drain,
+            "push" => kind == K::FluxManifests,
+            "create the repository" => kind == K::Repository,
+            "upload a schematic" => kind == K::Schematic,
+            "secrets.yaml" => kind == K::Secrets,
+            "talosconfig" | "kubeconfig" => kind.name() == call,
+            _ if call.contains("deploy") => kind == K::DeployKey,
+            _ if call.ends_with("asset") => kind == K::Asset,
+            _ if call.starts_with("helm") => matches!(kind, K::Cni | K::Addon),
+            _ if call.ends_with("object") => kind.lives_in_etcd() && !kind.only_observes(),
+            // Waking a machine from an inventory is part of wiping it.
+            _ => kind == K::Machine || (kind == K::Config && self.is_rack),
+        };
         let is_announced = (self.journaled.live_steps())
-            .any(|(id, record)| record.status != Status::Done && !id.kind.only_observes());
+            .any(|(id, record)| record.status != Status::Done && makes_it(id.kind));
         if !is_announced {
             self.violation(format!("{call} was sent with no intent in the journal"));
+        }
+    }
+
+    /// At the moment that a call is sent which only this node's own step may make.
+    pub fn judge_own_call(&mut self, kind: StepKind, node: &str) {
+        if self
+            .journaled
+            .status(&kind.of(node))
+            .is_none_or(|it| it == Status::Done)
+        {
+            let step = kind.of(node);
+            self.violation(format!(
+                "a call for {step} was sent with no intent in the journal"
+            ));
+        }
+    }
+
+    fn has_consent(&self, step: &StepId, kind: ConsequenceKind, uid: Option<&str>) -> bool {
+        self.journaled.consents().any(|it| {
+            (it.step.kind, it.kind) == (step.kind, kind)
+                && (it.is_unknown() || uid.map_or(it.step == *step, |uid| it.uid.as_str() == uid))
+        })
+    }
+
+    /// Before a node of a running cluster gets another release of anything.
+    pub fn judge_release(
+        &mut self,
+        id: u32,
+        kind: StepKind,
+        (from, to): (Version, Version),
+        is_kubelet: bool,
+    ) {
+        let vm = self.vm(id).clone();
+        let Some(etcd) = vm
+            .etcd
+            .or(vm.kubelet)
+            .filter(|_| self.journaled.in_service())
+        else {
+            return;
+        };
+        if to < from && !self.has_consent(&kind.of(&vm.name), ConsequenceKind::Downgrades, None) {
+            self.violation(format!(
+                "{} was taken from {from} to {to} without consent",
+                vm.name
+            ));
+        }
+        if from != to && !is_kubelet && vm.etcd.is_some() && !self.saved.contains(&etcd) {
+            self.violation(format!("{} changed its release with no snapshot", vm.name));
         }
     }
 
@@ -65,11 +135,25 @@ impl World {
         }
     }
 
-    /// Before a wipe or a deletion.
-    pub fn judge_erasure(&mut self, id: u32) {
+    /// Before a wipe, or else a deletion.
+    pub fn judge_erasure(&mut self, id: u32, wipe: Option<Wipe>) {
         self.judge_touch(id);
         let vm = self.vm(id).clone();
-        if vm.config.is_some() && !self.consent && !self.condemned.contains(&vm.uuid) {
+        let machine = StepKind::Machine.of(&vm.name);
+        let may_erase = |step: &StepId, uid| self.has_consent(step, ConsequenceKind::Erases, uid);
+        let uuid = vm.mark.as_ref().map(|it| it.uuid.to_string());
+        let has_consent = match wipe {
+            Some(Wipe::Data) => may_erase(&StepKind::Etcd.id(), None),
+            Some(Wipe::DataAndConfig) => may_erase(&StepKind::Config.of(&vm.name), None),
+            None => {
+                may_erase(&machine, uuid.as_deref())
+                    && vm
+                        .extra_disks
+                        .iter()
+                        .all(|it| may_erase(&machine, Some(&it.id)))
+            }
+        };
+        if vm.config.is_some() && !has_consent {
             self.violation(format!("{} was erased without consent", vm.name));
         }
         let is_member = |etcd: &Etcd| etcd.members.iter().any(|it| it.hostname == vm.name);
@@ -84,6 +168,7 @@ impl World {
         let vm = self.vm(id).clone();
         let Some(etcd) = vm.kubelet.filter(|it| {
             self.is_calm
+                && self.ours().count() > 1
                 && self.journaled.has_joined(&vm.name.as_str().into())
                 && self.etcds.contains_key(it)
         }) else {
@@ -163,12 +248,14 @@ impl World {
         let is_behind = |vm: &&Vm| {
             let config = vm.config.as_ref().unwrap();
             let node = etcd.store.find("Node", &vm.name).unwrap();
-            vm.version != spec.talos.version
+            let is_theirs =
+                vm.version > spec.talos.version && self.foreign_talos.contains(&vm.version);
+            (vm.version != spec.talos.version && !is_theirs)
                 || [Some(config.kubelet), config.control_plane]
                     .iter()
                     .flatten()
                     .any(|it| *it != release)
-                || node["spec"]["unschedulable"] == true
+                || (node["spec"]["unschedulable"] == true && !self.cordoned.contains(&vm.name))
         };
         self.ours()
             .find(is_behind)

@@ -217,6 +217,9 @@ impl Step for Addon {
 
     async fn intend(&self, cx: &Context, recorded: Option<&AddonIntent>) -> Result<AddonIntent> {
         let wanted = self.wanted(cx)?;
+        if let Some(&content) = cx.purpose.contents.get(&wanted.name) {
+            return Ok(addon::intent(&cx.spec, wanted, content));
+        }
         // A restore writes the add-ons off with etcd, and has to bring back the same bytes.
         let before_restore = {
             let state = cx.state();
@@ -225,7 +228,7 @@ impl Step for Addon {
         };
         let recorded = recorded.or(before_restore.as_ref());
         let as_before = recorded.map(|it| (it, addon::intent(&cx.spec, wanted, it.content)));
-        let may_be_edited = cx.reads_edits.get() && wanted.source.is_local();
+        let may_be_edited = cx.purpose.reads_edits && wanted.source.is_local();
         Ok(match as_before {
             Some((was, now)) if was.source == now.source && !may_be_edited => now,
             _ => addon::intent(&cx.spec, wanted, Digest::of(cx.fetch(wanted).await?)),

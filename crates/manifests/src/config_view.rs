@@ -1,20 +1,74 @@
-//! What a running node's machine config says, for a cluster that is being imported.
+//! What a machine config says, after all patches: the one that a node runs, or the one that it is due.
 
 use std::net::Ipv4Addr;
 
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::{endpoint, issuer, release_of};
+use super::{documents, endpoint, issuer, release_of};
 use butler_model::{Releases, Role, State, Version};
 use butler_spec::Spec;
 
+/// The control plane's static Pods.
+pub const COMPONENTS: [&str; 3] = [
+    "kube-apiserver",
+    "kube-controller-manager",
+    "kube-scheduler",
+];
+
 /// Its documents.
 #[derive(Clone)]
-pub struct LiveConfig(pub Vec<Value>);
+pub struct ConfigView(pub Vec<Value>);
 
-impl LiveConfig {
+impl ConfigView {
     fn setting(&self, pointer: &str) -> Option<&Value> {
         self.0.iter().find_map(|it| it.pointer(pointer))
+    }
+
+    pub fn parse(config: &SecretString) -> Self {
+        Self(documents(config.expose_secret()).unwrap_or_default())
+    }
+
+    fn text(&self, pointer: &str) -> Option<&str> {
+        self.setting(pointer)?.as_str()
+    }
+
+    pub fn installer(&self) -> Option<&str> {
+        self.text("/machine/install/image")
+    }
+
+    /// `None` if a selector chooses it.
+    pub fn install_disk(&self) -> Option<&str> {
+        let selector = self.setting("/machine/install/diskSelector");
+        (self.text("/machine/install/disk")).filter(|_| selector.is_none_or(Value::is_null))
+    }
+
+    /// Of `kubelet`, or of one of [`COMPONENTS`] on a node that runs it.
+    pub fn image(&self, component: &str) -> Option<&str> {
+        self.text(match component {
+            "kubelet" => "/machine/kubelet/image",
+            "kube-apiserver" => "/cluster/apiServer/image",
+            "kube-controller-manager" => "/cluster/controllerManager/image",
+            "kube-scheduler" => "/cluster/scheduler/image",
+            _ => return None,
+        })
+    }
+
+    pub fn release(&self, component: &str) -> Option<Version> {
+        release_of(self.image(component)?)
+    }
+
+    /// `None` if the cluster does without.
+    pub fn kube_proxy_image(&self) -> Option<&str> {
+        let is_disabled = self.setting("/cluster/proxy/disabled") == Some(&Value::Bool(true));
+        self.text("/cluster/proxy/image").filter(|_| !is_disabled)
+    }
+
+    /// Each part of Kubernetes that has another release in `wanted`, with both releases.
+    pub fn release_changes(&self, wanted: &Self) -> Vec<(&'static str, Version, Version)> {
+        let change = |part| Some((part, self.release(part)?, wanted.release(part)?));
+        let changes = COMPONENTS.into_iter().chain(["kubelet"]).filter_map(change);
+        changes.filter(|(_, from, to)| from != to).collect()
     }
 
     pub fn role(&self) -> Role {
@@ -36,11 +90,10 @@ impl LiveConfig {
 
     /// `None` if the config leaves the kubelet's version to Talos.
     pub fn releases(&self, talos: Version) -> Option<Releases> {
-        let release = |pointer| release_of(self.setting(pointer)?.as_str()?);
-        let kubelet = release("/machine/kubelet/image")?;
+        let kubelet = self.release("kubelet")?;
         Some(Releases {
             talos,
-            kubernetes: release("/cluster/apiServer/image").unwrap_or(kubelet),
+            kubernetes: self.release("kube-apiserver").unwrap_or(kubelet),
             kubelet,
         })
     }

@@ -2,61 +2,41 @@
 
 use std::collections::BTreeSet;
 
-use futures::future::join_all;
+use butler_model::{Node, NodeName, some_of};
 
-use super::{Context, Result, StepError, some_of};
-use butler_model::{Node, NodeName};
-use butler_ports::{EtcdMember, NodeRef};
+use super::{EtcdMember, NodeRef};
 
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Membership {
     pub members: Vec<EtcdMember>,
-    /// The control planes whose own etcd has a leader.
+    /// The control planes that run a member of this very etcd, and see its leader.
     running: Vec<Node>,
 }
 
 impl Membership {
-    /// Unknown while etcd has no quorum.
-    pub async fn observe(cx: &Context) -> Result<Self> {
-        let mut nodes = cx.state().control_planes();
-        nodes.retain(|node| cx.state().may_have_joined(&node.name));
-        let views = join_all(
-            nodes
-                .iter()
-                .map(|it| cx.ports.talos.etcd_members(it.into())),
-        )
-        .await;
-        let mut membership = Self {
-            members: Vec::new(),
-            running: Vec::new(),
-        };
-        for (node, view) in nodes.iter().zip(views) {
-            if let Ok(members) = view {
-                // Of views that differ, one from before a removal or after a join is the safer.
-                if members.len() > membership.members.len() {
-                    membership.members = members;
-                }
-                membership.running.push(node.clone());
-            }
-        }
-        if membership.members.is_empty() {
-            return Err(StepError::unavailable(
-                "no member of etcd answers with a leader",
-            ));
-        }
+    /// From what each control plane says, if its etcd answers. `None` if none does.
+    pub fn of(views: &[(Node, Option<Vec<EtcdMember>>)]) -> Option<Self> {
+        // Of views that differ, one from before a removal or after a join is the safer.
+        let lists = views.iter().rev().filter_map(|(_, view)| view.as_ref());
+        let longest = lists.max_by_key(|it| it.len());
+        let mut members = longest.filter(|it| !it.is_empty())?.clone();
         // A learner that never started has no name, and would block every later one.
-        for member in membership
-            .members
-            .iter_mut()
-            .filter(|it| it.hostname.is_empty())
-        {
-            if let Some(node) = nodes
-                .iter()
-                .find(|it| Some(it.internal_address) == member.peer)
-            {
+        for member in members.iter_mut().filter(|it| it.hostname.is_empty()) {
+            let mut nodes = views.iter().map(|(node, _)| node);
+            if let Some(node) = nodes.find(|it| Some(it.internal_address) == member.peer) {
                 member.hostname = node.name.to_string();
             }
         }
-        Ok(membership)
+        // A node that has founded an etcd of its own answers too.
+        let runs_member = |(node, view): &&(Node, Option<Vec<EtcdMember>>)| {
+            let mut own = members
+                .iter()
+                .filter(|it| it.hostname == node.name.as_str());
+            own.any(|own| view.iter().flatten().any(|it| it.id == own.id))
+        };
+        let running = views.iter().filter(runs_member);
+        let running = running.map(|(node, _)| node.clone()).collect();
+        Some(Self { members, running })
     }
 
     pub fn is_running(&self, node: &NodeName) -> bool {
@@ -91,10 +71,11 @@ impl Membership {
         }
     }
 
-    /// Why the node has to wait before it reboots, if it has to.
+    /// Why the node has to wait before it reboots, if it has to. One whose own etcd is down need
+    /// not, as the reboot may be the cure.
     pub fn objection_to_rebooting(&self, node: &NodeName) -> Option<String> {
         let (_, down) = self.voters_besides(node);
-        (!down.is_empty())
+        (self.is_running(node) && !down.is_empty())
             .then(|| format!("it waits to reboot, as etcd is down on {}", some_of(down)))
     }
 

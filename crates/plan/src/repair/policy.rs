@@ -35,10 +35,10 @@ pub struct Examination {
 pub struct Ailing {
     pub node: NodeName,
     pub role: Role,
-    /// `None` if its machine has been deleted, which no wait will mend.
-    pub since: Option<Timestamp>,
-    /// Whether a new machine would do as well.
-    pub is_replaceable: bool,
+    /// How long it is known to have been down. For ever, if its machine has been deleted.
+    pub down_for: Duration,
+    /// What would go with its machine, besides what a wipe costs.
+    pub loses: Option<String>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -72,21 +72,21 @@ pub fn prescribe(found: &Examination, policy: Policy) -> Prescription {
     let spent = found.repairs.iter().filter(|it| age(**it) < BUDGET_PERIOD);
     let allowance = policy.budget.saturating_sub(spent.count());
     let mut ailing = Vec::from_iter(&found.ailing);
-    ailing.sort_by_key(|it| (it.role, it.since));
+    ailing.sort_by_key(|it| (it.role, std::cmp::Reverse(it.down_for)));
 
     let mut prescription = Prescription::default();
     let mut takes_control_plane = true;
     for Ailing {
         node,
         role,
-        since,
-        is_replaceable,
+        down_for,
+        loses,
     } in ailing
     {
-        let reason = if since.is_some_and(|since| age(since) < policy.grace) {
+        let reason = if *down_for < policy.grace {
             "is still within its grace period"
-        } else if !is_replaceable {
-            "would lose more than a wipe costs; `butler node replace` does it if you say so"
+        } else if let Some(loss) = loses {
+            &format!("would lose {loss}; `butler node replace` does it if you say so")
         } else if prescription.replace.len() >= allowance {
             "waits, as this hour's budget of replacements is spent"
         } else if *role == Role::ControlPlane && !std::mem::take(&mut takes_control_plane) {
@@ -116,7 +116,7 @@ mod tests {
     }
 
     /// Nine nodes at minute 100, of which these have been down since those minutes.
-    fn found(ailing: &[(&str, Option<i64>)]) -> Examination {
+    fn found(ailing: &[(&str, Option<u64>)]) -> Examination {
         let ailing = ailing.iter().map(|&(name, since)| Ailing {
             node: name.into(),
             role: if name.starts_with("cp") {
@@ -124,8 +124,8 @@ mod tests {
             } else {
                 Role::Worker
             },
-            since: since.map(minute),
-            is_replaceable: name != "storage",
+            down_for: since.map_or(Duration::MAX, |it| Duration::from_mins(100 - it)),
+            loses: (name == "storage").then(|| "a disk".to_owned()),
         });
         Examination {
             now: minute(100),

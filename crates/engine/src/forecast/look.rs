@@ -1,0 +1,391 @@
+//! What ensuring a step would come to.
+
+use std::collections::BTreeSet;
+
+use butler_manifests::config_view::ConfigView;
+use butler_manifests::review;
+use butler_model::{
+    Consequence, Digest, Event, Impact, NodeName, Note, Outage, Phase, Role, State, Status, StepId,
+    StepKind, kind,
+};
+use butler_plan::ObservedStatus;
+use butler_ports::{self as ports, PortError};
+use butler_spec::CniName;
+use butler_steps::{Gap, LOOKS_AT_ONCE, joining_impact};
+use futures::stream::{self, StreamExt};
+
+use super::change::addition;
+use super::{Change, Effect, Forecast, worst_case};
+use crate::Result;
+use crate::task::{Inspection, Task};
+
+enum Look {
+    /// Nothing of it exists.
+    New,
+    /// It exists, and cannot be seen as it would be by then.
+    Later,
+    Seen(Inspection, ports::Result<Impact>),
+    Failed(PortError),
+}
+
+pub fn control_planes(state: &State) -> BTreeSet<NodeName> {
+    let machines = state
+        .machines()
+        .filter(|it| it.claim.role == Role::ControlPlane);
+    machines.map(|it| it.claim.node.clone()).collect()
+}
+
+impl Forecast<'_> {
+    pub(super) async fn ensure(&mut self, steps: &[StepId]) -> Result<()> {
+        let looks = stream::iter(steps).map(|id| self.look(id));
+        let looks: Vec<_> = looks.buffered(LOOKS_AT_ONCE).collect().await;
+        // What is new may depend on what the rest was found to be.
+        let (new, rest): (Vec<_>, Vec<_>) =
+            (steps.iter().zip(looks)).partition(|(_, look)| matches!(look, Look::New));
+        for (id, look) in rest.into_iter().chain(new) {
+            let is_first = self.seen.insert((id.clone(), self.key(id).incarnation));
+            self.list_interrupted_undo(id).await;
+            self.account_for(id, look, is_first).await?;
+            self.list_if_it_follows(id);
+        }
+        Ok(())
+    }
+
+    async fn look(&self, id: &StepId) -> Look {
+        let cx = &self.engine.cx;
+        let (record, nodes) = (cx.state().live(id).cloned(), cx.state().nodes());
+        let is_accounted_for = self.seen.contains(&(id.clone(), self.key(id).incarnation));
+        let is_changing =
+            matches!(id.kind, StepKind::Upgrade | StepKind::Config) && self.is_updating(id);
+        let has_touched_nodes = !(self.unobservable.is_empty() && self.updated.is_empty());
+        let is_later = match id.kind {
+            StepKind::Info | StepKind::Update | StepKind::EtcdExit | StepKind::OvnExit => true,
+            _ if is_accounted_for && !is_changing => true,
+            StepKind::Upgrade | StepKind::KubeProxy if record.is_none() => self.is_unobservable(id),
+            _ if record.is_none() && !self.may_predate_its_record(id) => return Look::New,
+            StepKind::Departed | StepKind::Quorum | StepKind::Ready => {
+                has_touched_nodes || self.lacks_api
+            }
+            StepKind::Registration => self.is_updating(id) || self.is_unobservable(id),
+            _ => self.is_unobservable(id),
+        };
+        if is_later {
+            return Look::Later;
+        }
+        let Some(task) = Task::new(id, &nodes) else {
+            return Look::New;
+        };
+        let seen = match task.inspect(cx).await {
+            Ok(seen) => seen,
+            Err(error) => return Look::Failed(error),
+        };
+        let is_edited = record.is_none_or(|it| it.intent != seen.intent);
+        let impact = match &seen.status {
+            ObservedStatus::Absent => task.impact(cx, &Gap::Absent).await,
+            ObservedStatus::Drifted(how) => task.impact(cx, &Gap::Drifted(how.clone())).await,
+            // It may be waiting for an earlier step, which has only been assumed.
+            ObservedStatus::Pending(_) if is_edited && !id.kind.is_per_node() => {
+                task.impact(cx, &Gap::Absent).await
+            }
+            _ => Ok(Impact::default()),
+        };
+        Look::Seen(seen, impact)
+    }
+
+    fn is_unobservable(&self, id: &StepId) -> bool {
+        let needs_api = id.kind.lives_in_etcd() && id.kind != StepKind::Upgrade;
+        (needs_api && self.lacks_api) || id.node().is_some_and(|it| self.unobservable.contains(&it))
+    }
+
+    /// Whether a step that the journal does not know can be looked at, and could be there anyway.
+    fn may_predate_its_record(&self, id: &StepId) -> bool {
+        match id.kind {
+            StepKind::Secrets | StepKind::Repository | StepKind::FluxManifests => true,
+            kind if kind.is_per_node() || kind.is_gate() => false,
+            kind => kind.phase() >= Phase::Networked && self.real_phase >= Phase::Bootstrapped,
+        }
+    }
+
+    async fn account_for(&mut self, id: &StepId, look: Look, is_first: bool) -> Result<()> {
+        let (cx, status) = (&self.engine.cx, self.engine.cx.state().status(id));
+        if let (StepKind::Upgrade | StepKind::Config, Some(node)) = (id.kind, id.node())
+            && self.is_updating(id)
+            && !matches!(look, Look::New)
+        {
+            return self.account_for_update(id, &node, look).await;
+        }
+        let (seen, impact) = match look {
+            Look::New => return self.add(id, addition(cx, id)).await,
+            Look::Later => {
+                self.list_unseen(id, is_first);
+                return self.assume_done(id, None, None);
+            }
+            Look::Failed(PortError::Refused { cause, hint }) => {
+                self.list(Effect::Blocked.on(id).because(format!("{cause}; {hint}")));
+                return self.assume_done(id, None, None);
+            }
+            Look::Failed(silence) => {
+                self.list_pending(id, &silence.to_string(), Ok(Impact::default()))
+                    .await;
+                return self.assume_done(id, None, None);
+            }
+            Look::Seen(seen, impact) => (seen, impact),
+        };
+        self.is_all_as_recorded &= seen.status == ObservedStatus::AsRecorded;
+        self.plan.settled.push(id.clone());
+        let is_done = status == Some(Status::Done);
+        let change = match seen.status {
+            ObservedStatus::AsRecorded | ObservedStatus::Unrecorded => None,
+            ObservedStatus::Lost => {
+                self.progress.lost = id.node();
+                self.unobservable.extend(id.node());
+                return Ok(());
+            }
+            ObservedStatus::Absent if id.kind == StepKind::Registration && is_done => Some(
+                Effect::Change
+                    .on(id)
+                    .because("its labels or taints differ from the file's"),
+            ),
+            ObservedStatus::Absent if is_done => {
+                Some(Effect::Add.on(id).because("it has disappeared"))
+            }
+            ObservedStatus::Absent => Some(addition(cx, id)),
+            ObservedStatus::Drifted(_) if id.kind == StepKind::KubeProxy => Some(
+                Effect::Change
+                    .on(id)
+                    .because(format!("to {}", cx.spec.kubernetes.version)),
+            ),
+            ObservedStatus::Drifted(how) => Some(Effect::Change.on(id).because(how)),
+            ObservedStatus::Pending(why) => {
+                self.list_pending(id, &why, impact).await;
+                return self.assume_done(id, Some(seen.intent), None);
+            }
+            ObservedStatus::Foreign(what) if id.kind == StepKind::Machine && !is_done => Some(
+                Effect::Add
+                    .on(id)
+                    .because(format!("elsewhere, as {what} has its place")),
+            ),
+            ObservedStatus::Foreign(what) => Some(Effect::Blocked.on(id).because(what)),
+        };
+        let Some(mut change) = change else {
+            return self.assume_done(id, Some(seen.intent), seen.evidence);
+        };
+        if let (StepKind::Config, Effect::Change, Some(node)) = (id.kind, change.action, id.node())
+        {
+            change = self.with_diff(change, &node).await;
+        }
+        if let StepKind::Machine | StepKind::Config = id.kind {
+            self.unobservable.extend(id.node());
+        }
+        let is_made_anew = id.kind == StepKind::Machine && is_done && change.action == Effect::Add;
+        self.list_with(change, impact).await;
+        if is_made_anew {
+            let (step, reason) = (self.key(id), Note::new("it has disappeared"));
+            self.assume(Event::StepAbandoned { step, reason })?;
+            self.seen.insert((id.clone(), self.key(id).incarnation));
+            return self.assume_done(id, None, None);
+        }
+        self.assume_done(id, Some(seen.intent), None)
+    }
+
+    async fn add(&mut self, id: &StepId, change: Change) -> Result<()> {
+        let impact = match (id.kind, id.node()) {
+            (StepKind::Config, Some(node)) => {
+                joining_impact(&self.engine.cx, &node).map_err(Into::into)
+            }
+            _ => Ok(Impact::default()),
+        };
+        self.is_all_as_recorded = false;
+        self.unobservable.extend(id.node());
+        // Waiting for something is no change of its own.
+        if !id.kind.is_gate() {
+            self.list_with(change, impact).await;
+        }
+        self.assume_done(id, None, None)
+    }
+
+    fn list_unseen(&mut self, id: &StepId, is_first: bool) {
+        let status = self.engine.cx.state().status(id);
+        let is_ours = id.node().is_some_and(|it| self.updated.contains_key(&it));
+        let change = match (id.kind, status) {
+            _ if !is_first => return,
+            (StepKind::Update, _) if !is_ours => Effect::Change
+                .on(id)
+                .because("it has yet to be seen healthy"),
+            (StepKind::OvnExit, Some(_)) => Effect::Change
+                .on(id)
+                .because("it has yet to leave Kube-OVN's databases"),
+            (kind, None | Some(Status::Open)) if !(kind.is_auxiliary() || kind.is_gate()) => {
+                addition(&self.engine.cx, id)
+            }
+            _ => return,
+        };
+        self.list(change);
+    }
+
+    async fn list_pending(&mut self, id: &StepId, why: &str, impact: ports::Result<Impact>) {
+        self.is_all_as_recorded = false;
+        let is_expected = self.is_updating(id)
+            || (!id.kind.is_per_node() && self.engine.cx.state().updating().next().is_some());
+        let status = self.engine.cx.state().status(id);
+        let change = match status {
+            None => addition(&self.engine.cx, id),
+            Some(Status::Open) => Effect::Add.on(id).because(format!("begun: {why}")),
+            Some(_) => Effect::Unknown.on(id).because(why),
+        };
+        self.lacks_api |= id.kind == StepKind::Api;
+        self.unobservable.extend(id.node());
+        let is_waiting = (id.kind.is_gate() && change.action == Effect::Add)
+            || (is_expected
+                && change.action == Effect::Unknown
+                && impact.as_ref().is_ok_and(|it| *it == Impact::default()));
+        if !is_waiting {
+            self.list_with(change, impact).await;
+        }
+    }
+
+    /// Undoing may have to be finished first. A config and a machine are simply looked at again.
+    async fn list_interrupted_undo(&mut self, id: &StepId) {
+        if self.engine.cx.state().status(id) != Some(Status::Undoing) {
+            return;
+        }
+        let mut change = Effect::Change
+            .on(id)
+            .because("a rollback of it was interrupted");
+        if !matches!(id.kind, StepKind::Config | StepKind::Machine) {
+            let impact = worst_case(id, self.engine.undo_impact(id).await).unwrap_or_default();
+            change.consequences = impact
+                .consequences
+                .into_iter()
+                .map(Consequence::uncertain)
+                .collect();
+        }
+        self.list(change);
+    }
+
+    /// For a step that holds now, and will not once the control planes have changed.
+    fn list_if_it_follows(&mut self, id: &StepId) {
+        let cx = &self.engine.cx;
+        let follows = id.kind == StepKind::Talosconfig
+            || (id.kind == StepKind::Cni && cx.spec.network.cni.name == CniName::KubeOvn);
+        let is_listed = || {
+            self.plan
+                .changes
+                .iter()
+                .any(|it| it.subject.step() == Some(id))
+        };
+        if follows && control_planes(&cx.state()) != self.control_planes && !is_listed() {
+            self.list(
+                Effect::Change
+                    .on(id)
+                    .because("it follows the control planes"),
+            );
+        }
+    }
+
+    /// For the upgrade or the config of a node whose update is open.
+    async fn account_for_update(&mut self, id: &StepId, node: &NodeName, look: Look) -> Result<()> {
+        let cx = &self.engine.cx;
+        let given = cx.state().intent::<kind::Config>(Some(node)).copied();
+        let is_again = self.updated.get(node).is_some_and(Option::is_some);
+        let running = given.and_then(|it| it.releases).map(|it| it.talos);
+        let (is_due, impact) = match look {
+            // The first one has brought all else, so this is the kubelet's turn.
+            _ if is_again => (id.kind == StepKind::Config, Ok(Impact::default())),
+            Look::Seen(seen, _) if seen.status.holds() && !self.is_silent(node).await => {
+                (false, Ok(Impact::default()))
+            }
+            Look::Seen(seen, impact @ (Ok(_) | Err(PortError::Refused { .. })))
+                if seen.status.is_missing() =>
+            {
+                (true, impact)
+            }
+            Look::Failed(refused @ PortError::Refused { .. }) => (true, Err(refused)),
+            _ => (
+                id.kind == StepKind::Config || running != Some(cx.spec.talos.version),
+                Ok(Impact {
+                    consequences: vec![Consequence::reboots(node).uncertain()],
+                    outage: Some((node.clone(), Outage::Reboot)),
+                    risks_etcd: self.control_planes.contains(node)
+                        && given.and_then(|it| it.releases).is_some_and(|it| {
+                            (it.talos, it.kubernetes)
+                                != (cx.spec.talos.version, cx.spec.kubernetes.version)
+                        }),
+                }),
+            ),
+        };
+        self.is_all_as_recorded = false;
+        if id.kind == StepKind::Upgrade {
+            if is_due {
+                let from = running
+                    .map(|it| format!("from Talos v{it} "))
+                    .unwrap_or_default();
+                let change = Effect::Change
+                    .on(id)
+                    .because(format!("{from}to v{}", cx.spec.talos.version));
+                self.list_with(change, impact).await;
+            }
+            return Ok(());
+        }
+        if is_due {
+            let why = match given.is_some_and(|it| it.inputs == Digest::ZERO && !it.inherited) {
+                _ if is_again => format!("its kubelet follows to {}", cx.spec.kubernetes.version),
+                true => "it runs another machine config".to_owned(),
+                false => "the file asks for another machine config".to_owned(),
+            };
+            let change = self
+                .with_diff(Effect::Change.on(id).because(why), node)
+                .await;
+            self.list_with(change, impact).await;
+        }
+        let config = async { cx.machine_config(&cx.wanted(node)?).await }.await;
+        if let Some(last) = self.updated.get_mut(node) {
+            *last = config.ok();
+        } else if let Ok(config) = config {
+            self.updated.insert(node.clone(), Some(config));
+            self.list(
+                Effect::Change
+                    .on(&StepKind::Update.of(node))
+                    .because("it has yet to be seen healthy"),
+            );
+        }
+        self.assume_done(id, None, None)
+    }
+
+    /// A worker's config counts as taken while it is silent.
+    async fn is_silent(&self, node: &NodeName) -> bool {
+        let status =
+            async { Ok::<_, PortError>(self.engine.cx.status(&self.engine.node(node)?).await?) };
+        !matches!(status.await, Ok(ports::NodeStatus::Ours { .. }))
+    }
+
+    async fn with_diff(&self, change: Change, name: &NodeName) -> Change {
+        let cx = &self.engine.cx;
+        let diff = async {
+            let live = match self.updated.get(name) {
+                Some(Some(earlier)) => earlier.clone(),
+                _ if self.unobservable.contains(name) => {
+                    return Err(PortError::Unavailable("it does not answer yet".to_owned()));
+                }
+                _ => {
+                    cx.ports
+                        .talos
+                        .live_config((&self.engine.node(name)?).into())
+                        .await?
+                }
+            };
+            let wanted = cx.machine_config(&cx.wanted(name)?).await?;
+            Ok(review::differences(
+                &ConfigView::parse(&live).0,
+                &ConfigView::parse(&wanted).0,
+            ))
+        };
+        match diff.await {
+            Ok(diff) => Change { diff, ..change },
+            Err(why) => {
+                let detail = change.detail.clone().unwrap_or_default();
+                change.because(format!("{detail}, with no diff to show: {why}"))
+            }
+        }
+    }
+}

@@ -1,0 +1,77 @@
+//! What giving a node its config would cost.
+
+use butler_manifests::config_view::ConfigView;
+use butler_manifests::machine_config;
+use butler_model::{
+    Consequence, ConsequenceKind, Impact, Node, NodeName, Outage, Role, StepKind, Version, kind,
+};
+use secrecy::SecretString;
+
+use super::{Context, Result, StepError};
+
+/// The parts of Kubernetes to which `config` gives another release than the node's live one does.
+pub async fn release_changes(
+    cx: &Context,
+    node: &Node,
+    config: &SecretString,
+) -> Result<Vec<(&'static str, Version, Version)>> {
+    let live = cx.ports.talos.live_config(node.into()).await?;
+    Ok(ConfigView::parse(&live).release_changes(&ConfigView::parse(config)))
+}
+
+/// For a node that runs another config.
+pub async fn replacing_impact(cx: &Context, node: &Node) -> Result<Impact> {
+    let (name, step) = (&node.name, StepKind::Config.of(&node.name));
+    let mut impact = Impact::default();
+    if (cx.state().intent::<kind::Config>(Some(name))).is_some_and(|it| it.inherited) {
+        let what = format!("the imported config of {name}, and drops all that the file lacks");
+        let taken = Consequence::new(&step, ConsequenceKind::TakesOver, node.uuid, what);
+        impact.consequences.push(taken);
+    }
+    // Until then no Kubernetes has run, and there is nothing to disturb.
+    if cx.state().evidence::<kind::Api>(None).is_none() && !cx.state().in_service() {
+        return Ok(impact);
+    }
+    let config = cx.machine_config(&cx.wanted(name)?).await?;
+    for (part, from, to) in release_changes(cx, node, &config).await? {
+        impact.risks_etcd |= part != "kubelet";
+        refuse_older_minor(&format!("{part} on {name}"), from, to)?;
+        if to < from {
+            let lowered = Consequence::downgrades(&step, format!("{part} on {name}"), from, to);
+            impact.consequences.push(lowered);
+        }
+    }
+    if cx.state().has_joined(name) && cx.ports.talos.needs_reboot(node.into(), &config).await? {
+        impact.consequences.push(Consequence::reboots(name));
+        impact.outage = Some((name.clone(), Outage::Reboot));
+    } else if cx.state().updating().any(|it| it == *name) {
+        impact.outage = Some((name.clone(), Outage::Restart));
+    }
+    Ok(impact)
+}
+
+/// For a node that has no config. A control plane that joins with other releases than the present
+/// ones have begins an upgrade.
+pub fn joining_impact(cx: &Context, name: &NodeName) -> Result<Impact> {
+    let (spec, mut impact) = (&cx.spec, Impact::default());
+    if cx.wanted(name)?.pool.role == Role::ControlPlane && cx.state().in_service() {
+        let wanted = (spec.talos.version, spec.kubernetes.version);
+        for present in machine_config::control_plane_releases(&cx.state()) {
+            refuse_older_minor("a control plane", present.kubernetes, wanted.1)?;
+            impact.risks_etcd |= (present.talos, present.kubernetes) != wanted;
+        }
+    }
+    Ok(impact)
+}
+
+pub fn refuse_older_minor(what: &str, live: Version, wanted: Version) -> Result<()> {
+    if wanted >= live || wanted.same_minor(live) {
+        return Ok(());
+    }
+    Err(StepError::refused(
+        format!(
+            "{what} has Kubernetes {live}, which cannot go back a minor to the file's {wanted}"
+        ),
+        format!("set `kubernetes.version` to {live}, and run `butler up`"),
+    ))
+}
