@@ -28,6 +28,7 @@ mod meter;
 mod moments;
 mod report;
 mod resume;
+mod rollout;
 mod setting;
 mod up;
 
@@ -100,6 +101,8 @@ enum Part {
     LargeJitter,
     /// The requests that a large cluster costs on the Hetzner stand-in
     Hetzner,
+    /// A sysctl for 12 workers and for 120
+    Rollout,
     /// What a kill costs, at each kind of step
     Resume,
     /// Reading a long history
@@ -140,6 +143,7 @@ fn main() {
                 _ = up::large(Setting { nodes, ..uneven }, large_runs, &mut report)
             }
             Part::Hetzner => hetzner::measure(Setting { nodes, ..even }, &mut report),
+            Part::Rollout => rollout::measure(&mut report),
             Part::Resume => resume::measure(runs, &mut report),
             Part::Journal => journal::measure(runs, &mut report),
         }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use butler_manifests::machine_config;
 use butler_manifests::talos_release::TalosRelease;
-use butler_model::{NodeName, Phase, Role, State, StepId, StepKind, kind};
+use butler_model::{NodeName, Phase, Role, State, Status, StepId, StepKind, kind};
 use butler_ports::PortError;
 use butler_spec::{Node, NodeDiff, Outgoing, Spec};
 
@@ -23,7 +23,11 @@ impl<'a> Planner<'a> {
         let wanted: Vec<_> = wanted.into_iter().map(|node| node.name.clone()).collect();
         let is_wanted = BTreeSet::from_iter(&wanted);
         let present = || state.machines().map(|it| it.claim.node.clone());
-        let outgoing = present().filter(|it| !is_wanted.contains(it) && state.may_have_joined(it));
+        let is_involved = |node: &NodeName| {
+            state.may_have_joined(node)
+                || state.status(&StepKind::Config.of(node)) == Some(Status::Open)
+        };
+        let outgoing = present().filter(|it| !is_wanted.contains(it) && is_involved(it));
         let mut nodes = TargetNodes {
             outgoing: outgoing.collect(),
             updating: (state.updating().filter(|it| is_wanted.contains(it))).collect(),

@@ -10,7 +10,7 @@ use butler_ports::{SavedSnapshot, SecretFile};
 use butler_spec::{Spec, SuppliedSecrets};
 
 use super::harness::{Lab, is_in_service, paused_runtime};
-use super::ports::{MemoryLog, ports};
+use super::ports::{MemoryLog, ports, ports_with};
 use super::wire::{Trouble, Wire};
 use super::world::World;
 
@@ -165,7 +165,14 @@ impl Lab {
             path: "secrets.yaml".into(),
             yaml: self.world().files[&SecretFile::Secrets].clone().into(),
         });
-        let engine = self.engine(wire, &spec, Aim::Import, Phase::GitOps);
+        let (aim, target, state) = (Aim::Import, Phase::GitOps, self.world().journaled.clone());
+        let engine = Engine::new(
+            ports_with(wire, true),
+            spec,
+            state,
+            Goal { aim, target },
+            |_| {},
+        );
         let discovery = engine.discover(&[]).await?;
         let engine = self.engine(wire, &self.file, Aim::Import, Phase::GitOps);
         let log = Box::new(MemoryLog::new(wire, self.file.clone()));

@@ -131,7 +131,9 @@ impl Lab {
     }
 
     pub fn world(&self) -> MutexGuard<'_, World> {
-        self.world.lock()
+        self.world
+            .try_lock()
+            .expect("the test holds the world already")
     }
 
     pub fn wire(&self, trouble: Trouble) -> Arc<Wire> {

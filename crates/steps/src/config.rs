@@ -121,6 +121,10 @@ impl Config {
             let changes = config_impact::release_changes(cx, &self.node, &config).await?;
             !changes.is_empty()
                 || (cx.ports.talos.needs_reboot((&self.node).into(), &config)).await?
+        } else if cx.state().restore().is_some() {
+            // The snapshot may have been written by the releases that the node has.
+            let (config, _) = self.render(cx).await?;
+            !(config_impact::release_changes(cx, &self.node, &config).await?).is_empty()
         } else {
             false
         };

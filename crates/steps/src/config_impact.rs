@@ -54,11 +54,13 @@ pub async fn replacing_impact(cx: &Context, node: &Node) -> Result<Impact> {
 /// ones have begins an upgrade.
 pub fn joining_impact(cx: &Context, name: &NodeName) -> Result<Impact> {
     let (spec, mut impact) = (&cx.spec, Impact::default());
-    if cx.wanted(name)?.pool.role == Role::ControlPlane && cx.state().in_service() {
+    let has_data = cx.state().in_service() || cx.state().restore().is_some();
+    if cx.wanted(name)?.pool.role == Role::ControlPlane && has_data {
         let wanted = (spec.talos.version, spec.kubernetes.version);
         for present in machine_config::control_plane_releases(&cx.state()) {
             refuse_older_minor("a control plane", present.kubernetes, wanted.1)?;
-            impact.risks_etcd |= (present.talos, present.kubernetes) != wanted;
+            impact.risks_etcd |=
+                cx.state().in_service() && (present.talos, present.kubernetes) != wanted;
         }
     }
     Ok(impact)

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::kubernetes::{DAEMON_SET, Object, Server};
 use super::{Context, Gap, Observation, Past, Result, Step};
+use butler_manifests::config_view::ConfigView;
 use butler_manifests::release_of;
 use butler_model::{Consequence, Impact, Node, StepKind, Version, kind};
 use butler_ports::ObjectRef;
@@ -29,7 +30,12 @@ impl KubeProxy {
         let (Some(object), Some(node)) = (object, self.0.iter().find(stays)) else {
             return Ok(None);
         };
-        let settings = cx.settings(&node.name).await?;
+        // A restore leaves the control planes on their releases, whoever gave them those.
+        let is_restoring = cx.state().restore().is_some();
+        let settings = match is_restoring {
+            true => ConfigView::parse(&cx.ports.talos.live_config(node.into()).await?),
+            false => cx.settings(&node.name).await?,
+        };
         Ok((settings.kube_proxy_image()).map(|image| (server, object, image.to_owned())))
     }
 }
@@ -65,7 +71,11 @@ impl Step for KubeProxy {
             let step = StepKind::KubeProxy.id();
             (to < from).then(|| Consequence::downgrades(&step, "kube-proxy", from, to))
         });
-        Ok(lowered.into_iter().collect())
+        // The one that a snapshot brings back was not running before.
+        Ok(lowered
+            .into_iter()
+            .filter(|_| cx.state().restore().is_none())
+            .collect())
     }
 
     async fn apply(&self, cx: &Context, _: &Version, _: &Gap) -> Result<()> {

@@ -197,6 +197,8 @@ impl Forecast<'_> {
         };
         self.is_all_as_recorded = false;
         self.unobservable.extend(id.node());
+        self.installed
+            .extend(id.node().filter(|_| id.kind == StepKind::Config));
         // Waiting for something is no change of its own.
         if !id.kind.is_gate() {
             self.list_with(change, impact).await;
@@ -287,12 +289,23 @@ impl Forecast<'_> {
     async fn account_for_update(&mut self, id: &StepId, node: &NodeName, look: Look) -> Result<()> {
         let cx = &self.engine.cx;
         let given = cx.state().intent::<kind::Config>(Some(node)).copied();
-        let is_again = self.updated.get(node).is_some_and(Option::is_some);
+        let is_again =
+            self.installed.contains(node) || self.updated.get(node).is_some_and(Option::is_some);
+        // A call for another intent may yet land.
+        let open = cx
+            .state()
+            .live(id)
+            .filter(|it| it.status == Status::Open)
+            .cloned();
         let running = given.and_then(|it| it.releases).map(|it| it.talos);
         let (is_due, impact) = match look {
             // The first one has brought all else, so this is the kubelet's turn.
             _ if is_again => (id.kind == StepKind::Config, Ok(Impact::default())),
-            Look::Seen(seen, _) if seen.status.holds() && !self.is_silent(node).await => {
+            Look::Seen(seen, _)
+                if seen.status.holds()
+                    && open.is_none_or(|it| it.intent == seen.intent)
+                    && !self.is_silent(node).await =>
+            {
                 (false, Ok(Impact::default()))
             }
             Look::Seen(seen, impact @ (Ok(_) | Err(PortError::Refused { .. })))
@@ -333,9 +346,10 @@ impl Forecast<'_> {
                 true => "it runs another machine config".to_owned(),
                 false => "the file asks for another machine config".to_owned(),
             };
-            let change = self
-                .with_diff(Effect::Change.on(id).because(why), node)
-                .await;
+            let mut change = Effect::Change.on(id).because(why);
+            if !self.installed.contains(node) {
+                change = self.with_diff(change, node).await;
+            }
             self.list_with(change, impact).await;
         }
         let config = async { cx.machine_config(&cx.wanted(node)?).await }.await;

@@ -40,6 +40,8 @@ struct Forecast<'a> {
     seen: BTreeSet<(StepId, u32)>,
     /// The nodes that would not be as they are now, or that do not answer.
     unobservable: BTreeSet<NodeName>,
+    /// Those among them that would have got their first config.
+    installed: BTreeSet<NodeName>,
     /// Whether the Kubernetes API has failed to answer.
     lacks_api: bool,
     /// The control planes that the real cluster has.
@@ -82,6 +84,7 @@ impl Engine {
             real_phase: phase,
             seen: BTreeSet::new(),
             unobservable: BTreeSet::new(),
+            installed: BTreeSet::new(),
             lacks_api: false,
             control_planes: look::control_planes(&self.cx.state()),
             updated: BTreeMap::new(),

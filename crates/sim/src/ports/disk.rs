@@ -28,6 +28,9 @@ impl SecretStore for Memory {
     }
 
     fn write(&self, file: SecretFile, content: &SecretString) -> Result<()> {
+        if self.is_scratch {
+            return Ok(());
+        }
         self.wire.write(file.name(), |world| {
             world.judge_call(file.name());
             world.changes += 1;

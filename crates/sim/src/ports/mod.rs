@@ -29,10 +29,16 @@ struct Memory {
     wire: Arc<Wire>,
     git_access: GitAccess,
     age_key: secrecy::SecretString,
+    /// It keeps no file, as when `import` looks around before it records anything.
+    is_scratch: bool,
     proposed_places: parking_lot::Mutex<Vec<u32>>,
 }
 
 pub fn ports(wire: &Arc<Wire>) -> Ports {
+    ports_with(wire, false)
+}
+
+pub fn ports_with(wire: &Arc<Wire>, is_scratch: bool) -> Ports {
     let memory = Arc::new(Memory {
         wire: Arc::clone(wire),
         git_access: GitAccess::Https {
@@ -41,6 +47,7 @@ pub fn ports(wire: &Arc<Wire>) -> Ports {
             ca: None,
         },
         age_key: format!("AGE-SECRET-KEY-{CANARY}").into(),
+        is_scratch,
         proposed_places: Default::default(),
     });
     Ports {

@@ -67,6 +67,7 @@ impl Renderer for Memory {
             "role": request.role,
             "endpoint": request.endpoint,
             "machine": {
+                "type": if request.role == Role::Worker { "worker" } else { "controlplane" },
                 "install": {"disk": request.install_disk, "image": request.installer_image},
                 "kubelet": kubelet.unwrap_or_else(|| image("ghcr.io/siderolabs/kubelet")),
             },
@@ -93,6 +94,7 @@ impl Renderer for Memory {
         }
         if request.role == Role::ControlPlane {
             config["cluster"] = json!({
+                "network": {"cni": {"name": if mentions("flannel") { "flannel" } else { "none" }}},
                 "apiServer": image("registry.k8s.io/kube-apiserver"),
                 "controllerManager": image("registry.k8s.io/kube-controller-manager"),
                 "scheduler": image("registry.k8s.io/kube-scheduler"),

@@ -246,7 +246,12 @@ fn a_minor_that_another_tool_brought_is_never_taken_back() {
         ],
     );
     assert_refused(&lab, Order::Replace("cp", 1), &["cannot go back a minor"]);
-    for order in [Order::Repair, Order::Rollback(Phase::Networked)] {
+    lab.converge(Order::Snapshot).unwrap();
+    for order in [
+        Order::Repair,
+        Order::Rollback(Phase::Networked),
+        Order::Restore,
+    ] {
         assert_eq!(
             kubernetes(&branch(&lab, |lab| lab.converge(order))),
             [newer; 5]
@@ -367,7 +372,8 @@ fn while_a_member_may_live_nothing_follows_a_failed_snapshot() {
         DESTROY,
         &["nothing was wiped", "--no-snapshot"],
     );
-    for id in Vec::from_iter(unreachable.world().vms.keys().copied()) {
+    let machines = Vec::from_iter(unreachable.world().vms.keys().copied());
+    for id in machines {
         unreachable.world().power_off(id);
     }
     unreachable.converge(DESTROY).unwrap();

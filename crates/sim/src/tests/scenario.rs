@@ -99,7 +99,8 @@ impl Scenario {
     /// The commands that are for a cluster at rest.
     fn epilogue(&mut self) -> Verdict {
         let choice = self.rng.u8(..12);
-        if choice > 3 {
+        // `import` takes only a cluster whose nodes all run the file's Talos.
+        if choice > 3 || (choice == 2 && !self.lab.world().foreign_talos.is_empty()) {
             return Ok(());
         }
         self.lab.converge(Order::Up(Phase::GitOps))?;

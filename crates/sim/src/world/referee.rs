@@ -46,10 +46,12 @@ impl World {
 
     /// At the moment that a call is sent which only this node's own step may make.
     pub fn judge_own_call(&mut self, kind: StepKind, node: &str) {
-        if self
-            .journaled
-            .status(&kind.of(node))
-            .is_none_or(|it| it == Status::Done)
+        // To wipe a worker that waits for the VIP, butler has a control plane raise it.
+        let wakes_another = self.is_rack
+            && (self.journaled.live_of(StepKind::Config))
+                .any(|(_, it)| it.status == Status::Undoing);
+        if !wakes_another
+            && (self.journaled.status(&kind.of(node))).is_none_or(|it| it == Status::Done)
         {
             let step = kind.of(node);
             self.violation(format!(
