@@ -78,8 +78,19 @@ impl Lab {
     /// Commits a file to the cluster's repository.
     #[track_caller]
     pub fn push(&self, file: &str, content: &str) {
+        self.commit(|| self.write(format!("clone/{file}"), content));
+    }
+
+    /// Moves a folder of the cluster's repository.
+    #[track_caller]
+    pub fn push_move(&self, from: &str, to: &str) {
+        self.commit(|| _ = self.git(&format!("-C clone mv {from} {to}")));
+    }
+
+    #[track_caller]
+    fn commit(&self, edit: impl FnOnce()) {
         self.git(&format!("clone -q {} clone", self.git_url()));
-        self.write(format!("clone/{file}"), content);
+        edit();
         self.git("-C clone add .");
         self.git("-C clone commit -q -m Deploy");
         self.git("-C clone push -q origin HEAD:main");

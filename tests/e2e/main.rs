@@ -22,6 +22,7 @@ mod editions;
 mod gates;
 mod git;
 mod history;
+mod losses;
 mod merge;
 mod mishaps;
 mod plan;

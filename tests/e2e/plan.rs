@@ -75,11 +75,7 @@ fn edits_that_cannot_simply_go_ahead_change_nothing(lab: &Lab) {
     let (file, changes) = (lab.read("butler.yaml"), lab.sandbox().changes);
     let ranges = "network: {podCidr: 10.17.0.0/16, serviceCidr: 10.112.0.0/12}\ngitops:";
     let mut transcript = Transcript::of(lab);
-    for (old, new) in [
-        ("name: lab", "name: other"),
-        ("gitops:", ranges),
-        ("gitops: {}", "gitops: {path: clusters/elsewhere}"),
-    ] {
+    for (old, new) in [("name: lab", "name: other"), ("gitops:", ranges)] {
         lab.edit(old, new);
         transcript.run("up");
         lab.write("butler.yaml", &file);

@@ -29,11 +29,10 @@ pub fn intent(spec: &Spec, addon: &Addon, content: Digest) -> AddonIntent {
     }
 }
 
-/// Those in `yaml`, and the add-on's namespace. The error continues a sentence about the text.
-pub fn objects(addon: &Addon, yaml: &[u8]) -> Result<Vec<Value>, String> {
-    let yaml = text::decode(yaml).map_err(|why| format!("it {why}"))?;
+/// The objects in a YAML stream, with its lists unpacked. The error continues a sentence about it.
+pub fn manifests(yaml: &str) -> Result<Vec<Value>, String> {
     let mut objects = Vec::new();
-    for mut document in documents(&yaml)? {
+    for mut document in documents(yaml.trim_start_matches('\u{feff}'))? {
         let is_list = document["kind"]
             .as_str()
             .is_some_and(|it| it.ends_with("List"));
@@ -42,6 +41,12 @@ pub fn objects(addon: &Addon, yaml: &[u8]) -> Result<Vec<Value>, String> {
             _ => objects.push(document),
         }
     }
+    Ok(objects)
+}
+
+/// Those in `yaml`, and the add-on's namespace. The error continues a sentence about the text.
+pub fn objects(addon: &Addon, yaml: &[u8]) -> Result<Vec<Value>, String> {
+    let mut objects = manifests(&text::decode(yaml).map_err(|why| format!("it {why}"))?)?;
     if let Some(at) = objects.iter().position(|it| !is_whole(it)) {
         return Err(format!(
             "its object number {} lacks `apiVersion`, `kind` or `metadata.name`",
@@ -88,7 +93,7 @@ fn drop_placeholders(object: &mut Value) {
     }
 }
 
-fn is_whole(object: &Value) -> bool {
+pub fn is_whole(object: &Value) -> bool {
     let fields = [
         &object["apiVersion"],
         &object["kind"],

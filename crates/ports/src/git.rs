@@ -20,6 +20,12 @@ pub trait Git: Send + Sync {
     /// not exist yet has the files that it would start with.
     async fn read(&self, paths: &[String]) -> Result<Checkout>;
 
+    /// Every path in a commit. `None` unless [`Self::read`] has fetched it, or a descendant.
+    async fn tree(&self, commit: &str) -> Result<Option<Tree>>;
+
+    /// Those of `paths` that exist in a commit that [`Self::read`] has named.
+    async fn files(&self, commit: &str, paths: &[String]) -> Result<BTreeMap<String, String>>;
+
     /// What kustomize makes of a folder, in a commit that [`Self::read`] has named.
     async fn build(&self, commit: &str, folder: &str) -> Result<String>;
 
@@ -30,6 +36,9 @@ pub trait Git: Send + Sync {
     /// Whether `revision` is in the branch as it is now, and is `ancestor` or descends from it.
     async fn descends_from(&self, revision: &str, ancestor: &str) -> Result<bool>;
 }
+
+/// Each file's path, with the id of its content.
+pub type Tree = BTreeMap<String, String>;
 
 #[derive(Clone, Debug)]
 pub enum GitAccess {
@@ -49,6 +58,8 @@ pub enum GitAccess {
 pub struct Checkout {
     /// `None` when the branch does not exist yet.
     pub head: Option<String>,
+    /// The commit that the files are from: the head, or else the default branch's.
+    pub base: Option<String>,
     pub files: BTreeMap<String, String>,
 }
 

@@ -19,8 +19,35 @@ pub trait Helm: Send + Sync {
     /// A missing release is no error.
     async fn uninstall(&self, server: Ipv4Addr, namespace: &str, name: &str) -> Result<()>;
 
+    /// What a revision of a release was made from.
+    async fn revision(
+        &self,
+        server: Ipv4Addr,
+        namespace: &str,
+        name: &str,
+        number: u32,
+    ) -> Result<Rendering>;
+
+    /// What [`Self::install`] would make of a release that exists. Changes nothing. Where the server
+    /// would not take it yet, it is rendered offline, for these `api_versions` and `kubernetes`.
+    async fn render(
+        &self,
+        server: Ipv4Addr,
+        release: &Release,
+        kubernetes: Version,
+        api_versions: &[String],
+    ) -> Result<Rendering>;
+
     /// The YAML in the `crds` folders of the chart, and of the subcharts that its values turn on.
     async fn definitions(&self, release: &Release, kubernetes: Version) -> Result<String>;
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub struct Rendering {
+    /// Of the chart.
+    pub version: String,
+    /// YAML, without hooks or the `crds` folder. May hold users' secrets.
+    pub manifest: String,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -95,13 +95,18 @@ impl Kind {
         }
     }
 
+    /// Empty for the core group.
+    pub fn group(&self) -> &str {
+        self.api_version.split_once('/').map_or("", |it| it.0)
+    }
+
     /// Whether Kubernetes lacks it, until a CustomResourceDefinition brings it.
     pub fn is_custom(&self) -> bool {
         const BUILT_IN: &str = "admissionregistration apiextensions apiregistration authentication \
             authorization certificates coordination discovery events flowcontrol.apiserver \
             internal.apiserver networking node rbac.authorization resource scheduling storage \
             storagemigration";
-        let group = self.api_version.split('/').next().unwrap_or_default();
+        let group = self.group();
         match group.strip_suffix(".k8s.io") {
             Some(group) => !BUILT_IN.split(' ').any(|it| it == group),
             None => group.contains('.'),

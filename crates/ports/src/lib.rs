@@ -21,8 +21,8 @@ use std::sync::Arc;
 
 pub use disks::{Choice, Disk};
 pub use forge::{Forge, ListedKey, PublicKey};
-pub use git::{Checkout, Commit, Git, GitAccess};
-pub use helm::{Helm, Package, Release};
+pub use git::{Checkout, Commit, Git, GitAccess, Tree};
+pub use helm::{Helm, Package, Release, Rendering};
 pub use inspect::{Check, Checker, Finding, Inspectors, Network, NewMachine, Work};
 pub use kube::{Kind, Kube, ObjectRef, SIGNING_REQUEST};
 pub use log::Log;

@@ -22,6 +22,8 @@ pub enum Flaw {
     /// It never sees which releases a live config has, which takes the gate's rules for a downgrade
     /// and for a snapshot out.
     IgnoresReleases,
+    /// butler is not shown what Flux has applied.
+    IgnoresPruning,
 }
 
 /// What goes wrong for one butler process.

@@ -6,10 +6,11 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::kubernetes::{DAEMON_SET, Object, Server};
+use super::owner::{Deletion, Owner};
 use super::release::{self, Release};
-use super::{Context, Gap, Observation, Past, Remains, Result, Step, StepError};
+use super::{Context, Gap, Observation, Past, Remains, Result, Step, StepError, cascade};
 use butler_manifests::cni::{self, FLANNEL, NAMESPACE};
-use butler_model::{Digest, Node, Rollout, kind};
+use butler_model::{Consequence, Digest, Impact, Node, Rollout, StepKind, kind};
 use butler_ports::{self as ports, Package};
 use butler_spec::{CniName, HelmChart, Timeouts};
 
@@ -84,25 +85,64 @@ impl Step for Cni {
         inputs: &Digest,
         past: Past<'_, Rollout>,
     ) -> Result<Observation<Rollout>> {
+        let release = self.release(cx).await?;
+        if release.owner(cx).await? == Some(Owner::Flux) {
+            // A rollback leaves it, and forgets it. Its being there does not make the journal old.
+            let is_known = {
+                let state = cx.state();
+                state.live(&StepKind::Cni.id()).is_some() || state.may_predate_record(StepKind::Cni)
+            };
+            return match is_known {
+                true => release.rollout().await.map(Observation::Done),
+                false => Ok(Observation::ABSENT),
+            };
+        }
         let is_at_rest = !past.open && cx.state().evidence::<kind::Cni>(None).is_some();
-        (self.release(cx).await?)
-            .observe(cx, *inputs, past.proof, is_at_rest)
-            .await
+        release.observe(cx, *inputs, past.proof, is_at_rest).await
+    }
+
+    async fn impact(&self, cx: &Context, _: &Digest, _: &Gap) -> Result<Impact> {
+        let Some(server) = Server::if_bootstrapped(cx, &self.0).await? else {
+            return Ok(Impact::default());
+        };
+        let release = release_of(server, cx.spec.network.cni.name);
+        if release.owner(cx).await? != Some(Owner::Butler) {
+            return Ok(Impact::default());
+        }
+        let (step, (wanted, _)) = (StepKind::Cni.id(), self.wanted(cx)?);
+        Ok(Impact::from_iter(
+            release.upgrade_cost(cx, &step, &wanted).await?,
+        ))
     }
 
     async fn apply(&self, cx: &Context, _: &Digest, _: &Gap) -> Result<()> {
-        self.release(cx)
-            .await?
-            .install(cx, &self.wanted(cx)?.0)
-            .await
+        let release = self.release(cx).await?;
+        match release.owner(cx).await? {
+            None | Some(Owner::Butler) => release.install(cx, &self.wanted(cx)?.0).await,
+            Some(Owner::Flux | Owner::Other) => Ok(()),
+        }
     }
 
     async fn remains(&self, cx: &Context, _: &Digest) -> Result<Remains> {
-        self.release(cx).await?.remains(cx).await
+        Ok(self.release(cx).await?.removal(cx).await?.describe())
+    }
+
+    async fn undo_impact(&self, cx: &Context, _: &Digest) -> Result<Impact> {
+        let (release, step) = (self.release(cx).await?, StepKind::Cni.id());
+        let Some(doomed) = release.doomed(cx).await? else {
+            return Ok(Impact::default());
+        };
+        let Release { server, name, .. } = release;
+        let deletion = Deletion::sort(server, doomed, name).await?;
+        let network = Consequence::erases(&step, name, "the Pod network");
+        let data = deletion.erasures(server, &step, name).await?;
+        let unsettled = cascade::unsettled(cx, &step);
+        Ok([network].into_iter().chain(data).chain(unsettled).collect())
     }
 
     async fn undo(&self, cx: &Context, _: &Digest) -> Result<()> {
-        self.release(cx).await?.undo(cx).await
+        let release = self.release(cx).await?;
+        release.carry_out(cx, release.removal(cx).await?).await
     }
 
     /// Until then Helm is only called for a release that is not deployed as intended. If it is now,

@@ -49,6 +49,15 @@ impl<'a> Layout<'a> {
         self.checkout.head.as_ref()
     }
 
+    /// The commit that the next one builds on.
+    pub fn base(&self) -> Option<&String> {
+        self.checkout.base.as_ref()
+    }
+
+    pub fn is_patched(&self) -> bool {
+        (self.file(KUSTOMIZATION_FILE)).is_some_and(|it| !flux::is_plain(it))
+    }
+
     pub fn is_empty(&self) -> bool {
         self.checkout.files.is_empty()
     }
@@ -64,8 +73,7 @@ impl<'a> Layout<'a> {
 
     /// What kustomize makes of the folder. `None` where that is just what the files say.
     pub async fn build(&self) -> Result<Option<Vec<Value>>> {
-        let is_patched = (self.file(KUSTOMIZATION_FILE)).is_some_and(|it| !flux::is_plain(it));
-        let Some(head) = self.head().filter(|_| is_patched) else {
+        let Some(head) = self.head().filter(|_| self.is_patched()) else {
             return Ok(None);
         };
         let folder = flux::path_of(&self.target, "");

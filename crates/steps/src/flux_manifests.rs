@@ -4,14 +4,16 @@
 use std::time::Duration;
 
 use super::flux_layout::Layout;
+use super::flux_prune::{Following, names};
+use super::flux_source::Source;
 use super::{Context, Gap, Observation, Past, Result, Step, StepError};
 use butler_manifests::documents;
 use butler_manifests::flux::{self, COMPONENTS_FILE, SYNC_FILE};
-use butler_model::{FluxTarget, kind};
+use butler_model::{ConsequenceKind, FluxTarget, Impact, Node, StepKind, kind};
 use butler_ports::Commit;
 use butler_spec::Timeouts;
 
-pub struct FluxManifests;
+pub struct FluxManifests(pub Vec<Node>);
 
 impl Step for FluxManifests {
     type Kind = kind::FluxManifests;
@@ -41,12 +43,45 @@ impl Step for FluxManifests {
                 "{file} is missing or differs"
             )));
         }
-        // Later commits are the user's business, and not for butler to wait on.
+        // Later commits are the user's business, and not for butler to wait on, unless it has pushed.
         let (git, _) = cx.git()?;
-        Ok(Observation::Done(match past.proof {
+        Ok(Observation::Done(match past.proof.filter(|_| !past.open) {
             Some(ours) if ours == head || git.descends_from(head, ours).await? => ours.clone(),
             _ => head.clone(),
         }))
+    }
+
+    async fn impact(&self, cx: &Context, target: &FluxTarget, _: &Gap) -> Result<Impact> {
+        let source = Source::read(cx).await?;
+        let is_new_branch = source.layout.head().is_none();
+        if !is_new_branch && outdated(cx, &source.layout, false).await?.is_empty() {
+            return Ok(Impact::default());
+        }
+        source.check_not_nested().await?;
+        let flux = Following::read(cx, &self.0).await?;
+        let Some((path, flux)) = flux.as_ref().and_then(Following::path).zip(flux) else {
+            return Ok(Impact::default());
+        };
+        // Otherwise nothing that Flux reads changes before it is pointed here.
+        if !((path == target.path || is_new_branch) && flux.reads(&source).await?) {
+            return Ok(Impact::default());
+        }
+        let cost = flux
+            .cost(&StepKind::FluxManifests.id(), &source, &path)
+            .await?;
+        // Flux prunes nothing while its folder is missing, so this would be butler's doing alone.
+        if !source.has_folder(&path) && cost.iter().any(|it| it.kind == ConsequenceKind::Erases) {
+            return Err(StepError::refused(
+                format!(
+                    "./{path} is gone from the branch {}, and from a new one Flux would delete {}",
+                    target.branch,
+                    names(&cost)
+                ),
+                "put the folder back, or set `gitops.path` to where it is now. To start with an \
+                 empty one, run `butler rollback --to networked` first, which leaves those objects",
+            ));
+        }
+        Ok(Impact::from_iter(cost))
     }
 
     async fn apply(&self, cx: &Context, target: &FluxTarget, _: &Gap) -> Result<()> {

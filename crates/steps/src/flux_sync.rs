@@ -9,11 +9,13 @@ use secrecy::ExposeSecret;
 use serde_json::Value;
 
 use super::flux_layout::Layout;
+use super::flux_prune::{Following, applied_commit};
+use super::flux_source::Source;
 use super::kubernetes::{Object, SECRET, Server};
 use super::{Context, Gap, Observation, Past, Result, Step, StepError};
 use butler_manifests::covers;
 use butler_manifests::flux::{self, AGE_SECRET, MANAGER, MARK, NAME};
-use butler_model::{FluxTarget, Node, Quoted, kind};
+use butler_model::{FluxTarget, Impact, Node, Quoted, StepKind, kind};
 use butler_ports::{GitAccess, Kind, SecretFile};
 use butler_spec::Timeouts;
 
@@ -47,32 +49,23 @@ impl Step for FluxSync {
         &self,
         cx: &Context,
         target: &FluxTarget,
-        _: Past<'_, String>,
+        past: Past<'_, String>,
     ) -> Result<Observation<String>> {
         let (git, _) = cx.git()?;
         let server = Server::among(cx, &self.0).await?;
-        let source = server.get(GIT_REPOSITORY.within(NAME, NAME)).await?;
-        let sync = server.get(KUSTOMIZATION.within(NAME, NAME)).await?;
-        let (Some(source), Some(sync)) = (source, sync) else {
-            return Ok(Observation::ABSENT);
+        let [source, sync] = match sync_objects(cx, server, target).await? {
+            Ok(objects) => objects,
+            Err(gap) => return Ok(Observation::Missing(gap)),
         };
-        for (live, wanted) in [&source, &sync].iter().zip(flux::sync_essentials(target)) {
-            if !covers(&live.body["spec"], &wanted["spec"]) {
-                return Ok(Observation::drifted(format!("{} differs", live.id)));
-            }
-        }
-        let secret = server.get(SECRET.within(NAME, NAME)).await?;
-        let is_current = (secret.zip(git_secret(cx)?))
-            .is_some_and(|(live, wanted)| covers(&live.body["data"], &wanted["data"]));
-        if !is_current {
-            return Ok(Observation::drifted("Flux has other Git credentials"));
-        }
-        if age_secret_to_apply(cx, server).await?.is_some() {
-            return Ok(Observation::drifted("Flux lacks the file's age key"));
-        }
-
+        // Until Flux has seen a change of butler's, its status is about where it pointed before.
+        let is_settled = past.proof.is_some() && !past.open;
+        let has_noticed = |it: &Object| {
+            it.body["status"]["observedGeneration"] == it.body["metadata"]["generation"]
+        };
         let pushed = cx.state().evidence::<kind::FluxManifests>(None).cloned();
-        if let (Some(applied), Some(pushed)) = (applied_commit(&sync, target), pushed)
+        if let (Some((branch, applied)), Some(pushed)) = (applied_commit(&sync), pushed)
+            && branch == target.branch
+            && (is_settled || (has_noticed(&source) && has_noticed(&sync)))
             && (applied == pushed || git.descends_from(applied, &pushed).await?)
         {
             return Ok(Observation::Done(applied.to_owned()));
@@ -83,6 +76,24 @@ impl Step for FluxSync {
         Ok(Observation::Pending(complaint.unwrap_or_else(|| {
             "Flux has not applied the pushed commit yet".to_owned()
         })))
+    }
+
+    async fn impact(&self, cx: &Context, target: &FluxTarget, _: &Gap) -> Result<Impact> {
+        let Some(flux) = Following::read(cx, &self.0).await? else {
+            return Ok(Impact::default());
+        };
+        let server = Server::among(cx, &self.0).await?;
+        if sync_objects(cx, server, target).await?.is_ok() {
+            return Ok(Impact::default());
+        }
+        let source = Source::read(cx).await?;
+        if flux.path().as_ref() != Some(&target.path) {
+            source.check_not_nested().await?;
+        }
+        let cost = flux
+            .cost(&StepKind::FluxSync.id(), &source, &target.path)
+            .await?;
+        Ok(Impact::from_iter(cost))
     }
 
     async fn apply(&self, cx: &Context, _: &FluxTarget, _: &Gap) -> Result<()> {
@@ -97,6 +108,35 @@ impl Step for FluxSync {
         }
         Ok(())
     }
+}
+
+/// The GitRepository and the Kustomization, if they and their Secrets are as the file asks.
+async fn sync_objects(
+    cx: &Context,
+    server: Server<'_>,
+    target: &FluxTarget,
+) -> Result<Result<[Object; 2], Gap>> {
+    let drifted = |how: &str| Ok(Err(Gap::Drifted(how.into())));
+    let source = server.get(GIT_REPOSITORY.within(NAME, NAME)).await?;
+    let sync = server.get(KUSTOMIZATION.within(NAME, NAME)).await?;
+    let (Some(source), Some(sync)) = (source, sync) else {
+        return Ok(Err(Gap::Absent));
+    };
+    for (live, wanted) in [&source, &sync].iter().zip(flux::sync_essentials(target)) {
+        if !covers(&live.body["spec"], &wanted["spec"]) {
+            return drifted(&format!("{} differs", live.id));
+        }
+    }
+    let secret = server.get(SECRET.within(NAME, NAME)).await?;
+    let is_current = (secret.zip(git_secret(cx)?))
+        .is_some_and(|(live, wanted)| covers(&live.body["data"], &wanted["data"]));
+    if !is_current {
+        return drifted("Flux has other Git credentials");
+    }
+    if age_secret_to_apply(cx, server).await?.is_some() {
+        return drifted("Flux lacks the file's age key");
+    }
+    Ok(Ok([source, sync]))
 }
 
 /// `None` while the deploy key is yet to be made.
@@ -131,12 +171,4 @@ async fn age_secret_to_apply(cx: &Context, server: Server<'_>) -> Result<Option<
         format!("{} is not butler's, and has another key", live.id),
         "save and delete that Secret, or remove `gitops.sopsAgeKey`",
     ))
-}
-
-/// Flux writes a revision as `<branch>@sha1:<commit>`.
-fn applied_commit<'a>(sync: &'a Object, target: &FluxTarget) -> Option<&'a str> {
-    let revision = sync.text("/status/lastAppliedRevision")?;
-    let (branch, digest) = revision.rsplit_once('@')?;
-    let (_, commit) = digest.split_once(':')?;
-    (branch == target.branch).then_some(commit)
 }

@@ -8,11 +8,13 @@ use serde_json::{Value, json};
 use super::kubernetes::{DAEMON_SET, LEASE, Object, POD, Server};
 use super::teardown::Teardown;
 use super::{Context, Gap, Observation, Past, Remains, Result, Step, StepError, some_of};
-use butler_manifests::covers;
 use butler_manifests::kube_vip::{self, MANAGED_BY, NAMESPACE, POD_SELECTOR};
-use butler_model::{Digest, Node, NodeName, VipIntent, kind};
+use butler_manifests::{covers, release_of};
+use butler_model::{
+    Consequence, ConsequenceKind, Digest, Impact, Node, NodeName, StepKind, VipIntent, kind,
+};
 use butler_ports::ObjectRef;
-use butler_spec::Timeouts;
+use butler_spec::{Timeouts, Version};
 
 pub struct KubeVip(pub Vec<Node>);
 
@@ -125,6 +127,31 @@ impl Step for KubeVip {
         self.holder(cx, server, vip).await
     }
 
+    async fn impact(&self, cx: &Context, _: &VipIntent, _: &Gap) -> Result<Impact> {
+        let Some(server) = Server::if_bootstrapped(cx, &self.0).await? else {
+            return Ok(Impact::default());
+        };
+        let (step, mut cost) = (StepKind::KubeVip.id(), Vec::new());
+        for (wanted, live) in installed(cx, server).await? {
+            let Some(live) = live else { continue };
+            if let Some((from, to)) = version(&live.body).zip(version(&wanted))
+                && to < from
+            {
+                cost.push(Consequence::downgrades(&step, "kube-vip", from, to));
+            }
+            if live.is_flux_managed() && !covers(&live.body, &wanted) {
+                let what = format!("{} from Flux", live.id);
+                cost.push(Consequence::new(
+                    &step,
+                    ConsequenceKind::TakesOver,
+                    live.uid(),
+                    what,
+                ));
+            }
+        }
+        Ok(Impact::from_iter(cost))
+    }
+
     async fn apply(&self, cx: &Context, _: &VipIntent, _: &Gap) -> Result<()> {
         let server = Server::among(cx, &self.0).await?;
         for manifest in kube_vip::objects(&cx.spec) {
@@ -153,6 +180,10 @@ async fn installed(cx: &Context, server: Server<'_>) -> Result<Vec<(Value, Optio
         }
     }
     Ok(objects)
+}
+
+fn version(daemon_set: &Value) -> Option<Version> {
+    release_of(daemon_set["spec"]["template"]["spec"]["containers"][0]["image"].as_str()?)
 }
 
 fn is_ours(object: &Object) -> bool {

@@ -2,14 +2,19 @@
 
 use std::net::Ipv4Addr;
 
-use serde_json::Value;
+use k8s_openapi::api::apps::v1::{DaemonSet, Deployment, StatefulSet};
+use k8s_openapi::api::batch::v1::Job;
+use serde::Deserialize;
+use serde_json::{Value, json};
 
+use super::workload::{Progress, job_gap};
 use super::{Context, Result, StepError};
 use butler_model::{Node, NodeName, Role};
-use butler_ports::{Kind, Kube, ObjectRef, PortError};
+use butler_ports::{Kind, Kube, ObjectRef, PortError, SecretFile};
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
+pub const CLAIM: Kind = Kind::new("v1", "PersistentVolumeClaim", "persistentvolumeclaims");
 pub const CLUSTER_ROLE: Kind = Kind::new(RBAC, "ClusterRole", "clusterroles");
 pub const CLUSTER_ROLE_BINDING: Kind = Kind::new(RBAC, "ClusterRoleBinding", "clusterrolebindings");
 pub const CONFIG_MAP: Kind = Kind::new("v1", "ConfigMap", "configmaps");
@@ -35,6 +40,7 @@ pub const SECRET: Kind = Kind::new("v1", "Secret", "secrets");
 pub const SERVICE: Kind = Kind::new("v1", "Service", "services");
 pub const SERVICE_ACCOUNT: Kind = Kind::new("v1", "ServiceAccount", "serviceaccounts");
 pub const STATEFUL_SET: Kind = Kind::new("apps/v1", "StatefulSet", "statefulsets");
+pub const VOLUME: Kind = Kind::new("v1", "PersistentVolume", "persistentvolumes");
 
 /// An API server on a node's own address. The VIP is never used: the steps raise and remove it.
 #[derive(Clone, Copy)]
@@ -63,6 +69,39 @@ impl<'a> Server<'a> {
             || StepError::unavailable("no control plane is known"),
             Into::into,
         ))
+    }
+
+    /// For asking what an action would cost. `None` for a cluster that has nothing to lose yet.
+    pub async fn if_bootstrapped(cx: &'a Context, nodes: &[Node]) -> Result<Option<Self>> {
+        // The phase would not tell: a plan takes the earlier ones as reached.
+        if cx
+            .ports
+            .secret_store
+            .read(SecretFile::Kubeconfig)?
+            .is_none()
+        {
+            return Ok(None);
+        }
+        Self::among(cx, nodes).await.map(Some)
+    }
+
+    /// Where a manifest belongs: in `namespace`, if it needs one and names none. `None` while the
+    /// server does not know its kind.
+    pub async fn locate(self, manifest: &Value, namespace: &str) -> Result<Option<ObjectRef>> {
+        let stub = json!({
+            "apiVersion": manifest["apiVersion"],
+            "kind": manifest["kind"],
+            "metadata": {"name": manifest["metadata"]["name"], "namespace": namespace_of(manifest, namespace)},
+        });
+        Ok(self.kube.locate(self.address, &stub).await?)
+    }
+
+    /// The definitions, and the kinds that they serve.
+    pub async fn definitions(self) -> Result<(Vec<Object>, Vec<Kind>)> {
+        let definitions = self.list(&[CRD], None, "").await?;
+        let served = (definitions.iter()).filter(|it| it.unmet("Established").is_none());
+        let kinds = served.filter_map(Object::defined_kind).collect();
+        Ok((definitions, kinds))
     }
 
     pub async fn get(self, id: ObjectRef) -> Result<Option<Object>> {
@@ -122,6 +161,20 @@ impl<'a> Server<'a> {
             .delete(self.address, &object.id, object.uid())
             .await?)
     }
+}
+
+fn namespace_of<'a>(manifest: &'a Value, default: &'a str) -> &'a str {
+    let named = manifest["metadata"]["namespace"].as_str();
+    named.filter(|it| !it.is_empty()).unwrap_or(default)
+}
+
+/// Whether a manifest, applied in `namespace`, stands for this object, in whatever API version.
+pub fn describes(manifest: &Value, namespace: &str, id: &ObjectRef) -> bool {
+    let api_version = manifest["apiVersion"].as_str().unwrap_or_default();
+    manifest["metadata"]["name"] == id.name
+        && manifest["kind"] == *id.kind.name
+        && api_version.split_once('/').map_or("", |it| it.0) == id.kind.group()
+        && (id.namespace.as_ref()).is_none_or(|it| it == namespace_of(manifest, namespace))
 }
 
 #[derive(Clone)]
@@ -202,40 +255,19 @@ impl Object {
 
     /// For a workload: what its rollout still lacks, if anything.
     pub fn rollout_gap(&self) -> Option<String> {
-        if self.id.kind == JOB && self.body["spec"]["suspend"] != true {
-            return self
-                .unmet("Complete")
-                .map(|_| format!("{} has not completed", self.id));
-        } else if ![DAEMON_SET, DEPLOYMENT, STATEFUL_SET].contains(&self.id.kind) {
+        let (kind, body) = (&self.id.kind, &self.body);
+        let gap = if *kind == DAEMON_SET {
+            DaemonSet::deserialize(body).map(|it| Progress::from(it).gap())
+        } else if *kind == DEPLOYMENT {
+            Deployment::deserialize(body).map(|it| Progress::from(it).gap())
+        } else if *kind == STATEFUL_SET {
+            StatefulSet::deserialize(body).map(|it| Progress::from(it).gap())
+        } else if *kind == JOB {
+            Job::deserialize(body).map(job_gap)
+        } else {
             return None;
-        }
-        let number = |pointer| self.body.pointer(pointer).and_then(Value::as_u64);
-        let [wanted, updated, available] = if self.id.kind == DAEMON_SET {
-            [
-                "/status/desiredNumberScheduled",
-                "/status/updatedNumberScheduled",
-                "/status/numberAvailable",
-            ]
-        } else {
-            [
-                "/spec/replicas",
-                "/status/updatedReplicas",
-                "/status/availableReplicas",
-            ]
-        }
-        .map(|pointer| number(pointer).unwrap_or(0));
-        let ready = match self.text("/spec/updateStrategy/type") {
-            Some("OnDelete") => available,
-            _ => updated.min(available),
         };
-        if number("/status/observedGeneration") < number("/metadata/generation") {
-            Some(format!("{} has not begun to roll out", self.id))
-        } else if ready < wanted {
-            Some(format!("{} has {ready} of {wanted} Pods ready", self.id))
-        } else {
-            // The Pods that are available may be the old ones, which go once the new are ready.
-            let has_old = self.id.kind == DEPLOYMENT && number("/status/replicas") > Some(updated);
-            has_old.then(|| format!("{} still runs Pods of its last version", self.id))
-        }
+        let gap = gap.unwrap_or_else(|_| Some("cannot be read".into()))?;
+        Some(format!("{} {gap}", self.id))
     }
 }

@@ -6,6 +6,7 @@ mod address;
 mod api;
 mod approvals;
 mod asset;
+mod cascade;
 mod cni;
 mod config;
 mod config_impact;
@@ -20,6 +21,8 @@ mod etcd_exit;
 mod flux;
 mod flux_layout;
 mod flux_manifests;
+mod flux_prune;
+mod flux_source;
 mod flux_sync;
 mod info;
 mod install;
@@ -31,6 +34,7 @@ mod kubernetes;
 mod machine;
 mod memo;
 mod ovn_exit;
+mod owner;
 mod quorum;
 mod ready;
 mod registration;
@@ -46,6 +50,7 @@ mod teardown;
 mod update;
 mod upgrade;
 mod volumes;
+mod workload;
 
 use std::time::Duration;
 
@@ -309,9 +314,9 @@ pub fn build<V: Visitor>(id: &StepId, nodes: &[Node], visitor: V) -> Option<V::O
         StepKind::EtcdExit => visitor.visit(etcd_exit::EtcdExit::new(node()?)),
         StepKind::Departed => visitor.visit(departed::Departed(control_planes())),
         StepKind::Info => visitor.visit(info::Info(control_planes())),
-        StepKind::Repository => visitor.visit(repository::Repository),
+        StepKind::Repository => visitor.visit(repository::Repository(control_planes())),
         StepKind::DeployKey => visitor.visit(deploy_key::DeployKey::default()),
-        StepKind::FluxManifests => visitor.visit(flux_manifests::FluxManifests),
+        StepKind::FluxManifests => visitor.visit(flux_manifests::FluxManifests(control_planes())),
         StepKind::Flux => visitor.visit(flux::Flux::new(control_planes())),
         StepKind::FluxSync => visitor.visit(flux_sync::FluxSync(control_planes())),
     })

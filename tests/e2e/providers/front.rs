@@ -128,17 +128,7 @@ impl Front {
 
     /// Passes calls on to another server, which has a `ca_file` if it speaks TLS.
     pub fn proxy(upstream: &str, ca_file: Option<&Path>) -> Self {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(
-            ca_file.map(|it| CertificateDer::from_pem_file(it).unwrap()),
-        );
-        let tls = ClientConfig::builder_with_provider(crypto())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots)
-            .with_no_client_auth();
-        let client = reqwest::Client::builder().tls_backend_preconfigured(tls);
-        let client = client.no_proxy().build().unwrap();
+        let client = client(ca_file);
         let upstream = upstream.trim_end_matches('/').to_owned();
         Self::serve(move |call| {
             let url = format!("{upstream}{}", call.target);
@@ -259,6 +249,19 @@ fn identity() -> (TlsAcceptor, NamedTempFile) {
 }
 
 #[expect(deprecated, reason = "all of butler's TLS is built on ring")]
+/// It trusts this authority alone.
+pub fn client(ca_file: Option<&Path>) -> reqwest::Client {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(ca_file.map(|it| CertificateDer::from_pem_file(it).unwrap()));
+    let tls = ClientConfig::builder_with_provider(crypto())
+        .with_safe_default_protocol_versions()
+        .unwrap()
+        .with_root_certificates(roots)
+        .with_no_client_auth();
+    let client = reqwest::Client::builder().tls_backend_preconfigured(tls);
+    client.no_proxy().build().unwrap()
+}
+
 fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }

@@ -7,6 +7,8 @@ mod metal;
 mod nutanix;
 mod proxmox;
 
+pub use front::client;
+
 use std::sync::Arc;
 
 use serde_json::{Value as Json, json};

@@ -10,6 +10,7 @@ mod repository;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -24,7 +25,7 @@ use super::child::Workspace;
 use super::http::Authorities;
 use super::tools::{Tool, Toolbox};
 use super::{credentials, ssh};
-use butler_ports::{Checkout, Commit, Git, GitAccess, PortError, Result};
+use butler_ports::{Checkout, Commit, Git, GitAccess, PortError, Result, Tree};
 use butler_spec as spec;
 
 /// Where the latest fetch is kept, so that the next one brings only what is new.
@@ -204,11 +205,24 @@ impl Git for GitCli {
     async fn read(&self, paths: &[String]) -> Result<Checkout> {
         let repository = self.repository().await?;
         let head = self.fetch(&repository, &self.branch_ref()).await?;
-        let files = match self.base(&repository, &head).await? {
-            Some(base) => repository.files(&base, paths).await?,
+        let base = self.base(&repository, &head).await?;
+        let files = match &base {
+            Some(base) => repository.files(base, paths).await?,
             None => Default::default(),
         };
-        Ok(Checkout { head, files })
+        Ok(Checkout { head, base, files })
+    }
+
+    async fn tree(&self, commit: &str) -> Result<Option<Tree>> {
+        let repository = self.repository().await?;
+        match repository.is_ancestor(commit, commit).await? {
+            true => repository.tree(commit).await.map(Some),
+            false => Ok(None),
+        }
+    }
+
+    async fn files(&self, commit: &str, paths: &[String]) -> Result<BTreeMap<String, String>> {
+        self.repository().await?.files(commit, paths).await
     }
 
     async fn push(&self, commit: &Commit) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::child::{Output, Run, Workspace};
 use crate::scrub::Scrubber;
 use crate::ssh::Ssh;
 use crate::tools::{Tool, Toolbox};
-use butler_ports::{Commit, GitAccess, PortError, Result};
+use butler_ports::{Commit, GitAccess, PortError, Result, Tree};
 use butler_spec::is_loopback;
 
 const DEADLINE: Duration = Duration::from_secs(300);
@@ -142,12 +142,8 @@ impl Repository {
 
     /// Runs a command that touches only the scratch repository, and returns its output.
     async fn local(&self, args: &[&str], stdin: &str) -> Result<String> {
-        self.run(args, stdin).await?.text().map_err(|text| {
-            PortError::refused(
-                format!("git {} failed: {text}", args.first().unwrap_or(&"")),
-                "check `gitops.path`, what the repository has there, and the free disk space",
-            )
-        })
+        let outcome = self.run(args, stdin).await?.text();
+        outcome.map_err(|text| failed(args.first().unwrap_or(&""), &text))
     }
 
     /// Like [`Self::local`], for a command that prints one object id.
@@ -155,20 +151,29 @@ impl Repository {
         Ok(self.local(args, stdin).await?.trim().to_owned())
     }
 
+    pub async fn tree(&self, commit: &str) -> Result<Tree> {
+        // Some file's name may not be UTF-8.
+        let output = self.run(&["ls-tree", "-r", "-z", commit], "").await?;
+        let listing = match output.status.success() {
+            true => String::from_utf8_lossy(&output.stdout),
+            false => return Err(failed("ls-tree", &output.stderr)),
+        };
+        let blob = |entry: &str| {
+            let (about, path) = entry.split_once('\t')?;
+            let (_mode, id) = about.split_once(" blob ")?;
+            Some((path.to_owned(), id.to_owned()))
+        };
+        Ok(listing.split('\0').filter_map(blob).collect())
+    }
+
     pub async fn files(&self, commit: &str, paths: &[String]) -> Result<BTreeMap<String, String>> {
-        let mut args = vec!["ls-tree", "-z", commit, "--"];
-        args.extend(paths.iter().map(String::as_str));
+        let tree = self.tree(commit).await?;
         let mut files = BTreeMap::new();
-        for entry in self.local(&args, "").await?.split('\0') {
-            if let Some((about, path)) = entry.split_once('\t')
-                && let [_mode, "blob", id] = about.split(' ').collect::<Vec<_>>()[..]
-                && paths.iter().any(|wanted| wanted == path)
-            {
-                files.insert(
-                    path.to_owned(),
-                    self.local(&["cat-file", "blob", id], "").await?,
-                );
-            }
+        for (path, id) in paths.iter().filter_map(|path| tree.get_key_value(path)) {
+            files.insert(
+                path.clone(),
+                self.local(&["cat-file", "blob", id], "").await?,
+            );
         }
         Ok(files)
     }
@@ -218,4 +223,11 @@ impl Repository {
             .await?;
         Ok(output.status.success())
     }
+}
+
+fn failed(command: &str, complaint: &str) -> PortError {
+    PortError::refused(
+        format!("git {command} failed: {complaint}"),
+        "check `gitops.path`, what the repository has there, and the free disk space",
+    )
 }

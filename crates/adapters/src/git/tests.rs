@@ -94,6 +94,10 @@ async fn a_new_branch_starts_from_the_default_branch() {
     let second = write(&git, "a", "1").await;
     assert_eq!(git.read(&["README".into()]).await.unwrap().files.len(), 1);
     assert_eq!(git.descends_from(&second, &first).await, Ok(true));
+    assert_eq!(unborn.base.as_ref(), Some(&first));
+    let tree = git.tree(&second).await.unwrap().unwrap();
+    assert!(tree.keys().eq(["README", "a"]));
+    assert_eq!(git.tree(&"f".repeat(40)).await, Ok(None));
 }
 
 #[tokio::test]

@@ -18,7 +18,8 @@ use super::tools::{Tool, Toolbox};
 use super::{json_for_yaml_reader, mentions};
 use butler_model::Quoted;
 use butler_ports::{
-    Check, Checker, Finding, Helm, Package, PortError, Release, Result, SecretStore, Work,
+    Check, Checker, Finding, Helm, Package, PortError, Release, Rendering, Result, SecretStore,
+    Work,
 };
 use butler_spec::{HelmChart, Version};
 
@@ -31,6 +32,7 @@ const NOT_STARTED: &[&str] = &[
     "cluster unreachable",
     "another operation",
     "release: already exists",
+    "release: not found",
 ];
 
 /// The trouble lies with the network or a server, not with the chart.
@@ -92,23 +94,11 @@ impl HelmCli {
         let helm = self.toolbox.find(Tool::Helm).await?;
         let workspace = Workspace::new(&self.scratch)?;
         let chart = chart::locate(&helm, &release.package, &workspace).await?;
-        let values = json_for_yaml_reader(&release.values);
-        let mut scrubber = Scrubber::default();
-        scrubber.hide_values(&release.values);
-        let run = Run::new(&helm, PULL_DEADLINE)
-            .without_env(redirects_helm)
-            .env("KUBECONFIG", "/dev/null")
-            .env("HELM_NO_PLUGINS", "1")
-            .within(&workspace)
-            .args(["template", "--include-crds", "--values=-"])
-            .arg(format!("--namespace={}", release.namespace))
-            .arg(format!("--kube-version={kubernetes}"))
-            .args(["--", &release.name])
-            .arg(chart)
-            .stdin(values.as_bytes())
-            .scrubbed_by(&scrubber);
-        let outcome = run.output().await?.text();
-        outcome.map_err(|text| failure("render", &release.name, &text))
+        let flags = [
+            "--include-crds".into(),
+            format!("--kube-version={kubernetes}"),
+        ];
+        template(offline(&helm, &workspace), release, &chart, &flags).await
     }
 
     /// A run that can reach this server alone, and through no proxy.
@@ -172,6 +162,63 @@ impl Helm for HelmCli {
             .map_err(|text| failure("uninstall", name, &text))
     }
 
+    async fn revision(
+        &self,
+        server: Ipv4Addr,
+        namespace: &str,
+        name: &str,
+        number: u32,
+    ) -> Result<Rendering> {
+        let helm = self.toolbox.find(Tool::Helm).await?;
+        let workspace = Workspace::new(&self.scratch)?;
+        let get = async |part: &[&str]| {
+            let run = (self
+                .against(&helm, server, &workspace)?
+                .arg("get")
+                .args(part))
+            .arg(format!("--namespace={namespace}"))
+            .arg(format!("--revision={number}"))
+            .args(["--", name]);
+            let outcome = run.output().await?.text();
+            outcome.map_err(|text| failure("read", name, &text))
+        };
+        Ok(Rendering {
+            version: version_in(&get(&["metadata", "--output=yaml"]).await?),
+            manifest: get(&["manifest"]).await?,
+        })
+    }
+
+    async fn render(
+        &self,
+        server: Ipv4Addr,
+        release: &Release,
+        kubernetes: Version,
+        api_versions: &[String],
+    ) -> Result<Rendering> {
+        let helm = self.toolbox.program(Tool::Helm).await?;
+        let workspace = Workspace::new(&self.scratch)?;
+        let chart = chart::locate(&helm.path, &release.package, &workspace).await?;
+        let upgrade = ["--is-upgrade", "--no-hooks", "--skip-crds"].map(String::from);
+
+        // Templates may look objects up, and ask which kinds there are.
+        let mut flags = [&upgrade[..], &["--dry-run=server".into()]].concat();
+        flags.extend((helm.version.major < 4).then(|| "--validate".into()));
+        let online = self.against(&helm.path, server, &workspace)?;
+        let manifest = match template(online, release, &chart, &flags).await {
+            Err(PortError::Refused { .. }) => {
+                let mut flags = [&upgrade[..], &[format!("--kube-version={kubernetes}")]].concat();
+                flags.extend(api_versions.iter().map(|it| format!("--api-versions={it}")));
+                template(offline(&helm.path, &workspace), release, &chart, &flags).await?
+            }
+            outcome => outcome?,
+        };
+        let show = offline(&helm.path, &workspace).args(["show", "chart", "--"]);
+        let about = show.arg(chart).output().await?.text();
+        let about = about.map_err(|text| failure("read", &release.name, &text))?;
+        let version = version_in(&about);
+        Ok(Rendering { version, manifest })
+    }
+
     async fn definitions(&self, release: &Release, kubernetes: Version) -> Result<String> {
         let Package::Archive(archive) = &release.package else {
             return Ok(String::new());
@@ -199,6 +246,42 @@ impl Checker for HelmCli {
         let fine = format!("it renders for Kubernetes {}", work.kubernetes);
         Ok(Some(Finding::Fine(fine)))
     }
+}
+
+/// A run that reaches no cluster.
+fn offline<'a>(helm: &Path, workspace: &Workspace) -> Run<'a> {
+    Run::new(helm, PULL_DEADLINE)
+        .without_env(redirects_helm)
+        .env("KUBECONFIG", "/dev/null")
+        .env("HELM_NO_PLUGINS", "1")
+        .within(workspace)
+}
+
+async fn template(
+    helm: Run<'_>,
+    release: &Release,
+    chart: &Path,
+    flags: &[String],
+) -> Result<String> {
+    let values = json_for_yaml_reader(&release.values);
+    let mut scrubber = Scrubber::default();
+    scrubber.hide_values(&release.values);
+    let run = helm
+        .args(["template", "--values=-"])
+        .args(flags)
+        .arg(format!("--namespace={}", release.namespace))
+        .args(["--", &release.name])
+        .arg(chart)
+        .stdin(values.as_bytes())
+        .scrubbed_by(&scrubber);
+    let outcome = run.output().await?.text();
+    outcome.map_err(|text| failure("render", &release.name, &text))
+}
+
+/// In what Helm prints about a chart or a release.
+fn version_in(yaml: &str) -> String {
+    let version = yaml.lines().find_map(|line| line.strip_prefix("version: "));
+    version.unwrap_or_default().trim_matches('"').to_owned()
 }
 
 fn redirects_helm(variable: &str) -> bool {

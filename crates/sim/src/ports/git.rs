@@ -1,13 +1,13 @@
 //! The Git repository.
 
+use std::collections::BTreeMap;
+
 use async_trait::async_trait;
 use secrecy::SecretString;
-use serde_json::Value;
 
 use super::{Memory, unavailable};
-use crate::world::World;
-use butler_manifests::{documents, first_document, merge};
-use butler_ports::{Checkout, Commit, Git, GitAccess, PortError, Result};
+use crate::world::{Author, World, kustomize};
+use butler_ports::{Checkout, Commit, Git, GitAccess, PortError, Result, Tree};
 
 #[async_trait]
 impl Git for Memory {
@@ -19,26 +19,21 @@ impl Git for Memory {
         Some(&self.age_key)
     }
 
-    /// Of kustomize it knows `resources`, and `patches` that are partial objects.
+    /// A file's content serves as its id.
+    async fn tree(&self, commit: &str) -> Result<Option<Tree>> {
+        Ok(self.wire.world().repository.files_at(commit).cloned())
+    }
+
+    async fn files(&self, commit: &str, paths: &[String]) -> Result<BTreeMap<String, String>> {
+        let mut files = self.tree(commit).await?.unwrap();
+        files.retain(|path, _| paths.contains(path));
+        Ok(files)
+    }
+
     async fn build(&self, commit: &str, folder: &str) -> Result<String> {
         let build = |world: &mut World| {
-            let (_, files) = &world.repository.commits[world.repository.position(commit).unwrap()];
-            let kustomization = first_document(&files[&format!("{folder}kustomization.yaml")]);
-            let list = |key: &str| kustomization[key].as_array().into_iter().flatten();
-            let mut objects: Vec<Value> = Vec::new();
-            for name in list("resources").filter_map(Value::as_str) {
-                let file = files.get(&format!("{folder}{name}"));
-                objects.extend(
-                    documents(file.ok_or(PortError::refused("no such file", ""))?).unwrap(),
-                );
-            }
-            let id = |it: &Value| [it["kind"].clone(), it["metadata"]["name"].clone()];
-            for patch in list("patches") {
-                merge(
-                    objects.iter_mut().find(|it| id(it) == id(patch)).unwrap(),
-                    patch,
-                );
-            }
+            let objects = kustomize(world.repository.files_at(commit).unwrap(), folder);
+            let objects = objects.ok_or(PortError::refused("no such file", ""))?;
             Ok(objects.iter().map(|it| format!("---\n{it}\n")).collect())
         };
         self.wire.look(build).await
@@ -49,6 +44,7 @@ impl Git for Memory {
             let file = |path: &String| Some((path.clone(), world.repository.file(path)?.clone()));
             Ok(Checkout {
                 head: world.repository.head().cloned(),
+                base: world.repository.head().cloned(),
                 files: paths.iter().filter_map(file).collect(),
             })
         };
@@ -65,6 +61,7 @@ impl Git for Memory {
                 return unavailable("the branch has moved");
             }
             world.repository.commit(&commit.files);
+            world.note_push(Author::Butler);
             Ok(())
         };
         self.wire.change("push", push).await

@@ -7,13 +7,18 @@ use serde_json::{Value, json};
 
 use super::render::definition;
 use super::{Memory, unavailable};
-use crate::world::{SECRET, Store};
-use butler_manifests::merge;
-use butler_ports::{Helm, ObjectRef, Release, Result};
+use crate::world::{SECRET, Store, claim};
+use butler_manifests::{first_document, merge};
+use butler_ports::{Helm, ObjectRef, Package, PortError, Release, Rendering, Result};
 use butler_spec::Version;
 
+const POLICY: &str = "helm.sh/resource-policy";
+
+/// Its number, its record and its status.
+type Revision = (u32, ObjectRef, String);
+
 /// A release's records, oldest first.
-fn revisions(store: &Store, name: &str) -> Vec<(u32, ObjectRef, String)> {
+fn revisions(store: &Store, name: &str) -> Vec<Revision> {
     let of_release = store.of_kind("Secret").filter_map(|(id, secret)| {
         let labels = &secret["metadata"]["labels"];
         let number = labels["version"]
@@ -30,8 +35,25 @@ fn revisions(store: &Store, name: &str) -> Vec<(u32, ObjectRef, String)> {
     revisions
 }
 
-/// What the chart renders to.
-fn chart(release: &str, namespace: &str, masters: &Value) -> Vec<Value> {
+/// With what it was rendered to.
+fn last_revision(store: &Store, name: &str) -> (Option<Revision>, Value) {
+    let last = revisions(store, name).pop();
+    let rendered = last
+        .as_ref()
+        .map(|(_, id, _)| &store.objects[id]["release"]);
+    let rendered = rendered.cloned().unwrap_or_default();
+    (last, rendered)
+}
+
+/// The chart's version, and what it renders to. Each takes the values `persistence` and `keep`.
+fn render(release: &Release) -> Value {
+    let Release {
+        name,
+        namespace,
+        values,
+        ..
+    } = release;
+    let masters = &values["MASTER_NODES"];
     let workload = |kind, name, masters: &Value| {
         json!({
             "apiVersion": "apps/v1",
@@ -40,7 +62,7 @@ fn chart(release: &str, namespace: &str, masters: &Value) -> Vec<Value> {
             "spec": {"replicas": 1, "masters": masters},
         })
     };
-    let mut objects = match release {
+    let mut objects = match name.as_str() {
         "kube-ovn" => vec![
             definition("kubeovn.io", "Subnet", "subnets"),
             workload("Deployment", "ovn-central", masters),
@@ -49,15 +71,49 @@ fn chart(release: &str, namespace: &str, masters: &Value) -> Vec<Value> {
         "cilium" => vec![workload("DaemonSet", "cilium", &Value::Null)],
         _ => vec![workload("Deployment", "addon-chart", &Value::Null)],
     };
+    if values["persistence"] == true {
+        let mut claim = claim(namespace, &format!("{name}-data"));
+        if values["keep"] == true {
+            claim["metadata"]["annotations"] = json!({POLICY: "keep"});
+        }
+        objects.extend([definition("stock.example", "Item", "items"), claim]);
+    }
     let marks = json!({"metadata": {
         "labels": {"app.kubernetes.io/managed-by": "Helm"},
         "annotations": {
-            "meta.helm.sh/release-name": release,
+            "meta.helm.sh/release-name": name,
             "meta.helm.sh/release-namespace": namespace,
         },
     }});
     objects.iter_mut().for_each(|object| merge(object, &marks));
-    objects
+    let version = match &release.package {
+        Package::At(_, version) => json!(version),
+        Package::Archive(chart) => {
+            first_document(str::from_utf8(chart).unwrap())["version"].clone()
+        }
+    };
+    json!({"version": version, "objects": objects})
+}
+
+fn objects_in(rendered: &Value) -> impl DoubleEndedIterator<Item = &Value> {
+    rendered["objects"].as_array().into_iter().flatten()
+}
+
+fn rendering(rendered: &Value) -> Rendering {
+    Rendering {
+        version: rendered["version"].as_str().unwrap_or("1.0.0").into(),
+        manifest: objects_in(rendered)
+            .map(|it| format!("---\n{it}\n"))
+            .collect(),
+    }
+}
+
+fn is_kept(object: &Value) -> bool {
+    object["metadata"]["annotations"][POLICY] == "keep"
+}
+
+fn record(namespace: &str, name: &str, number: u32) -> ObjectRef {
+    SECRET.within(namespace, &format!("sh.helm.release.v1.{name}.v{number}"))
 }
 
 impl Memory {
@@ -78,49 +134,88 @@ impl Helm for Memory {
         let Release {
             name, namespace, ..
         } = release;
-        let last = self
-            .read(server, |store| revisions(store, name).pop())
+        let (last, old) = self
+            .read(server, |store| last_revision(store, name))
             .await?;
+        self.wire.world().judge_helm(name);
+        let new = render(release);
         let (number, status) = match last {
             None => (1, "pending-install"),
             Some((number, _, status)) if status == "deployed" => (number + 1, "pending-upgrade"),
             Some(_) => return unavailable("another operation is in progress"),
         };
-        let record = SECRET.within(namespace, &format!("sh.helm.release.v1.{name}.v{number}"));
+        let record = record(namespace, name, number);
         let mut labels = json!(release.labels);
         let own =
             json!({"owner": "helm", "name": name, "status": status, "version": number.to_string()});
         merge(&mut labels, &own);
         let id = record.clone();
+        let secret = json!({"metadata": {"labels": labels}, "release": new});
         let begin = move |store: &mut Store| match store.objects.contains_key(&id) {
             true => unavailable("the release exists"),
             false if !store.admits(&id) => unavailable("its namespace is not there"),
             false => {
-                store.apply(&id, &json!({"metadata": {"labels": labels}}));
+                store.apply(&id, &secret);
                 Ok(())
             }
         };
         self.mutate("helm: begin the release", server, begin)
             .await?;
-        for object in chart(name, namespace, &release.values["MASTER_NODES"]) {
-            butler_ports::Kube::apply(self, server, "helm", &object).await?;
+        for object in objects_in(&new) {
+            butler_ports::Kube::apply(self, server, "helm", object).await?;
+        }
+        let wanted = Vec::from_iter(objects_in(&new).filter_map(ObjectRef::of));
+        for id in (objects_in(&old).filter_map(ObjectRef::of)).filter(|it| !wanted.contains(it)) {
+            // An upgrade goes by the live annotation, and an uninstall by the manifest's.
+            let delete = move |store: &mut Store| {
+                if !store.objects.get(&id).is_some_and(is_kept) {
+                    store.delete(&id);
+                }
+                Ok(())
+            };
+            self.mutate("helm: delete an object", server, delete)
+                .await?;
         }
         self.set_status(server, record, "deployed").await
+    }
+
+    async fn revision(
+        &self,
+        server: Ipv4Addr,
+        namespace: &str,
+        name: &str,
+        number: u32,
+    ) -> Result<Rendering> {
+        let id = record(namespace, name, number);
+        let read = |store: &Store| Some(rendering(&store.objects.get(&id)?["release"]));
+        (self.read(server, read).await?).ok_or(PortError::Unavailable("release: not found".into()))
+    }
+
+    async fn render(
+        &self,
+        server: Ipv4Addr,
+        release: &Release,
+        _: Version,
+        _: &[String],
+    ) -> Result<Rendering> {
+        self.read(server, |_| rendering(&render(release))).await
     }
 
     async fn definitions(&self, _: &Release, _: Version) -> Result<String> {
         Ok(definition("addon.example", "Gadget", "gadgets").to_string())
     }
 
-    async fn uninstall(&self, server: Ipv4Addr, namespace: &str, name: &str) -> Result<()> {
-        let records = self.read(server, |store| revisions(store, name)).await?;
+    async fn uninstall(&self, server: Ipv4Addr, _: &str, name: &str) -> Result<()> {
+        let read = |store: &Store| (revisions(store, name), last_revision(store, name).1);
+        let (records, rendered) = self.read(server, read).await?;
         let Some((_, last, _)) = records.last() else {
             return Ok(());
         };
+        self.wire.world().judge_helm(name);
         self.set_status(server, last.clone(), "uninstalling")
             .await?;
-        let objects = chart(name, namespace, &Value::Null);
-        let objects = objects.iter().rev().filter_map(ObjectRef::of);
+        let objects = objects_in(&rendered).rev().filter(|it| !is_kept(it));
+        let objects = Vec::from_iter(objects.filter_map(ObjectRef::of)).into_iter();
         for id in objects.chain(records.into_iter().map(|(_, id, _)| id)) {
             let delete = move |store: &mut Store| {
                 store.delete(&id);

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::{Memory, unavailable};
+use crate::wire::Flaw;
 use crate::world::{Store, World};
 use butler_manifests::merge;
 use butler_model::ApiHost;
@@ -53,11 +54,12 @@ impl Kube for Memory {
     }
 
     async fn locate(&self, server: Ipv4Addr, manifest: &Value) -> Result<Option<ObjectRef>> {
-        const CLUSTER_WIDE: [&str; 4] = [
+        const CLUSTER_WIDE: [&str; 5] = [
             "ClusterRole",
             "ClusterRoleBinding",
             "CustomResourceDefinition",
             "Namespace",
+            "PersistentVolume",
         ];
         let mut id = ObjectRef::of(manifest).unwrap();
         id.namespace = (id.namespace.or(Some("default".into())))
@@ -94,7 +96,13 @@ impl Kube for Memory {
             let selected = store.of_kind(&kind.name).filter(is_selected);
             selected.map(|(_, object)| object.clone()).collect()
         };
-        self.read(server, list).await
+        let mut objects: Vec<Value> = self.read(server, list).await?;
+        if self.wire.trouble.flaw == Some(Flaw::IgnoresPruning) && kind.name == "Kustomization" {
+            for object in &mut objects {
+                object["status"]["inventory"] = Value::Null;
+            }
+        }
+        Ok(objects)
     }
 
     async fn contents(&self, server: Ipv4Addr, namespace: &str) -> Result<Vec<ObjectRef>> {

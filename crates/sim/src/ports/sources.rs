@@ -14,7 +14,7 @@ use butler_spec::Source;
 
 #[async_trait]
 impl Sources for Memory {
-    /// A chart is any bytes. Manifests are an operator, whose ConfigMap is named after the edition.
+    /// A chart is any bytes, or its version. Manifests are an operator, whose ConfigMap is named after the edition.
     async fn fetch(&self, source: &Source) -> Result<Bytes> {
         let edition = self.wire.look(|world| Ok(world.edition)).await?;
         let edition = if source.is_local() { 0 } else { edition };
@@ -27,7 +27,12 @@ impl Sources for Memory {
             operator,
             object("v1", "ConfigMap", &format!("addon-edition-{edition}")),
         ];
-        Ok(objects.map(|it| format!("---\n{it}\n")).concat().into())
+        let manifests = objects.map(|it| format!("---\n{it}\n")).concat();
+        let version = match source {
+            Source::Chart(chart) => chart.version.as_ref().map(|it| format!("version: {it}")),
+            _ => None,
+        };
+        Ok(version.unwrap_or(manifests).into())
     }
 
     async fn upload_schematic(&self, _: &Url, schematic: &str) -> Result<Digest> {

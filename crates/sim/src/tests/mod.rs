@@ -5,6 +5,7 @@ mod editions;
 mod erasure;
 mod git;
 mod health;
+mod losses;
 mod neighbours;
 mod platform;
 mod rollout;
@@ -319,6 +320,7 @@ fn flawed_engines_are_caught() {
             "changed its release with no snapshot",
         ),
         (Flaw::IgnoresReleases, "without consent"),
+        (Flaw::IgnoresPruning, "was deleted without consent"),
     ] {
         let mut reports = (0..1000).filter_map(|seed| play(seed, Some(flaw)).err());
         let caught = reports.any(|report| report.lines().next().unwrap().contains(symptom));

@@ -6,12 +6,12 @@ use jiff::SignedDuration;
 
 use super::platform;
 use crate::harness::{Ending, FULL_SPEC, Lab, Order, Verdict, in_a_cloud, in_a_rack};
-use crate::wire::{Flaw, Trouble};
-use crate::world::{Boot, NodeConfig, Vm, World};
+use crate::wire::{Flaw, LATEST_LANDING, Trouble};
+use crate::world::{Boot, NodeConfig, Vm, World, authors};
 use butler_engine::Error;
 use butler_model::{Entry, Phase, Role, StepKind, Version};
 use butler_plan::Blocker;
-use butler_spec::{CniName, Endpoint, Patch, Size, Spec};
+use butler_spec::{CniName, Endpoint, Patch, Size, Source, Spec};
 
 /// Fails with a report that starts with the seed.
 pub fn play(seed: u64, flaw: Option<Flaw>) -> Verdict {
@@ -66,6 +66,7 @@ struct Scenario {
 impl Scenario {
     fn play(&mut self) -> Verdict {
         let mut order = Order::Up(Phase::GitOps);
+        self.let_somebody(authors::DEEDS[0]);
         let mut ending = self.suffer(order)?;
         for _ in 0..self.rng.u8(1..5) {
             if self.rng.bool() {
@@ -74,6 +75,8 @@ impl Scenario {
             if self.rng.u8(..3) == 0 {
                 self.let_others_act();
             }
+            let deed = self.rng.choice(authors::DEEDS).unwrap();
+            self.let_somebody(deed);
             if matches!(ending, Ending::Succeeded) || self.rng.bool() {
                 order = self.choose_order();
             }
@@ -191,7 +194,22 @@ impl Scenario {
                 self.lab.world().vms.retain(|_, vm| vm.mark.is_some());
                 self.lab.run(order, trouble)
             }
+            Ending::Failed(error) if error.to_string().contains("is gone from the branch") => {
+                authors::move_back(&mut self.lab.world());
+                self.lab.run(order, trouble)
+            }
             ending => Ok(ending),
+        }
+    }
+
+    /// Half the time. No call of butler's is on its way then, which nothing could hold back.
+    fn let_somebody(&mut self, (name, deed): (&str, authors::Deed)) {
+        if self.rng.bool() {
+            self.lab.wait(LATEST_LANDING * 2);
+            let folder = self.lab.file.gitops.as_ref().map_or("", |it| &it.path);
+            deed(&mut self.lab.world(), folder);
+            self.lab.wait(LATEST_LANDING);
+            self.lab.story.push(format!("  somebody {name}"));
         }
     }
 
@@ -226,7 +244,20 @@ impl Scenario {
 
 type Edit = (&'static str, fn(&mut Spec, u32));
 
-const EDITS: [Edit; 13] = [
+const EDITS: [Edit; 15] = [
+    ("the folder in Git", |file, chance| {
+        if let Some(gitops) = &mut file.gitops {
+            gitops.path = ["clusters/lab", "clusters/other"][chance as usize % 2].into();
+        }
+    }),
+    ("a chart's persistence", |file, chance| {
+        file.addons = platform::addons();
+        if let Source::Chart(chart) = &mut file.addons[0].source {
+            chart
+                .values
+                .insert("persistence".into(), (chance % 3 > 0).into());
+        }
+    }),
     ("add-ons", |file, chance| {
         file.addons = platform::addons().split_off(chance as usize % 3)
     }),

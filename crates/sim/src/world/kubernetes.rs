@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde_json::{Value, json};
 
-use super::{NodeConfig, World};
+use super::user_data::{self, is_user_data};
+use super::{Author, NodeConfig, World};
 use butler_manifests::merge;
 use butler_ports::{Kind, ObjectRef};
 
 pub const SECRET: Kind = Kind::new("v1", "Secret", "secrets");
-const CONFIG_MAP: Kind = Kind::new("v1", "ConfigMap", "configmaps");
 const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
 const DAEMON_SET: Kind = Kind::new("apps/v1", "DaemonSet", "daemonsets");
 pub(super) const POD: Kind = Kind::new("v1", "Pod", "pods");
@@ -19,6 +19,10 @@ pub struct Store {
     pub objects: BTreeMap<ObjectRef, Value>,
     /// Rises with every change.
     version: u64,
+    /// Who last pushed, if Flux has not applied that yet.
+    pub(super) pusher: Option<Author>,
+    /// The user's data that has gone through butler's doing, until the referee has seen it.
+    pub(super) lost: Vec<(ObjectRef, Value)>,
 }
 
 impl Store {
@@ -112,7 +116,10 @@ impl Store {
         let lingers = ["Namespace", "CustomResourceDefinition"].contains(&&*id.kind.name);
         match self.objects.get(id) {
             Some(object) if lingers || is_held(object) || node_of(object).is_some() => {
-                self.patch(id, &json!({"metadata": {"deletionTimestamp": "now"}}));
+                self.patch(
+                    id,
+                    &json!({"metadata": {"deletionTimestamp": jiff::Timestamp::UNIX_EPOCH}}),
+                );
             }
             Some(_) => self.remove(id),
             None => {}
@@ -145,7 +152,8 @@ impl Store {
     }
 
     pub(super) fn remove(&mut self, id: &ObjectRef) {
-        self.objects.remove(id);
+        let object = self.objects.remove(id).filter(is_user_data);
+        self.lost.extend(object.map(|it| (id.clone(), it)));
         self.version += 1;
     }
 
@@ -159,16 +167,36 @@ impl Store {
         let terminating =
             (self.objects.iter()).filter(|(_, it)| is_terminating(it) && node_of(it).is_none());
         for id in Vec::from_iter(terminating.map(|(id, _)| id.clone())) {
-            let object = &self.objects[&id];
+            let Some(object) = self.objects.get(&id) else {
+                continue;
+            };
             let contains = |other: &&ObjectRef| match &*id.kind.name {
                 "Namespace" => other.namespace.as_ref() == Some(&id.name),
                 _ => object["spec"]["names"]["kind"] == *other.kind.name,
             };
             let contents = Vec::from_iter(self.objects.keys().filter(contains).cloned());
+            let author = user_data::deleter(object);
             if contents.is_empty() && !is_held(object) {
                 self.remove(&id);
             }
-            contents.iter().for_each(|id| self.delete(id));
+            contents.iter().for_each(|id| self.delete_as(author, id));
+        }
+        let exists = |uid: &Value| {
+            self.objects
+                .values()
+                .any(|it| it["metadata"]["uid"] == *uid)
+        };
+        let is_orphan = |(_, object): &(&ObjectRef, &Value)| {
+            let owner = &object["metadata"]["ownerReferences"][0]["uid"];
+            owner.is_string() && !exists(owner)
+        };
+        for id in Vec::from_iter(
+            self.objects
+                .iter()
+                .filter(is_orphan)
+                .map(|(id, _)| id.clone()),
+        ) {
+            self.delete(&id);
         }
     }
 
@@ -215,40 +243,6 @@ impl Store {
             );
         }
     }
-
-    /// Says whether Flux has pruned the user's workload.
-    fn run_flux(&mut self, head: Option<&String>, revives_itself: bool) -> bool {
-        let workload = CONFIG_MAP.within("default", "workload");
-        let (Some(sync), Some(head)) = (self.ids("Kustomization").pop(), head) else {
-            return false;
-        };
-        let sources = ["Pod", "GitRepository", "Secret"];
-        let names = ["kustomize-controller", "flux-system", "flux-system"];
-        if !sources
-            .iter()
-            .zip(names)
-            .all(|(kind, name)| self.has(kind, name))
-        {
-            return false;
-        }
-        if is_terminating(&self.objects[&sync]) {
-            self.remove(&workload);
-            self.remove(&sync);
-            return true;
-        }
-        self.apply(&workload, &json!({}));
-        let progress = json!({
-            "metadata": {"finalizers": ["finalizers.fluxcd.io"]},
-            "status": {"lastAppliedRevision": format!("main@sha1:{head}")},
-        });
-        self.patch(&sync, &progress);
-        if revives_itself {
-            for manifest in crate::ports::flux_objects() {
-                self.apply(&ObjectRef::of(&manifest).unwrap(), &manifest);
-            }
-        }
-        false
-    }
 }
 
 impl World {
@@ -263,10 +257,11 @@ impl World {
             let (mut store, holder) = (std::mem::take(&mut etcd.store), etcd.vip_holder.take());
             let version = store.version;
             let revives = !store.has("Deployment", "kustomize-controller") && self.rng.u8(..3) == 0;
-            if store.run_flux(self.repository.head(), revives) {
+            if store.run_flux(&self.repository, revives) {
                 self.violation("Flux pruned the user's workloads");
             }
             store.collect_garbage();
+            self.judge_losses(&mut store);
             store.run_workloads(&self.masters());
             self.run_kubelets(id, &mut store);
             let elected = self.elect(id, &mut store, holder.clone());

@@ -1,7 +1,9 @@
 //! Everything outside the butler process, and the referee that watches what is done to it.
 
+pub mod authors;
 mod config;
 mod etcd;
+mod flux;
 mod git;
 mod kubelets;
 mod kubernetes;
@@ -10,6 +12,7 @@ mod machines;
 mod operators;
 mod referee;
 mod services;
+mod user_data;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
@@ -18,15 +21,16 @@ use std::time::Duration;
 
 pub use config::{NodeConfig, version_of};
 pub use etcd::Etcd;
-pub use git::Repository;
+pub use git::{Repository, kustomize};
 pub use kubelets::COMPONENTS;
 pub use kubernetes::{SECRET, Store};
 pub use ledger::Disruption;
 use ledger::Ledger;
 pub use machines::{Boot, Vm};
 use services::Services;
+pub use user_data::{Author, claim, with_data};
 
-use butler_model::{Digest, Entry, State, Version};
+use butler_model::{Consequence, Digest, Entry, State, Version};
 use butler_ports::SecretFile;
 
 pub const VIP: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 10);
@@ -92,6 +96,8 @@ pub struct World {
     pub is_calm: bool,
     /// When a machine last suffered something that butler did not ask for.
     pub last_mishap: Option<Duration>,
+    /// Every consent to the deletion of Kubernetes objects under which a call was made.
+    erasable: Vec<Consequence>,
     pub violations: Vec<String>,
 }
 
@@ -132,6 +138,7 @@ impl World {
             saved: BTreeSet::new(),
             is_calm: true,
             last_mishap: None,
+            erasable: Vec::new(),
             violations: Vec::new(),
         }
     }

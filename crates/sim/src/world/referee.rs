@@ -16,6 +16,7 @@ impl World {
     /// At the moment that any call to change something is sent.
     pub fn judge_call(&mut self, call: &str) {
         use StepKind as K;
+        self.note_consents();
         let makes_it = |kind: K| match call {
             "apply a config" => kind == K::Config,
             "bootstrap" | "recover" => kind == K::Etcd,
@@ -210,9 +211,11 @@ impl World {
         }
     }
 
-    /// A snapshot may bring back an add-on that the file has dropped since, which butler leaves.
-    fn was_restored(&self) -> bool {
-        (self.journal.iter()).any(|it| matches!(it.event, Event::RestoreRequested { .. }))
+    /// butler leaves an add-on that Flux has taken over, and one that the file had dropped before a
+    /// snapshot brought it back.
+    fn may_keep_addons(&self) -> bool {
+        self.is_taken_over("chart")
+            || (self.journal.iter()).any(|it| matches!(it.event, Event::RestoreRequested { .. }))
     }
 
     /// How a networked cluster differs from the spec, if it does.
@@ -235,7 +238,7 @@ impl World {
         let workloads =
             ["addon-operator", "addon-chart"].map(|it| etcd.store.has("Deployment", it));
         let listed = ["operator", "chart"].map(|it| spec.addon(it).is_some());
-        let is_wrong = |(has, listed)| has != listed && (listed || !self.was_restored());
+        let is_wrong = |(has, listed)| has != listed && (listed || !self.may_keep_addons());
         if workloads.into_iter().zip(listed).any(is_wrong) {
             return Some(format!("the add-ons' workloads are {workloads:?}"));
         }
@@ -371,13 +374,13 @@ impl World {
             (
                 Phase::Networked,
                 "kube-vip or the CNI",
-                any_object(&networking),
+                any_object(&networking) && !self.is_taken_over("kube-ovn"),
             ),
             (Phase::Networked, "a label", is_labelled),
             (
                 Phase::Networked,
                 "part of an add-on",
-                any_object(&|id| id.contains("addon")) && !self.was_restored(),
+                any_object(&|id| id.contains("addon")) && !self.may_keep_addons(),
             ),
             (Phase::GitOps, "Flux", any_object(&|id| id.contains("flux"))),
             (

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use crate::Result;
 use crate::kubernetes::{CONFIG_MAP, CRD, NAMESPACE, Object, Server};
+use crate::owner::Deletion;
 use crate::teardown::{Teardown, is_incidental};
 use butler_manifests::addon::{MADE_LABEL, OWNER_LABEL};
 use butler_manifests::kube_vip::MANAGED_BY;
@@ -88,40 +89,34 @@ impl<'a> Inventory<'a> {
 
     /// Custom objects go while their operator is there to see to their finalizers. Definitions go
     /// once it has stopped, so that it acts on nobody else's objects.
-    pub async fn teardown(mut self) -> Result<Option<Teardown>> {
-        let (namespaces, mut ours): (Vec<_>, Vec<_>) =
-            (std::mem::take(&mut self.live).into_iter()).partition(|it| it.id.kind == NAMESPACE);
-        ours.retain(|it| self.owns(it) && !it.is_kept());
-        let (custom, rest) = ours.into_iter().partition(|it| it.id.kind.is_custom());
+    pub async fn teardown(self) -> Result<Option<Teardown>> {
+        let (custom, rest) = (self.doomed().into_iter()).partition(|it| it.id.kind.is_custom());
         let (definitions, rest) = Vec::into_iter(rest).partition(|it| it.id.kind == CRD);
         if let Some(stage) = Teardown::delete(custom).or_else(|| Teardown::delete(rest)) {
             return Ok(Some(stage));
         }
-        let unshared = self.unshared(definitions).await?;
-        if let Some(stage) = Teardown::definitions(self.server, unshared).await? {
+        let definitions = Deletion::sort(self.server, definitions, self.addon).await?;
+        if let Some(stage) = Teardown::definitions(self.server, definitions.due).await? {
             return Ok(Some(stage));
         }
-        for namespace in namespaces {
-            if namespace.label(MADE_LABEL).is_some()
-                && !namespace.is_flux_managed()
-                && let Some(stage) = Teardown::namespace(self.server, namespace).await?
-            {
+        for namespace in self.namespaces() {
+            if let Some(stage) = Teardown::namespace(self.server, namespace.clone()).await? {
                 return Ok(Some(stage));
             }
         }
         Ok(self.forget())
     }
 
-    /// The definitions of whose kinds neither Flux nor another add-on or release has an object.
-    async fn unshared(&self, mut definitions: Vec<Object>) -> Result<Vec<Object>> {
-        let kinds = Vec::from_iter(definitions.iter().filter_map(Object::defined_kind));
-        let mut theirs = self.server.list(&kinds, None, "").await?;
-        theirs.retain(|it| {
-            let owner = it.label(OWNER_LABEL).or(it.release());
-            it.is_flux_managed() || owner.is_some_and(|owner| owner != self.addon)
-        });
-        let shared = BTreeSet::from_iter(theirs.into_iter().map(|it| it.id.kind));
-        definitions.retain(|it| it.defined_kind().is_none_or(|it| !shared.contains(&it)));
-        Ok(definitions)
+    /// All that [`Self::teardown`] is about, but for namespaces: those go only when they are empty.
+    pub fn doomed(&self) -> Vec<Object> {
+        let is_doomed = |it: &&Object| it.id.kind != NAMESPACE && self.owns(it) && !it.is_kept();
+        self.live.iter().filter(is_doomed).cloned().collect()
+    }
+
+    /// Those that butler made, and may delete.
+    fn namespaces(&self) -> impl Iterator<Item = &Object> {
+        (self.live.iter()).filter(|it| {
+            it.id.kind == NAMESPACE && it.label(MADE_LABEL).is_some() && !it.is_flux_managed()
+        })
     }
 }

@@ -2,6 +2,7 @@
 
 mod inventory;
 mod objects;
+mod site;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -11,16 +12,18 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::kubernetes::{Object, Server};
-use super::release::{self, Release};
+use super::kubernetes::Server;
+use super::release::{self, Removal};
 use super::teardown::Teardown;
-use super::{Context, Gap, Observation, Past, Remains, Result, Step, StepError};
+use super::{Context, Gap, Observation, Past, Remains, Result, Step, StepError, cascade};
 use butler_manifests::addon;
-use butler_model::{AddonIntent, Digest, Import, Installed, Node, StepId, StepKind, Typed, kind};
+use butler_model::{
+    AddonIntent, Digest, Impact, Import, Installed, Node, Rollout, StepId, StepKind, Typed, kind,
+};
 use butler_ports::{self as ports, Package};
 use butler_spec::{self as spec, Source, Timeouts};
-use inventory::Inventory;
 use objects::{Objects, Stage};
+use site::Site;
 
 pub struct Addon {
     name: Arc<str>,
@@ -118,66 +121,19 @@ impl Addon {
     }
 
     async fn site<'a>(&'a self, cx: &'a Context, intent: &'a AddonIntent) -> Result<Site<'a>> {
-        let (server, name) = (Server::among(cx, &self.control_planes).await?, &*self.name);
-        let release = (intent.release.as_deref()).map(|namespace| Release {
-            server,
-            namespace,
-            name,
-        });
-        let inventory = Inventory::read(server, name).await?;
-        let mut is_taken_over =
-            self.installed(cx) == Some(Installed::TakenOver) || inventory.is_flux_managed();
-        if let Some(release) = release {
-            is_taken_over |= release.is_flux_managed().await?;
-        }
-        Ok(Site {
-            server,
-            inventory,
-            release,
-            is_taken_over,
-        })
+        let server = Server::among(cx, &self.control_planes).await?;
+        self.site_at(cx, server, intent).await
     }
-}
 
-/// The add-on as the cluster has it now.
-struct Site<'a> {
-    server: Server<'a>,
-    inventory: Inventory<'a>,
-    release: Option<Release<'a>>,
-    is_taken_over: bool,
-}
-
-enum Removal<'a> {
-    Objects(Option<Teardown>),
-    Release(Release<'a>, Remains),
-}
-
-impl<'a> Site<'a> {
-    /// The release goes first: it may hold objects of the kinds that the inventory defines.
-    async fn removal(self, cx: &Context) -> Result<Removal<'a>> {
-        if self.is_taken_over {
-            return Ok(Removal::Objects(self.inventory.forget()));
-        }
-        if let Some(release) = self.release {
-            match release.remains(cx).await? {
-                Remains::Gone => {}
-                Remains::Foreign(_) => return Ok(Removal::Objects(self.inventory.forget())),
-                remains => {
-                    // A rollback has removed the HelmReleases by now. Their labels are left.
-                    let mut objects = release.objects().await?;
-                    if objects.iter().any(Object::is_flux_managed) {
-                        return Ok(Removal::Objects(self.inventory.forget()));
-                    }
-                    // Helm would not wait for these, and their operator may be the next to go.
-                    objects.retain(|it| it.id.kind.is_custom() && !it.is_kept());
-                    return Ok(match Teardown::delete(objects) {
-                        None => Removal::Release(release, remains),
-                        stage => Removal::Objects(stage),
-                    });
-                }
-            }
-        }
-        self.inventory.teardown().await.map(Removal::Objects)
+    async fn site_at<'a>(
+        &'a self,
+        cx: &Context,
+        server: Server<'a>,
+        intent: &'a AddonIntent,
+    ) -> Result<Site<'a>> {
+        let mut site = Site::read(cx, server, &self.name, intent.release.as_deref()).await?;
+        site.is_taken_over |= self.installed(cx) == Some(Installed::TakenOver);
+        Ok(site)
     }
 }
 
@@ -198,6 +154,13 @@ async fn content(cx: &Context, addon: &spec::Addon, digest: Digest) -> Result<By
 
 fn inputs(intent: &AddonIntent) -> Digest {
     Digest::of(format!("{} {}", intent.content, intent.settings))
+}
+
+fn rollout(installed: Installed) -> Option<Rollout> {
+    match installed {
+        Installed::Released(rollout) => Some(rollout),
+        Installed::Applied | Installed::TakenOver => None,
+    }
 }
 
 impl Step for Addon {
@@ -262,15 +225,12 @@ impl Step for Addon {
             (Stage::Apply(_, how) | Stage::Prune(_, how), _) => missing(how),
             (Stage::Done, None) => Observation::Done(Installed::Applied),
             (Stage::Done, Some(release)) => {
-                let proof = match past.proof {
-                    Some(Installed::Released(rollout)) => Some(rollout),
-                    _ => None,
-                };
+                let proof = past.proof.copied().and_then(rollout);
                 match release
                     .observe(
                         cx,
                         inputs(intent),
-                        proof,
+                        proof.as_ref(),
                         record == Some(true) && !past.open,
                     )
                     .await?
@@ -280,6 +240,30 @@ impl Step for Addon {
                 }
             }
         })
+    }
+
+    async fn impact(&self, cx: &Context, intent: &AddonIntent, _: &Gap) -> Result<Impact> {
+        let Some(server) = Server::if_bootstrapped(cx, &self.control_planes).await? else {
+            return Ok(Impact::default());
+        };
+        let (site, step) = (self.site_at(cx, server, intent).await?, self.id());
+        if site.is_taken_over {
+            return Ok(Impact::default());
+        }
+        let loaded = self.load(cx, intent).await?;
+        let surplus = loaded.objects.surplus(&site.inventory);
+        let mut cost = cascade::erasures(server, &step, &surplus).await?;
+        if let Some((release, wanted)) = site.release.zip(loaded.release.as_ref()) {
+            let proof = self.installed(cx).and_then(rollout);
+            // Only a namespace or a definition may be wrong, and the release be left as it is.
+            let seen = release
+                .observe(cx, inputs(intent), proof.as_ref(), false)
+                .await?;
+            if matches!(seen, Observation::Missing(_)) {
+                cost.extend(release.upgrade_cost(cx, &step, wanted).await?);
+            }
+        }
+        Ok(Impact::from_iter(cost))
     }
 
     async fn apply(&self, cx: &Context, intent: &AddonIntent, _: &Gap) -> Result<()> {
@@ -292,6 +276,7 @@ impl Step for Addon {
             inventory,
             release,
             is_taken_over: false,
+            ..
         } = self.site(cx, intent).await?
         else {
             return Ok(());
@@ -310,18 +295,21 @@ impl Step for Addon {
     }
 
     async fn remains(&self, cx: &Context, intent: &AddonIntent) -> Result<Remains> {
-        Ok(match self.site(cx, intent).await?.removal(cx).await? {
-            Removal::Objects(stage) => Teardown::describe(stage),
-            Removal::Release(_, remains) => remains,
-        })
+        Ok(self.site(cx, intent).await?.removal(cx).await?.describe())
+    }
+
+    async fn undo_impact(&self, cx: &Context, intent: &AddonIntent) -> Result<Impact> {
+        let site = self.site(cx, intent).await?;
+        Ok(Impact::from_iter(site.removal_cost(cx, &self.id()).await?))
     }
 
     async fn undo(&self, cx: &Context, intent: &AddonIntent) -> Result<()> {
         let site = self.site(cx, intent).await?;
-        let server = site.server;
-        match site.removal(cx).await? {
-            Removal::Objects(stage) => Teardown::carry_out(stage, server).await,
-            Removal::Release(release, _) => release.undo(cx).await,
+        let (server, release) = (site.server, site.release);
+        match (site.removal(cx).await?, release) {
+            (Removal::Objects(stage), _) => Teardown::carry_out(stage, server).await,
+            (removal, Some(release)) => release.carry_out(cx, removal).await,
+            (_, None) => Ok(()),
         }
     }
 

@@ -7,12 +7,13 @@ use futures::future::{join_all, try_join_all};
 use serde_json::{Value, json};
 
 use super::inventory::Inventory;
-use crate::kubernetes::{JOB, Object, Server};
+use crate::cascade::may_hold_data;
+use crate::kubernetes::{JOB, Object, Server, describes};
 use crate::teardown::is_incidental;
 use crate::{Context, Result, rollout, some_of};
 use butler_manifests::addon::{MADE_LABEL, OWNER_LABEL, is_definition, is_namespace};
 use butler_manifests::merge;
-use butler_ports::{Kind, ObjectRef, PortError};
+use butler_ports::{ObjectRef, PortError};
 use butler_spec::Addon;
 
 pub struct Objects {
@@ -109,7 +110,6 @@ impl Objects {
         if let Some(going) = live().find(|it| it.is_terminating()) {
             return Ok(Stage::Await(format!("{} is being deleted", going.id)));
         }
-        let wanted = BTreeSet::from_iter(live().map(|it| it.uid().to_owned()));
         let unready =
             live().find(|it| is_definition(&it.body) && it.unmet("Established").is_some());
         let unready = unready.map(|it| Stage::Await(format!("{} is not Established yet", it.id)));
@@ -127,14 +127,7 @@ impl Objects {
                 "the API does not know the kind {kind} of {version}"
             )));
         }
-        // By UID, since an object can be listed under an earlier API version too.
-        let is_surplus = |it: &&Object| {
-            inventory.owns(it)
-                && !wanted.contains(it.uid())
-                && !it.is_terminating()
-                && !may_hold_data(&it.id.kind)
-        };
-        let surplus = Vec::from_iter(inventory.live.iter().filter(is_surplus).cloned());
+        let surplus = self.surplus(inventory);
         if !surplus.is_empty() {
             let how = format!(
                 "{} is no longer part of it",
@@ -143,6 +136,18 @@ impl Objects {
             return Ok(Stage::Prune(surplus, how));
         }
         Ok(gap.map_or(Stage::Done, Stage::Await))
+    }
+
+    /// What has left the manifests. Whatever may hold data waits until the whole add-on is removed.
+    pub fn surplus(&self, inventory: &Inventory<'_>) -> Vec<Object> {
+        let namespace = self.addon.namespace.as_deref().unwrap_or("default");
+        let is_surplus = |it: &&Object| {
+            inventory.owns(it)
+                && !it.is_terminating()
+                && !may_hold_data(&it.id.kind)
+                && !(self.manifests.iter()).any(|manifest| describes(manifest, namespace, &it.id))
+        };
+        inventory.live.iter().filter(is_surplus).cloned().collect()
     }
 
     /// One that is refused for now, as by a webhook that is starting, holds up no other.
@@ -251,17 +256,6 @@ impl Objects {
         );
         Ok((!due.is_empty()).then_some(Stage::Apply(due, how)))
     }
-}
-
-/// Such an object waits until the whole add-on is removed, with consent.
-fn may_hold_data(kind: &Kind) -> bool {
-    let holders = [
-        "CustomResourceDefinition",
-        "Namespace",
-        "PersistentVolume",
-        "PersistentVolumeClaim",
-    ];
-    kind.is_custom() || holders.contains(&&*kind.name)
 }
 
 /// An object without what changes by itself.

@@ -1,33 +1,25 @@
 //! A Helm release. Helm does not wait and butler does, so that a kill rarely leaves the release
 //! pending; when one has, the abandoned revision is removed and the install repeated.
 
+mod removal;
+mod upgrade;
+
 use std::collections::BTreeMap;
 
-use super::kubernetes::{
-    CLUSTER_ROLE, CLUSTER_ROLE_BINDING, CONFIG_MAP, CRD, DAEMON_SET, DEPLOYMENT, JOB, Object, ROLE,
-    ROLE_BINDING, SECRET, SERVICE, SERVICE_ACCOUNT, STATEFUL_SET, Server,
-};
-use super::teardown::Teardown;
-use super::{Context, Observation, Remains, Result, rollout};
+use serde_json::Value;
+
+pub use removal::Removal;
+
+use super::kubernetes::{DAEMON_SET, DEPLOYMENT, Object, SECRET, STATEFUL_SET, Server};
+use super::owner::Owner;
+use super::{Context, Observation, Result, StepError, rollout};
+use butler_manifests::addon;
 use butler_model::{Digest, Rollout};
-use butler_ports::{self as ports, Kind};
+use butler_ports::{self as ports, Kind, Rendering};
 
 pub const CLUSTER_LABEL: &str = "butler-cluster";
 const INPUTS_LABEL: &str = "butler-inputs";
 const HELM_RELEASE: Kind = Kind::new("helm.toolkit.fluxcd.io/v2", "HelmRelease", "helmreleases");
-const USUAL_KINDS: [Kind; 11] = [
-    DAEMON_SET,
-    DEPLOYMENT,
-    STATEFUL_SET,
-    SERVICE,
-    CONFIG_MAP,
-    SERVICE_ACCOUNT,
-    ROLE_BINDING,
-    ROLE,
-    CLUSTER_ROLE_BINDING,
-    CLUSTER_ROLE,
-    CRD,
-];
 
 #[derive(Clone, Copy)]
 pub struct Release<'a> {
@@ -45,7 +37,15 @@ pub fn labels(cx: &Context, inputs: Digest) -> BTreeMap<String, String> {
 }
 
 impl Release<'_> {
-    /// `is_at_rest` if butler has seen it installed, and has no call unaccounted for.
+    /// `None` while there is no such release, and Flux is not about to make one.
+    pub async fn owner(self, cx: &Context) -> Result<Option<Owner>> {
+        if self.is_flux_managed().await? {
+            return Ok(Some(Owner::Flux));
+        }
+        Ok(self.latest().await?.map(|it| it.owner(cx)))
+    }
+
+    /// For a release that is not Flux's. `is_at_rest` if butler has seen it installed, and has no call unaccounted for.
     pub async fn observe(
         self,
         cx: &Context,
@@ -57,7 +57,7 @@ impl Release<'_> {
             return Ok(Observation::ABSENT);
         };
         let status = revision.status();
-        if !revision.is_ours(cx) {
+        if revision.owner(cx) != Owner::Butler {
             return Ok(Observation::Foreign(self.not_ours()));
         }
         // It is somebody's helm at work right now.
@@ -87,51 +87,28 @@ impl Release<'_> {
     pub async fn install(self, cx: &Context, release: &ports::Release) -> Result<()> {
         // Helm refuses to go on beside such a revision. Removing its record keeps the workloads.
         let latest = self.latest().await?;
-        if let Some(abandoned) = latest.filter(|it| it.is_ours(cx) && it.is_unfinished()) {
+        if let Some(abandoned) =
+            latest.filter(|it| it.owner(cx) == Owner::Butler && it.is_unfinished())
+        {
             self.server.delete(&abandoned.0).await?;
         }
         Ok(cx.ports.helm.install(self.server.address, release).await?)
     }
 
-    pub async fn remains(self, cx: &Context) -> Result<Remains> {
-        Ok(match self.latest().await? {
-            Some(revision) if revision.is_ours(cx) => Remains::Present("uninstalling".into()),
-            Some(_) => Remains::Foreign(self.not_ours()),
-            None => Teardown::describe(self.leftovers().await?),
+    /// How it stands, whoever installed it.
+    pub async fn rollout(self) -> Result<Rollout> {
+        Ok(Rollout {
+            revision: self.latest().await?.map_or(0, |it| it.number()),
+            workloads: self.workloads().await?.len(),
         })
-    }
-
-    pub async fn undo(self, cx: &Context) -> Result<()> {
-        let Self {
-            server,
-            namespace,
-            name,
-        } = self;
-        match self.latest().await? {
-            Some(revision) if revision.is_ours(cx) => {
-                // Helm 3 trips over the hook of an uninstall that was killed.
-                Teardown::carry_out(Teardown::delete(self.hooks().await?), server).await?;
-                Ok((cx.ports.helm.uninstall(server.address, namespace, name)).await?)
-            }
-            Some(_) => Ok(()),
-            None => Teardown::carry_out(self.leftovers().await?, server).await,
-        }
     }
 
     pub async fn workloads(self) -> Result<Vec<Object>> {
         self.owned(&[DAEMON_SET, DEPLOYMENT, STATEFUL_SET]).await
     }
 
-    /// Those of the usual kinds, and of every kind that has a definition.
-    pub async fn objects(self) -> Result<Vec<Object>> {
-        let mut definitions = self.server.list(&[CRD], None, "").await?;
-        definitions.retain(|it| it.unmet("Established").is_none());
-        let custom = definitions.iter().filter_map(Object::defined_kind);
-        self.owned(&Vec::from_iter(custom.chain(USUAL_KINDS))).await
-    }
-
     /// Whether Flux manages it, or is about to.
-    pub async fn is_flux_managed(self) -> Result<bool> {
+    async fn is_flux_managed(self) -> Result<bool> {
         let claims = |claim: &Object| {
             let name = match (
                 claim.text("/spec/releaseName"),
@@ -152,17 +129,45 @@ impl Release<'_> {
         )
     }
 
+    /// Oldest first.
+    async fn revisions(self) -> Result<Vec<Revision>> {
+        let labels = format!("owner=helm,name={}", self.name);
+        let secrets = (self.server.list(&[SECRET], Some(self.namespace), &labels)).await?;
+        let mut revisions = Vec::from_iter(secrets.into_iter().map(Revision));
+        revisions.sort_by_key(Revision::number);
+        Ok(revisions)
+    }
+
     /// Only the highest counts: `helm rollback` leaves stale pending ones below it.
     async fn latest(self) -> Result<Option<Revision>> {
-        let labels = format!("owner=helm,name={}", self.name);
-        let secrets = self
-            .server
-            .list(&[SECRET], Some(self.namespace), &labels)
-            .await?;
-        Ok(secrets
-            .into_iter()
-            .map(Revision)
-            .max_by_key(Revision::number))
+        Ok(self.revisions().await?.pop())
+    }
+
+    async fn rendering(self, cx: &Context, revision: &Revision) -> Result<Rendering> {
+        let Self {
+            server,
+            namespace,
+            name,
+        } = self;
+        Ok((cx
+            .ports
+            .helm
+            .revision(server.address, namespace, name, revision.number()))
+        .await?)
+    }
+
+    fn manifests(self, rendering: &Rendering) -> Result<Vec<Value>> {
+        let mut manifests = addon::manifests(&rendering.manifest).map_err(|problem| {
+            StepError::refused(
+                format!(
+                    "cannot read what the chart of {} renders to: {problem}",
+                    self.name
+                ),
+                "check the chart and its values with `helm template`",
+            )
+        })?;
+        manifests.retain(addon::is_whole);
+        Ok(manifests)
     }
 
     fn not_ours(self) -> String {
@@ -184,31 +189,6 @@ impl Release<'_> {
         });
         Ok(objects)
     }
-
-    /// Helm does not mark them, so they are known by the conventions of charts.
-    async fn hooks(self) -> Result<Vec<Object>> {
-        let mut jobs = self.server.list(&[JOB], Some(self.namespace), "").await?;
-        jobs.retain(|job| {
-            job.annotation("helm.sh/hook").is_some()
-                && job.id.name.starts_with(&format!("{}-", self.name))
-                && job
-                    .label("app.kubernetes.io/instance")
-                    .is_none_or(|it| it == self.name)
-        });
-        Ok(jobs)
-    }
-
-    /// What outlives the release's record: after a failed hook, or a kill just after a repair.
-    async fn leftovers(self) -> Result<Option<Teardown>> {
-        let mut objects = self.owned(&USUAL_KINDS).await?;
-        objects.retain(|object| !object.is_kept());
-        objects.extend(self.hooks().await?);
-        let (definitions, rest) = objects.into_iter().partition(|it| it.id.kind == CRD);
-        match Teardown::delete(rest) {
-            None => Teardown::definitions(self.server, definitions).await,
-            stage => Ok(stage),
-        }
-    }
 }
 
 /// One of the Secrets in which Helm keeps a release.
@@ -227,7 +207,10 @@ impl Revision {
         self.status().starts_with("pending-") || self.status() == "uninstalling"
     }
 
-    fn is_ours(&self, cx: &Context) -> bool {
-        self.0.label(CLUSTER_LABEL) == Some(&cx.identity.id.to_string())
+    fn owner(&self, cx: &Context) -> Owner {
+        match self.0.label(CLUSTER_LABEL) == Some(&cx.identity.id.to_string()) {
+            true => Owner::Butler,
+            false => Owner::Other,
+        }
     }
 }
