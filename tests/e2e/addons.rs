@@ -160,7 +160,7 @@ addons:
 
     lab.edit(&stock, "");
     lab.butler("up")
-        .exits(2, &["the add-on stock is no longer in the file", "--yes"]);
+        .exits(2, &["erases the add-on stock", "Tool shop/saw", "--yes"]);
     lab.spawn("up --yes")
         .until(about("undo-intended", "stock"))
         .kill();

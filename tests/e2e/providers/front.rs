@@ -248,7 +248,6 @@ fn identity() -> (TlsAcceptor, NamedTempFile) {
     (Arc::new(tls.unwrap()).into(), ca)
 }
 
-#[expect(deprecated, reason = "all of butler's TLS is built on ring")]
 /// It trusts this authority alone.
 pub fn client(ca_file: Option<&Path>) -> reqwest::Client {
     let mut roots = RootCertStore::empty();
@@ -262,6 +261,7 @@ pub fn client(ca_file: Option<&Path>) -> reqwest::Client {
     client.no_proxy().build().unwrap()
 }
 
+#[expect(deprecated, reason = "all of butler's TLS is built on ring")]
 fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
