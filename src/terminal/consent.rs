@@ -39,6 +39,7 @@ pub async fn approve(engine: &Engine, plan: Plan, yes: bool) -> Result<Plan, Fai
     }
     let cost = match kinds.first() {
         Some(ConsequenceKind::Downgrades) => "lowers a version",
+        Some(ConsequenceKind::TakesOver) => "takes something from another owner",
         _ => "erases data",
     };
     require(engine.cluster_name(), cost, yes).await?;

@@ -16,6 +16,7 @@ mod acceptance;
 mod addons;
 mod certs;
 mod commands;
+mod consent;
 mod daemon;
 mod destroy;
 mod editions;

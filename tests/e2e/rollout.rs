@@ -94,7 +94,7 @@ fn pools_grow_and_shrink_and_dead_nodes_are_replaced() {
 
     lab.edit("worker, count: 5", "worker, count: 1, maxUnavailable: 2");
     lab.butler("up")
-        .exits(2, &["lab-worker-5 is no longer in the file", "--yes"]);
+        .exits(2, &["lab-worker-5: it is no longer in the file", "--yes"]);
     lab.spawn("up --yes").until(is("node-retired")).kill();
     lab.butler("up --yes").ok();
     assert_nodes(&lab, "cp-1 cp-2 cp-3 worker-1");
@@ -107,7 +107,7 @@ fn pools_grow_and_shrink_and_dead_nodes_are_replaced() {
 
 fn an_earlier_run_is_returned_to(lab: &Lab) {
     lab.butler("rollback --to-run 1")
-        .exits(2, &["lab-cp-3 is no longer in the file", "--yes"]);
+        .exits(2, &["lab-cp-3: it is no longer in the file", "--yes"]);
     let run = lab.events().pop().unwrap()["run"].clone();
     lab.edit("worker, count: 1", "worker, count: 2");
     lab.butler("up").ok();

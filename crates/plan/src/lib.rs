@@ -21,6 +21,8 @@ pub mod repair;
 mod restore;
 mod rollback;
 mod rollout;
+#[cfg(test)]
+mod tests;
 
 pub use action::{Action, Decision, Rule};
 pub use blocker::Blocker;

@@ -118,13 +118,16 @@ fn a_cluster_made_by_hand_is_adopted_and_its_machines_are_never_deleted() {
     let config = lab.run(&format!("talosctl get machineconfig v1alpha1 -o yaml {at}"));
     assert!(config.ok().contains("by: hand"));
 
-    // It grows by a machine of butler's own.
-    lab.write("butler.yaml", &cluster(1, 1));
+    // It grows by machines of butler's own.
+    lab.write("butler.yaml", &cluster(3, 1));
     lab.butler("up --yes").ok();
-    lab.assert_machines_in("gitops", 2);
+    lab.assert_machines_in("gitops", 4);
     lab.butler("plan --detailed-exitcode").ok();
 
-    let attic = lab.machine("show attic");
+    // They leave its etcd before they go, so that it keeps its quorum.
     lab.butler("destroy --yes").ok();
-    assert_eq!(lab.sandbox().machines, [attic]);
+    let left = lab.sandbox();
+    assert_eq!(left.machines, [lab.machine("show attic")]);
+    assert_eq!(left.machines[0].stage, "running");
+    assert_eq!(left.etcd[0].voters, ["attic"]);
 }

@@ -29,6 +29,9 @@ use super::task::Task;
 use super::{Engine, Plan, Result};
 pub use change::{Change, Effect, Subject};
 
+/// For each node and add-on. Far more than any plan takes: a forecast has no deadline to end it.
+const MOST_DECISIONS_EACH: usize = 1000;
+
 struct Forecast<'a> {
     engine: &'a Engine,
     plan: Plan,
@@ -108,7 +111,9 @@ impl Engine {
 impl Forecast<'_> {
     async fn run(&mut self) -> Result<()> {
         let (engine, mut facts) = (self.engine, Facts::default());
-        loop {
+        let (spec, machines) = (&engine.cx.spec, engine.cx.state().machines().count());
+        let size = 1 + machines + spec.nodes(&engine.cx.state()).len() + spec.addons.len();
+        for _ in 0..size * MOST_DECISIONS_EACH {
             let decision = engine
                 .planner(&engine.cx.state(), &self.progress, &facts)
                 .next();
@@ -129,6 +134,8 @@ impl Forecast<'_> {
                 }
             }
         }
+        let hint = "nothing was changed; report this, with the archive from `butler support`";
+        Err(Blocker::refused("the plan does not come to an end", hint).into())
     }
 
     async fn answer(&mut self, queries: Vec<Query>, facts: &mut Facts) {

@@ -6,7 +6,7 @@ use butler_model::{Outcome, StepKind};
 use butler_spec::Spec;
 
 /// Each has its folder in `fixtures/state-v<format>/lab`.
-const FORMATS: [u32; 1] = [1];
+const FORMATS: [u32; 2] = [1, 2];
 
 fn frozen(format: u32) -> Lab {
     let folder = format!("../../fixtures/state-v{format}/lab");
