@@ -111,7 +111,7 @@ fn an_earlier_run_comes_back_with_the_content_that_its_add_ons_had() {
         json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "settings"}, "data": {"key": value}})
             .to_string()
     };
-    let addon = "addons: [{name: shop, namespace: default, manifests: shop.yaml}]";
+    let addon = "addons: [{name: shop, namespace: default, manifest: shop.yaml}]";
     let lab = Lab::new(&cluster(1, 0).replace("gitops: {}", addon));
     for value in ["first", "second"] {
         lab.write("shop.yaml", &settings(value));

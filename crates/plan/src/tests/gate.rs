@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use butler_model::{
-    Command, Consequence, Event, Impact, NodeName, Outage, Phase, StepKind, samples,
+    Command, Consequence, Digest, Event, Impact, NodeName, Outage, Phase, StepKind, samples,
 };
 use butler_ports::MachineStatus;
 
@@ -48,8 +48,9 @@ fn consent_is_to_one_thing_and_not_to_its_namesake() {
     assert!(matches!(admit(&case, "1"), Err(Blocker::Unconsented(_))));
 
     case.record(samples::run_started(Command::Up, Phase::Networked));
-    let consequences = vec![claim("1")];
-    case.record(Event::ConsentGiven { consequences });
+    let (spec, consequences) = (Digest::ZERO, vec![claim("1")]);
+    case.record(Event::SpecRecorded { digest: spec });
+    case.record(Event::ConsentGiven { spec, consequences });
     admit(&case, "1").unwrap();
     assert!(matches!(admit(&case, "2"), Err(Blocker::Unconsented(_))));
 }

@@ -181,7 +181,10 @@ fn disruptions(actions: &[Action]) -> Vec<String> {
         Action::Undo(steps) if steps.iter().all(is_major) => Some(format!("undo {}", names(steps))),
         Action::Retire(nodes) => {
             let name = |(node, _): &(_, Note)| format!("{node}");
-            Some(format!("retire {}", Vec::from_iter(nodes.iter().map(name)).join(", ")))
+            Some(format!(
+                "retire {}",
+                Vec::from_iter(nodes.iter().map(name)).join(", ")
+            ))
         }
         _ => None,
     };
