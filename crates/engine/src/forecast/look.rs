@@ -46,7 +46,7 @@ impl Forecast<'_> {
             let is_first = self.seen.insert((id.clone(), self.key(id).incarnation));
             self.list_interrupted_undo(id).await;
             self.account_for(id, look, is_first).await?;
-            self.list_if_it_follows(id);
+            self.list_if_it_follows(id).await;
         }
         Ok(())
     }
@@ -266,7 +266,7 @@ impl Forecast<'_> {
     }
 
     /// For a step that holds now, and will not once the control planes have changed.
-    fn list_if_it_follows(&mut self, id: &StepId) {
+    async fn list_if_it_follows(&mut self, id: &StepId) {
         let cx = &self.engine.cx;
         let follows = id.kind == StepKind::Talosconfig
             || (id.kind == StepKind::Cni && cx.spec.network.cni.name == CniName::KubeOvn);
@@ -276,13 +276,17 @@ impl Forecast<'_> {
                 .iter()
                 .any(|it| it.subject.step() == Some(id))
         };
-        if follows && control_planes(&cx.state()) != self.control_planes && !is_listed() {
-            self.list(
-                Effect::Change
-                    .on(id)
-                    .because("it follows the control planes"),
-            );
+        if !follows || control_planes(&cx.state()) == self.control_planes || is_listed() {
+            return;
         }
+        let task = Task::new(id, &cx.state().nodes());
+        let impact = match task.filter(|_| !self.lacks_api) {
+            Some(task) => task.impact(cx, &Gap::Absent).await,
+            None => Ok(Impact::default()),
+        };
+        let change = Effect::Change.on(id);
+        let change = change.because("it follows the control planes");
+        self.list_with(change, impact).await;
     }
 
     /// For the upgrade or the config of a node whose update is open.

@@ -469,6 +469,20 @@ fn no_version_is_lowered_unasked() {
 }
 
 #[test]
+fn a_cni_that_was_upgraded_by_hand_is_not_lowered_to_follow_the_control_planes() {
+    let mut lab = shop();
+    in_store(&lab, |store| {
+        let mut records = (store.objects.iter_mut()).filter(|(id, _)| id.kind.name == "Secret");
+        let record = records.find(|(id, _)| id.name.contains("kube-ovn"));
+        record.unwrap().1["release"]["version"] = "v9.0.0".into();
+    });
+    lab.file.pools[0].count = 3;
+    let asks = asked(&lab, UP);
+    assert!(asks[0].starts_with("downgrades the chart of kube-ovn from v9.0.0"));
+    after(&consenting(&lab), UP);
+}
+
+#[test]
 fn no_release_is_taken_back_from_flux() {
     let mut lab = stock();
     for release in ["chart", "kube-ovn"] {
