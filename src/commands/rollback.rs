@@ -184,7 +184,7 @@ fn describe(cluster: &Selected, (plan, target): (&Plan, Phase)) -> String {
     let losses =
         Vec::from_iter(losses.map(|it| format!("  - {}", output::one_line(&it.to_string()))));
     if !losses.is_empty() {
-        lines.push("As the cluster is now, that:".to_owned());
+        lines.push("As the cluster is now, this:".to_owned());
     }
     [lines, losses].concat().join("\n")
 }

@@ -200,25 +200,17 @@ fn an_upgrade_rolls_through_the_nodes_and_stops_at_a_disruption_budget() {
     let mut transcript = Transcript::of(&lab);
     transcript.run("up");
     lab.edit("1.35.2", "1.34.3");
-    transcript.run("plan").matches("upgrade");
+    transcript.run("plan").run("up").matches("upgrade");
+    assert_eq!(versions(&lab), [["v1.11.6", "v1.33.7"]; 4]);
 
     lab.fault("clear");
+    kubectl(&lab, "delete poddisruptionbudget keep-shop-open");
     let up = lab.spawn("up").until(is("snapshot-saved"));
     up.until_step("step-intended", "upgrade").kill();
-    let is_blocked =
-        |it: &Json| is("step-retried")(it) && it["error"].to_string().contains("keep-shop-open");
-    lab.spawn("up").until(is_blocked).kill();
-    let file = lab.read("butler.yaml");
-    lab.write(
-        "butler.yaml",
-        &format!("{file}timeouts: {{kubernetes: 8s}}"),
-    );
-    let outcome = lab.butler("up");
-    let (_, error) = outcome.stderr.rsplit_once("error: ").unwrap();
-    assert!(
-        error.starts_with("drain lab-worker-1") && error.contains("keep-shop-open"),
-        "{error}"
-    );
+    // A budget that comes after the plan is met at the gate.
+    let up = lab.spawn("up").until_step("step-intended", "upgrade");
+    kubectl(&lab, "apply -f shop.yaml");
+    up.finish().exits(1, &["lab-worker-1", "keep-shop-open"]);
     assert_eq!(
         versions(&lab),
         [
@@ -229,7 +221,6 @@ fn an_upgrade_rolls_through_the_nodes_and_stops_at_a_disruption_budget() {
         ]
     );
 
-    lab.write("butler.yaml", &file);
     kubectl(&lab, "delete poddisruptionbudget keep-shop-open");
     lab.butler("up").ok();
     assert_eq!(versions(&lab), [["v1.12.6", "v1.34.3"]; 4]);

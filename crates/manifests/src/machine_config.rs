@@ -92,6 +92,17 @@ pub fn request(spec: &Spec, state: &State, node: &Node<'_>) -> ConfigRequest {
 
 pub fn request_on(basis: Basis, spec: &Spec, state: &State, node: &Node<'_>) -> ConfigRequest {
     let releases = releases(spec, node.pool.role, kubelet_release(spec, state));
+    request_for(releases, basis, spec, state, node)
+}
+
+/// With these releases of Kubernetes, whichever the file has.
+pub fn request_for(
+    releases: Releases,
+    basis: Basis,
+    spec: &Spec,
+    state: &State,
+    node: &Node<'_>,
+) -> ConfigRequest {
     let ours = Patch {
         origin: "butler's own settings".to_owned(),
         yaml: settings(basis, spec, state, node).to_string(),

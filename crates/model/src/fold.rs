@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{
     Command, Entry, Event, Evidence, Import, Intent, Outcome, Phase, Restore, State, Status,
-    StepId, StepKey, StepKind, StepRecord,
+    StepId, StepKey, StepKind, StepRecord, kind,
 };
 
 /// An event that cannot follow those before it. The state is as it was.
@@ -153,6 +153,9 @@ impl State {
         let Some((command, target)) = finished.filter(|_| outcome == Outcome::Succeeded) else {
             return;
         };
+        if matches!(command, Command::Up | Command::Revert) && target >= Phase::Networked {
+            self.note_rolled_out();
+        }
         match command {
             Command::Snapshot | Command::Renew => return,
             Command::Rollback => self.unfinished_rollback = None,
@@ -165,6 +168,13 @@ impl State {
         }
         self.has_recent_snapshot = false;
         self.end_consent();
+    }
+
+    /// Each node has been seen with the Talos that its config names, or was left to another owner.
+    fn note_rolled_out(&mut self) {
+        let talos = |node| Some(self.intent::<kind::Config>(Some(node))?.releases?.talos);
+        let nodes = self.installed_talos.keys();
+        self.installed_talos = nodes.map(|it| (it.clone(), talos(it))).collect();
     }
 
     /// Nobody waits any longer for the answers to the calls that were under way.
@@ -223,8 +233,18 @@ impl State {
         if let Intent::Machine(machine) = intent {
             self.used_places.insert(machine.claim.placement.id.clone());
         }
-        if let (Intent::Config(_), Some(node)) = (intent, id.node()) {
-            self.installed_on.extend(self.inventory_host(&node));
+        match (intent, id.node()) {
+            (Intent::Config(config), Some(node)) => {
+                let host = self.inventory_host(&node);
+                self.installed_on.extend(host);
+                let is_blank = host.is_none() && !self.is_adopted(&node);
+                let talos = config.releases.filter(|_| is_blank).map(|it| it.talos);
+                self.installed_talos.entry(node).or_insert(talos);
+            }
+            (Intent::Upgrade(to), Some(node)) if self.installed_talos(&node) != Some(*to) => {
+                self.installed_talos.insert(node, None);
+            }
+            _ => {}
         }
         match intent {
             Intent::Info(head) => {
@@ -253,6 +273,9 @@ impl State {
         record.evidence = Some(evidence.clone());
         record.proven = true;
         record.calling = false;
+        if let (Evidence::Upgrade(running @ Some(_)), Some(node)) = (evidence, id.node()) {
+            self.installed_talos.insert(node, *running);
+        }
         self.in_service |= id.kind == StepKind::Etcd && self.runs(Command::Import);
         Ok(())
     }
@@ -262,6 +285,7 @@ impl State {
         let mut gone = vec![buried.clone()];
         match (buried.kind, buried.node()) {
             (StepKind::Machine, Some(node)) => {
+                self.installed_talos.remove(&node);
                 let kinds = StepKind::ALL.iter().filter(|kind| kind.is_per_node());
                 // Kube-OVN goes on counting a member that has not left it.
                 let is_owed = |id: &StepId| {

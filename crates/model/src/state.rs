@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::consent::Consent;
 use super::{
     AddonIntent, Claim, Command, Consequence, Digest, Evidence, HostId, Identity, Intent,
-    MachineIntent, Node, NodeName, Phase, Role, StepId, StepKey, StepKind, Typed, kind,
+    MachineIntent, Node, NodeName, Phase, Role, StepId, StepKey, StepKind, Typed, Version, kind,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -28,6 +28,7 @@ pub struct State {
     pub(super) unanswered_undo: Option<Timestamp>,
     pub(super) used_places: BTreeSet<String>,
     pub(super) installed_on: BTreeSet<HostId>,
+    pub(super) installed_talos: BTreeMap<NodeName, Option<Version>>,
     pub(super) in_service: bool,
     pub(super) retired: BTreeSet<NodeName>,
     pub(super) repairs: Vec<Timestamp>,
@@ -153,6 +154,12 @@ impl State {
     /// Whether this borrowed machine was ever given a config. A wipe leaves Talos on its disk.
     pub fn may_have_talos(&self, host: HostId) -> bool {
         self.installed_on.contains(&host)
+    }
+
+    /// The release on the node's disk, if the journal can tell. A config installs Talos only on a
+    /// disk that has none.
+    pub fn installed_talos(&self, node: &NodeName) -> Option<Version> {
+        *self.installed_talos.get(node)?
     }
 
     /// The machine that a node has borrowed, if that is how it came by one.

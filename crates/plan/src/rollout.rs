@@ -88,9 +88,7 @@ impl<'a> Planner<'a> {
         for name in names() {
             let is_due = match self.facts.talos(name)? {
                 Fact::Known(release) => matches!(release, TalosRelease::Upgradable { .. }),
-                Fact::Later => (self.state.intent::<kind::Config>(Some(name)))
-                    .and_then(|it| it.releases)
-                    .is_some_and(|it| it.talos != self.spec.talos.version),
+                Fact::Later => self.state.installed_talos(name) != Some(self.spec.talos.version),
                 Fact::Unreachable(PortError::Refused { cause, hint }) => {
                     return Blocker::at(StepKind::Update.of(name), cause, hint).into();
                 }

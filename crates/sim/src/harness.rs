@@ -219,7 +219,7 @@ impl Lab {
                 world.short_of(spec.last_phase(), spec)
             }
             Order::Repair if is_in_service(&world.journaled) && world.repair_reasons.is_empty() => {
-                world.short_of(Phase::Networked, spec)
+                world.ailing(Phase::Networked, spec)
             }
             Order::Revert(_) | Order::CatchUp => {
                 (world.short_of(spec.last_phase(), spec)).or_else(|| world.unlike(spec))

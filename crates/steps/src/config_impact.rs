@@ -1,9 +1,12 @@
 //! What giving a node its config would cost.
 
-use butler_manifests::config_view::ConfigView;
+use std::collections::BTreeSet;
+
+use butler_manifests::config_view::{COMPONENTS, ConfigView};
 use butler_manifests::machine_config;
 use butler_model::{
-    Consequence, ConsequenceKind, Impact, Node, NodeName, Outage, Role, StepKind, Version, kind,
+    Consequence, ConsequenceKind, Impact, Node, NodeName, Outage, Role, StepId, StepKind, Version,
+    kind,
 };
 use secrecy::SecretString;
 
@@ -48,6 +51,43 @@ pub async fn replacing_impact(cx: &Context, node: &Node) -> Result<Impact> {
         impact.outage = Some((name.clone(), Outage::Restart));
     }
     Ok(impact)
+}
+
+/// For the upgrade or the config of a node that cannot be asked, going by the journal.
+pub fn worst_update_impact(cx: &Context, step: &StepId, name: &NodeName) -> Impact {
+    let (spec, state) = (&cx.spec, cx.state());
+    let mut impact = Impact {
+        consequences: vec![Consequence::reboots(name).uncertain()],
+        outage: Some((name.clone(), Outage::Reboot)),
+        risks_etcd: false,
+    };
+    let Some(given) = (state.intent::<kind::Config>(Some(name))).and_then(|it| it.releases) else {
+        return impact;
+    };
+    let (talos, kubernetes) = (spec.talos.version, spec.kubernetes.version);
+    let is_control_plane =
+        (state.machine(name)).is_some_and(|it| it.claim.role == Role::ControlPlane);
+    let installed = state.installed_talos(name);
+    impact.risks_etcd =
+        is_control_plane && (installed, given.kubernetes) != (Some(talos), kubernetes);
+    let changes = match step.kind {
+        StepKind::Upgrade => {
+            let begun = state.intent::<kind::Upgrade>(Some(name)).copied();
+            let all = BTreeSet::from_iter([installed, begun, Some(given.talos)]);
+            Vec::from_iter(all.into_iter().flatten().map(|it| ("Talos", it, talos)))
+        }
+        _ => {
+            let kubelet = machine_config::kubelet_release(spec, &state);
+            let components = COMPONENTS.into_iter().filter(|_| is_control_plane);
+            let components = components.map(|it| (it, given.kubernetes, kubernetes));
+            Vec::from_iter(components.chain([("kubelet", given.kubelet, kubelet)]))
+        }
+    };
+    for (part, from, to) in changes.into_iter().filter(|(_, from, to)| to < from) {
+        let lowered = Consequence::downgrades(step, format!("{part} on {name}"), from, to);
+        impact.consequences.push(lowered.uncertain());
+    }
+    impact
 }
 
 /// For a node that has no config. A control plane that joins with other releases than the present

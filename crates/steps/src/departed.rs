@@ -4,11 +4,11 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::kubernetes::{NODE, Object, Server};
 use super::{Context, Gap, Observation, Past, Result, Step, some_of};
-use butler_model::{Digest, Node, NodeName, kind};
+use butler_model::{Digest, Node, NodeName, StepKind, kind};
 use butler_spec::{Pool, Timeouts};
 
 pub struct Departed(pub Vec<Node>);
@@ -43,7 +43,13 @@ impl Step for Departed {
     }
 
     async fn intend(&self, cx: &Context, _: Option<&Digest>) -> Result<Digest> {
-        Ok(Digest::of(json!(names(cx)).to_string()))
+        // A name comes back after `destroy`, and its node may then leave once more.
+        let departure = |name| match cx.state().key(&StepKind::Machine.of(&name)).incarnation {
+            2 => json!(name),
+            next => json!([name, next]),
+        };
+        let departures = Value::from_iter(names(cx).into_iter().map(departure));
+        Ok(Digest::of(departures.to_string()))
     }
 
     async fn observe(

@@ -4,6 +4,7 @@
 use std::net::Ipv4Addr;
 
 use super::{Context, Result};
+use butler_manifests::config_view::ConfigView;
 use butler_manifests::{host_network, machine_config};
 use butler_model::{Claim, MachineIntent, Node, Role, Status, StepKind, kind};
 use butler_ports::{Access, BootOrder, MachineStatus};
@@ -73,7 +74,17 @@ impl Remedy {
             }
             Self::LendVip(node, vip) => {
                 let wanted = cx.wanted_as_claimed(&node.name)?;
-                let mut request = machine_config::request(&cx.spec, &cx.state(), &wanted);
+                // Somebody may have upgraded it, and this is no time to change that.
+                let live = ports.talos.live_config((&node).into()).await?;
+                let releases = ConfigView::parse(&live).releases(cx.spec.talos.version);
+                let mut request = {
+                    let (spec, state) = (&cx.spec, &cx.state());
+                    let basis = machine_config::basis(spec, state, &wanted);
+                    match releases {
+                        Some(it) => machine_config::request_for(it, basis, spec, state, &wanted),
+                        None => machine_config::request_on(basis, spec, state, &wanted),
+                    }
+                };
                 let link = wanted
                     .allocation
                     .and_then(|allocation| allocation.host.link);

@@ -59,7 +59,7 @@ use futures::future::join_all;
 pub use addon::check_addon;
 pub use address::{Sighting, find_node};
 pub use cni::Cni;
-pub use config_impact::joining_impact;
+pub use config_impact::{joining_impact, worst_update_impact};
 pub use context::{Context, Purpose, identify};
 pub use flux_sync::{GIT_REPOSITORY, KUSTOMIZATION};
 pub use info::published_head;

@@ -65,6 +65,7 @@ fn section(changes: &[Change]) -> String {
             == (b.action, reboot_note(b), &b.detail, &b.diff)
             && node_kind(a).is_some_and(|kind| node_kind(b) == Some(kind))
     };
+    let mut last_diff = &[][..];
     for alike in changes.chunk_by(are_alike) {
         let [first, ..] = alike else { continue };
         let sign = (EFFECTS.iter().find(|it| it.0 == first.action)).map_or(' ', |it| it.1);
@@ -84,7 +85,12 @@ fn section(changes: &[Change]) -> String {
         let detail = (first.detail.as_ref()).map(|detail| format!(": {}", one_line(detail)));
         let (what, detail) = (one_line(&what), detail.unwrap_or_default());
         lines.push(format!("  {sign} {what}{detail}{}", reboot_note(first)));
-        lines.extend(first.diff.iter().flat_map(diff_lines));
+        if first.diff.len() > 1 && first.diff == last_diff {
+            lines.push("      the same diff as above".to_owned());
+        } else if !first.diff.is_empty() {
+            lines.extend(first.diff.iter().flat_map(diff_lines));
+            last_diff = &first.diff;
+        }
         let losses = alike.iter().flat_map(|it| &it.consequences);
         let losses = losses.filter(|it| it.kind.needs_consent());
         lines.extend(losses.map(|it| format!("      ! {}", one_line(&it.to_string()))));

@@ -71,15 +71,16 @@ impl Forecast<'_> {
         }
         let (due, assumed) = self.stand_in(id).unzip();
         let is_renewed = matches!(id.kind, StepKind::KubeProxy) || self.is_updating(id);
-        let standing = recorded.map(|it| it.intent).filter(|_| !is_renewed);
+        let standing = recorded.clone().map(|it| it.intent).filter(|_| !is_renewed);
         let (Some(intent), Some(evidence)) = (intent.or(standing).or(due), evidence.or(assumed))
         else {
             return Ok(());
         };
-        self.assume(Event::StepIntended {
-            step: step.clone(),
-            intent,
-        })?;
+        // As in a run, since some steps go by how long ago another was intended.
+        if !recorded.is_some_and(|it| it.intent == intent) {
+            let step = step.clone();
+            self.assume(Event::StepIntended { step, intent })?;
+        }
         self.assume(Event::StepConfirmed { step, evidence })
     }
 

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use butler_manifests::config_view::ConfigView;
 use butler_manifests::review;
 use butler_model::{
-    Consequence, Digest, Event, Impact, NodeName, Note, Outage, Phase, Role, State, Status, StepId,
+    Consequence, Digest, Event, Impact, NodeName, Note, Phase, Role, State, Status, StepId,
     StepKind, kind,
 };
-use butler_plan::ObservedStatus;
+use butler_plan::{ObservedStatus, lacks_config};
 use butler_ports::{self as ports, PortError};
 use butler_spec::CniName;
-use butler_steps::{Gap, LOOKS_AT_ONCE, joining_impact};
+use butler_steps::{Gap, LOOKS_AT_ONCE, joining_impact, worst_update_impact};
 use futures::stream::{self, StreamExt};
 
 use super::change::addition;
@@ -196,7 +196,9 @@ impl Forecast<'_> {
             _ => Ok(Impact::default()),
         };
         self.is_all_as_recorded = false;
-        self.unobservable.extend(id.node());
+        // A node has its Talos API before it has joined Kubernetes.
+        self.unobservable
+            .extend(id.node().filter(|_| id.kind != StepKind::Registration));
         self.installed
             .extend(id.node().filter(|_| id.kind == StepKind::Config));
         // Waiting for something is no change of its own.
@@ -293,18 +295,22 @@ impl Forecast<'_> {
     async fn account_for_update(&mut self, id: &StepId, node: &NodeName, look: Look) -> Result<()> {
         let cx = &self.engine.cx;
         let given = cx.state().intent::<kind::Config>(Some(node)).copied();
-        let is_again =
-            self.installed.contains(node) || self.updated.get(node).is_some_and(Option::is_some);
+        let is_again = self.updated.get(node).is_some_and(Option::is_some);
+        let is_new = self.installed.contains(node);
         // A call for another intent may yet land.
         let open = cx
             .state()
             .live(id)
             .filter(|it| it.status == Status::Open)
             .cloned();
-        let running = given.and_then(|it| it.releases).map(|it| it.talos);
+        let running = cx.state().installed_talos(node);
         let (is_due, impact) = match look {
             // The first one has brought all else, so this is the kubelet's turn.
             _ if is_again => (id.kind == StepKind::Config, Ok(Impact::default())),
+            _ if is_new && id.kind == StepKind::Config => {
+                let lacks = |it| lacks_config(&cx.spec, &cx.state(), &it);
+                (cx.wanted(node).is_ok_and(lacks), Ok(Impact::default()))
+            }
             Look::Seen(seen, _)
                 if seen.status.holds()
                     && open.is_none_or(|it| it.intent == seen.intent)
@@ -320,38 +326,32 @@ impl Forecast<'_> {
             Look::Failed(refused @ PortError::Refused { .. }) => (true, Err(refused)),
             _ => (
                 id.kind == StepKind::Config || running != Some(cx.spec.talos.version),
-                Ok(Impact {
-                    consequences: vec![Consequence::reboots(node).uncertain()],
-                    outage: Some((node.clone(), Outage::Reboot)),
-                    risks_etcd: self.control_planes.contains(node)
-                        && given.and_then(|it| it.releases).is_some_and(|it| {
-                            (it.talos, it.kubernetes)
-                                != (cx.spec.talos.version, cx.spec.kubernetes.version)
-                        }),
-                }),
+                Ok(worst_update_impact(cx, id, node)),
             ),
         };
         self.is_all_as_recorded = false;
         if id.kind == StepKind::Upgrade {
             if is_due {
-                let from = running
-                    .map(|it| format!("from Talos v{it} "))
-                    .unwrap_or_default();
-                let change = Effect::Change
-                    .on(id)
-                    .because(format!("{from}to v{}", cx.spec.talos.version));
-                self.list_with(change, impact).await;
+                let to = cx.spec.talos.version;
+                let why = match running.filter(|it| *it != to) {
+                    Some(from) => format!("from Talos v{from} to v{to}"),
+                    None => format!("to Talos v{to}, if its disk has another"),
+                };
+                self.list_with(Effect::Change.on(id).because(why), impact)
+                    .await;
             }
             return Ok(());
         }
         if is_due {
             let why = match given.is_some_and(|it| it.inputs == Digest::ZERO && !it.inherited) {
-                _ if is_again => format!("its kubelet follows to {}", cx.spec.kubernetes.version),
+                _ if is_again || is_new => {
+                    format!("its kubelet follows to {}", cx.spec.kubernetes.version)
+                }
                 true => "it runs another machine config".to_owned(),
                 false => "the file asks for another machine config".to_owned(),
             };
             let mut change = Effect::Change.on(id).because(why);
-            if !self.installed.contains(node) {
+            if !is_new {
                 change = self.with_diff(change, node).await;
             }
             self.list_with(change, impact).await;

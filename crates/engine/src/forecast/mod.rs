@@ -308,7 +308,7 @@ impl Forecast<'_> {
     async fn drain_impact(&self, node: &NodeName) -> ports::Result<Impact> {
         let cx = &self.engine.cx;
         let task = Task::new(&StepKind::Drain.of(node), &cx.state().configured_nodes());
-        match task.filter(|_| !self.lacks_api) {
+        match task.filter(|_| !(self.lacks_api || self.installed.contains(node))) {
             Some(task) => task.impact(cx, &Gap::Absent).await,
             None => Ok(Impact::default()),
         }

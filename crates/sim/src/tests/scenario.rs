@@ -90,6 +90,8 @@ impl Scenario {
             Ending::Failed(Error::Blocked(
                 Blocker::NoQuorum { .. } | Blocker::NoSuchNode { .. },
             )) if matches!(order, Order::Replace(..)) => {}
+            Ending::Failed(Error::Blocked(Blocker::Unconsented(_)))
+                if order == Order::Repair && self.is_updating() => {}
             Ending::Failed(Error::Blocked(Blocker::Refused { cause, .. }))
                 if LEFT_TO_THE_USER.iter().any(|it| cause.contains(it)) => {}
             other => return Err(format!("{order:?} did not converge: {other:?}")),
@@ -211,6 +213,10 @@ impl Scenario {
             self.lab.wait(LATEST_LANDING);
             self.lab.story.push(format!("  somebody {name}"));
         }
+    }
+
+    fn is_updating(&self) -> bool {
+        self.lab.world().journaled.updating().next().is_some()
     }
 
     fn has_begun(&self, order: Order) -> bool {

@@ -269,6 +269,23 @@ impl World {
 
     /// What keeps the cluster from being in `phase` or beyond, if anything does.
     pub fn short_of(&self, phase: Phase, spec: &Spec) -> Option<String> {
+        (self.ailing(phase, spec))
+            .or_else(|| (phase >= Phase::Networked).then(|| self.unlabelled(spec))?)
+    }
+
+    fn unlabelled(&self, spec: &Spec) -> Option<String> {
+        let store = &self.etcds[&self.ours().find_map(|vm| self.api_at(vm.address))?].store;
+        spec.nodes(&self.journaled).into_iter().find_map(|node| {
+            let given = &store.find("Node", node.name.as_str())?["metadata"]["labels"];
+            let own = node.pool.labels.iter().map(|(key, it)| (&**key, &**it));
+            let mut labels = own.chain(role_label(spec.network.cni.name, node.pool.role));
+            (labels.any(|(key, value)| given[key] != value))
+                .then(|| format!("{} is not labelled", node.name))
+        })
+    }
+
+    /// The same, but for labels.
+    pub fn ailing(&self, phase: Phase, spec: &Spec) -> Option<String> {
         let etcd = (self.ours().find_map(|vm| self.api_at(vm.address))).map(|id| &self.etcds[&id]);
         let store = etcd.map(|etcd| &etcd.store);
         // Nodes join a cluster in service one move at a time, and only a networked one makes moves.
@@ -282,12 +299,6 @@ impl World {
             let vm = self.ours().find(|vm| vm.name == name);
             let is = |test: &dyn Fn(&Vm) -> bool| vm.is_some_and(test);
             let object = store.and_then(|store| store.find("Node", name));
-            let own = node
-                .pool
-                .labels
-                .iter()
-                .map(|(key, value)| (&**key, &**value));
-            let mut labels = own.chain(role_label(spec.network.cni.name, role));
             let votes = etcd.is_some_and(|etcd| {
                 (etcd.members.iter()).any(|member| member.hostname == name && !member.learner)
             });
@@ -310,11 +321,8 @@ impl World {
                 (Phase::Networked, "voting", role == Role::Worker || votes),
                 (
                     Phase::Networked,
-                    "labelled and Ready",
-                    object.is_some_and(|it| {
-                        labels.all(|(key, value)| it["metadata"]["labels"][key] == value)
-                            && it["status"]["conditions"][0]["status"] == "True"
-                    }),
+                    "Ready",
+                    object.is_some_and(|it| it["status"]["conditions"][0]["status"] == "True"),
                 ),
             ];
             if let Some((_, fact, _)) = facts.iter().find(|it| it.0 <= phase && !it.2) {
