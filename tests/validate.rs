@@ -181,7 +181,9 @@ pools: [{{name: cp, role: control-plane, count: 1}}]"
     };
     let refused = with("http://198.51.100.11", "");
     assert_eq!(refused.code, 2);
-    assert!(refused.stderr.contains("unencrypted"), "{}", refused.stderr);
+    for phrase in ["unencrypted", "bmcAllowHttp"] {
+        assert!(refused.stderr.contains(phrase), "{}", refused.stderr);
+    }
     let meant = with("http://198.51.100.11", "bmcAllowHttp: true").json();
     assert_eq!(validate(meant.to_string()).json(), meant);
     for url in ["https://198.51.100.11", "http://127.0.0.1:8000"] {

@@ -35,7 +35,7 @@ pub struct Restore {
     /// A name from `butler etcd list`, or a path [default: the newest]
     snapshot: Option<String>,
 
-    /// Wipe the present etcd without asking
+    /// Go ahead without asking, where something would be erased, downgraded or taken over
     #[arg(short, long)]
     yes: bool,
 

@@ -15,7 +15,7 @@ pub enum Command {
         /// The node, as `butler status` names it
         name: String,
 
-        /// Delete its machine without asking
+        /// Go ahead without asking, where something would be erased, downgraded or taken over
         #[arg(short, long)]
         yes: bool,
     },

@@ -127,7 +127,7 @@ async fn make(
     let plan = engine.plan(survey).await?;
     let saved = match out {
         Some(_) => {
-            let mut saved = engine.save(&plan, scope.upgrade).await?;
+            let mut saved = engine.save(&plan, &file.folder()?, scope.upgrade).await?;
             saved.recipients = saved_plan::recipients(cluster);
             Some(saved)
         }

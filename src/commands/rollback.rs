@@ -39,7 +39,7 @@ pub struct Options {
     #[arg(long)]
     dry_run: bool,
 
-    /// Erase data without asking
+    /// Go ahead without asking, where something would be erased, downgraded or taken over
     #[arg(short, long)]
     yes: bool,
 
@@ -113,7 +113,7 @@ pub async fn to_phase(global: &Global, target: Phase, options: Options) -> Resul
         }
         if !plan.asks.is_empty() && !options.yes {
             output::note(&describe(&cluster, (&plan, target)));
-            consent::require(&cluster.name, "erases data", false).await?;
+            consent::require(&cluster.name, consent::gravest(&plan), false).await?;
         }
         Ok::<_, Failure>(Some((engine, plan)))
     };
@@ -167,10 +167,14 @@ fn print_dry_run(
 /// Actions that cost the same stand together, with the cost said once.
 fn describe(cluster: &Selected, (plan, target): (&Plan, Phase)) -> String {
     let (name, effects) = (&cluster.name, &plan.effects);
-    if effects.is_empty() {
-        return format!("Taking {name} back to {target} changes nothing.");
-    }
-    let mut lines = vec![format!("To take {name} back to {target}, butler will:")];
+    let losses = plan.consequences().filter(|it| it.kind.needs_consent());
+    let losses =
+        Vec::from_iter(losses.map(|it| format!("  - {}", output::one_line(&it.to_string()))));
+    let mut lines = vec![match (effects.is_empty(), losses.is_empty()) {
+        (true, true) => format!("Taking {name} back to {target} changes nothing."),
+        (true, false) => format!("To take {name} back to {target}, butler will mend its drift."),
+        (false, _) => format!("To take {name} back to {target}, butler will:"),
+    }];
     let cost = |effect: &Effect| (effect.erases, effect.keeps);
     for alike in effects.chunk_by(|a, b| cost(a) == cost(b)) {
         lines.extend(alike.iter().map(|effect| format!("  - {}", effect.action)));
@@ -178,11 +182,6 @@ fn describe(cluster: &Selected, (plan, target): (&Plan, Phase)) -> String {
         lines.extend(erases.map(|what| format!("      erases: {what}")));
         lines.extend(keeps.map(|what| format!("      keeps:  {what}")));
     }
-    let losses = plan
-        .consequences()
-        .filter(|it| it.certain || it.is_unknown());
-    let losses =
-        Vec::from_iter(losses.map(|it| format!("  - {}", output::one_line(&it.to_string()))));
     if !losses.is_empty() {
         lines.push("As the cluster is now, this:".to_owned());
     }

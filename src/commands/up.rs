@@ -54,10 +54,12 @@ pub async fn run(global: &Global, mut args: Args) -> Result<(), Failure> {
     let session = Session::open_with(Need::Recipients, &cluster, "up", global.output).await?;
     authority::refuse_sharing(global, &file, &session.state)?;
     let recorded = cluster.recorded_spec(&session.state)?;
+    let folder = file.folder()?;
     if let Some(saved) = &saved {
         args.scope.until = Some(saved.target);
         // Once its versions are on record, upgrading again would go a minor further.
-        args.scope.upgrade = saved.upgrade && session.state.spec() != Some(saved.spec);
+        let has_begun = (recorded.as_ref()).is_some_and(|it| saved.is_for(it, &folder));
+        args.scope.upgrade = saved.upgrade && !has_begun;
     }
     let file = args
         .scope
@@ -79,7 +81,9 @@ pub async fn run(global: &Global, mut args: Args) -> Result<(), Failure> {
             .checked_plan(&engine, &inspectors, recorded.as_ref()))
         .await?;
         if let Some(saved) = &saved {
-            plan = engine.hold_to(saved, plan.unless_refused()?).await?;
+            plan = engine
+                .hold_to(saved, &folder, plan.unless_refused()?)
+                .await?;
         }
         let plan = consent::approve(&engine, plan, args.yes || saved.is_some()).await?;
         origin::remember(&cluster, &file)?;

@@ -41,6 +41,11 @@ impl ClusterFile {
         Ok(Self { path, draft })
     }
 
+    /// Where its paths start from.
+    pub fn folder(&self) -> Result<PathBuf, Failure> {
+        folder_of(&self.path)
+    }
+
     /// See [`Draft::upgrading`].
     pub fn upgrading(self) -> Self {
         let draft = self.draft.upgrading();
@@ -114,14 +119,19 @@ fn parse(path: &Path) -> Result<Result<Draft, Findings>, Failure> {
 }
 
 fn parse_bytes(path: &Path, bytes: &[u8]) -> Result<Result<Draft, Findings>, Failure> {
-    let absolute = std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
     let home = std::env::home_dir();
     let around = Surroundings {
-        folder: absolute.parent().unwrap_or(&absolute),
+        folder: &folder_of(path)?,
         home: home.as_deref(),
         read: &read_regular,
     };
     Ok(Draft::read(&path.to_string_lossy(), bytes, around))
+}
+
+fn folder_of(path: &Path) -> Result<PathBuf, Failure> {
+    let mut absolute = std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
+    absolute.pop();
+    Ok(absolute)
 }
 
 fn warn(warnings: &Findings) {

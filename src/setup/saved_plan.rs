@@ -5,6 +5,7 @@ use std::path::Path;
 use butler_adapters::secret_store::Recipients;
 use butler_engine::SavedPlan;
 use butler_os::fs::write_private;
+use butler_spec::text;
 
 use super::clusters::Selected;
 use super::file::read_regular;
@@ -16,8 +17,9 @@ pub fn read(path: &Path) -> Result<SavedPlan, Failure> {
             .hint("`butler plan --out FILE` saves one")
     };
     let bytes = read_regular(path).map_err(|error| unusable(error.to_string()))?;
+    let text = text::decode(&bytes).map_err(|why| unusable(format!("it {why}")))?;
     // The message may quote the file, which could be anything.
-    serde_json::from_slice(&bytes)
+    serde_json::from_str(&text)
         .map_err(|error| unusable(format!("it cannot be read at line {}", error.line())))
 }
 

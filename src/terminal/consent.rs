@@ -1,6 +1,5 @@
 //! Nothing is erased, downgraded or taken over until the user has said so.
 
-use std::collections::BTreeSet;
 use std::io::{self, IsTerminal};
 
 use butler_engine::{Engine, Plan};
@@ -33,17 +32,20 @@ pub async fn approve(engine: &Engine, plan: Plan, yes: bool) -> Result<Plan, Fai
             ));
         }
     }
-    let kinds = BTreeSet::from_iter(plan.asks.iter().map(|it| it.kind));
-    if kinds.contains(&ConsequenceKind::Downgrades) {
+    if (plan.asks.iter()).any(|it| it.kind == ConsequenceKind::Downgrades) {
         output::note("To keep those versions, raise them in the file instead.");
     }
-    let cost = match kinds.first() {
+    require(engine.cluster_name(), gravest(&plan), yes).await?;
+    Ok(plan)
+}
+
+/// Of what the plan asks for, in a few words.
+pub fn gravest(plan: &Plan) -> &'static str {
+    match plan.asks.iter().map(|it| it.kind).min() {
         Some(ConsequenceKind::Downgrades) => "lowers a version",
         Some(ConsequenceKind::TakesOver) => "takes something from another owner",
         _ => "erases data",
-    };
-    require(engine.cluster_name(), cost, yes).await?;
-    Ok(plan)
+    }
 }
 
 /// Passes with `--yes`, or when the cluster's name is typed at a terminal.

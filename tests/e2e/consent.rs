@@ -36,6 +36,25 @@ fn machines(lab: &Lab) -> Vec<String> {
 }
 
 #[test]
+fn a_saved_plan_holds_in_another_checkout() {
+    let lab = Lab::new("");
+    let file = cluster(1, 0) + "addons: [{name: hello, manifest: hello.yaml}]";
+    for checkout in ["review", "deploy"] {
+        std::fs::create_dir(lab.path(checkout)).unwrap();
+        lab.write(&format!("{checkout}/butler.yaml"), &file);
+        let hello = "{apiVersion: v1, kind: Namespace, metadata: {name: hello}}";
+        lab.write(&format!("{checkout}/hello.yaml"), hello);
+    }
+    let plan = "plan --until provisioned --out plan.json -f review/butler.yaml";
+    lab.butler(plan).ok();
+    lab.write("plan.json", &format!("\u{feff}{}", lab.read("plan.json")));
+    let up = "up --plan plan.json -f deploy/butler.yaml";
+    lab.spawn(up).until_step("step-intended", "asset").kill();
+    lab.butler(up).ok();
+    assert_eq!(machines(&lab), ["lab-cp-1"]);
+}
+
+#[test]
 fn a_saved_plan_is_finished_after_a_kill_and_refused_once_more_would_be_erased() {
     let lab = networked(1, 1, "");
     bind_local_volume(&lab, "orders", "lab-worker-1");

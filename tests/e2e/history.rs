@@ -86,7 +86,8 @@ fn the_timeline_draws_the_last_run(lab: &Lab) {
 
     lab.butler("history --timeline --html run.html").ok();
     let secrets = lab.read("state/lab/secrets.yaml");
-    (lab.butler("history --timeline --html state/lab/secrets.yaml")).exits(2, &["would be lost"]);
+    (lab.butler("history --timeline --html state/lab/secrets.yaml"))
+        .exits(2, &["would be lost", "name a new file"]);
     assert_eq!(lab.read("state/lab/secrets.yaml"), secrets);
 }
 

@@ -143,8 +143,15 @@ fn helm_and_the_provider_delete_nothing_unasked() {
         "erases PersistentVolumeClaim stock/rows",
     ];
     assert_eq!(consequences(&lab), expected);
-    lab.butler("up")
-        .exits(2, &["stock/rows", "default/by-hand", "--yes"]);
+    lab.butler("up").exits(
+        2,
+        &[
+            "stock/rows",
+            "default/by-hand",
+            "raise them in the file",
+            "--yes",
+        ],
+    );
     publish("1.11.0");
     lab.edit("persistence: false", "persistence: true");
     lab.butler("up").ok();

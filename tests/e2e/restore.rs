@@ -30,12 +30,22 @@ fn it_takes_the_newest_whatever_the_files_say_and_none_of_another_cluster() {
     let other = Lab::new(&cluster(1, 0));
     other.butler("up --until provisioned").ok();
     let events = other.events();
-    other.butler(&restore).exits(2, &["is another cluster's"]);
+    other.butler(&restore).exits(
+        2,
+        &[
+            "is another cluster's",
+            "would wipe the etcd",
+            "Name a snapshot of",
+        ],
+    );
     assert_eq!(other.events(), events);
 
     // With the same secrets it is the same cluster, although this journal never saw the snapshot.
     let successor = Lab::new(&(cluster(1, 0) + "talos: {secrets: mine.yaml}"));
-    successor.write("mine.yaml", &lab.read("state/lab/secrets.yaml"));
+    // As PowerShell saves them.
+    let secrets = format!("\u{feff}{}", lab.read("state/lab/secrets.yaml"));
+    let utf16 = Vec::from_iter(secrets.encode_utf16().flat_map(u16::to_le_bytes));
+    std::fs::write(successor.path("mine.yaml"), utf16).unwrap();
     successor.butler("up --until provisioned").ok();
     let restoring = successor.spawn(&restore);
     restoring

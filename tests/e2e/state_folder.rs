@@ -46,7 +46,14 @@ fn the_secrets_of_a_cluster_that_has_machines_are_given_to_no_other() {
     lab.write("second.yaml", &(second + "talos: {secrets: copy.yaml}"));
     let up = "up --until provisioned -f second.yaml";
     for command in ["plan -f second.yaml", up] {
-        (lab.butler(command)).exits(2, &["authority of the cluster lab", "destroy lab first"]);
+        (lab.butler(command)).exits(
+            2,
+            &[
+                "authority of the cluster lab",
+                "would own both",
+                "destroy lab first",
+            ],
+        );
     }
     assert!(!lab.path("state/second/secrets.yaml").exists());
 

@@ -43,10 +43,11 @@ impl ConfigView {
         (self.text("/machine/install/disk")).filter(|_| selector.is_none_or(Value::is_null))
     }
 
-    /// Of `kubelet`, or of one of [`COMPONENTS`] on a node that runs it.
+    /// Of `kubelet`, of one of [`COMPONENTS`] on a node that runs it, or of an `etcd` that is pinned.
     pub fn image(&self, component: &str) -> Option<&str> {
         self.text(match component {
             "kubelet" => "/machine/kubelet/image",
+            "etcd" => "/cluster/etcd/image",
             "kube-apiserver" => "/cluster/apiServer/image",
             "kube-controller-manager" => "/cluster/controllerManager/image",
             "kube-scheduler" => "/cluster/scheduler/image",

@@ -99,11 +99,15 @@ impl Consequence {
         self.uid.as_str() == Self::ANY
     }
 
-    /// Whether whoever has agreed to this has agreed to `other`. A list that could be made then and
-    /// cannot be now counts as unchanged.
+    /// Whether whoever has agreed to this has agreed to `other`.
     pub fn covers(&self, other: &Self) -> bool {
+        // A wipe takes away the API that has listed the volumes, so they count as unchanged.
+        let is_wipe = matches!(
+            self.step.kind,
+            StepKind::Machine | StepKind::Config | StepKind::Etcd
+        );
         (&self.step, self.kind) == (&other.step, other.kind)
-            && (self.uid == other.uid || self.is_unknown() || other.is_unknown())
+            && (self.uid == other.uid || self.is_unknown() || (other.is_unknown() && is_wipe))
     }
 }
 

@@ -68,6 +68,27 @@ pub fn unconsented<'a>(
     consequences.into_iter().filter(lacks).cloned().collect()
 }
 
+/// What the user has to be asked for before a run begins.
+pub fn asks<'a>(
+    goal: &Goal,
+    state: &State,
+    consequences: impl IntoIterator<Item = &'a Consequence>,
+) -> Vec<Consequence> {
+    // The journal may hold consent to the same wipe on other terms.
+    let is_etcd_whole = state.status(&StepKind::Etcd.id()) == Some(Status::Done);
+    let has_other_terms = match &goal.aim {
+        _ if goal.waives_snapshot() && is_etcd_whole => true,
+        Aim::Restore { from, .. } => state.restore().is_none_or(|it| it.digest != from.digest),
+        _ => false,
+    };
+    let mut asks = match has_other_terms {
+        true => unconsented(consequences, &State::default()),
+        false => unconsented(consequences, state),
+    };
+    asks.retain(|it| may_ask(goal, state, it));
+    asks
+}
+
 /// Whether the user may be asked for this under that goal. Unattended, `--yes` stands only for the
 /// machines of the nodes that are to be replaced.
 pub fn may_ask(goal: &Goal, state: &State, consequence: &Consequence) -> bool {

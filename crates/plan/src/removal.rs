@@ -256,6 +256,15 @@ impl Planner<'_> {
         self.give_up_machines(&Vec::from_iter(outgoing.into_iter().map(|it| it.node)))
     }
 
+    /// No pass finishes a machine that the spec has no use for.
+    pub(super) fn discard_half_made(self) -> Rule {
+        let outgoing = self.spec.node_diff(self.state).outgoing.into_iter();
+        let is_half_made = |it: &NodeName| self.state.evidence::<kind::Machine>(Some(it)).is_none();
+        self.give_up_machines(&Vec::from_iter(
+            outgoing.map(|it| it.node).filter(is_half_made),
+        ))
+    }
+
     /// A pass would wait in vain for an outgoing node that does not work. If etcd needs it after
     /// all, it goes once a pass has brought it back.
     pub(super) fn remove_idle_outgoing(self) -> Rule {

@@ -70,6 +70,7 @@ impl Planner<'_> {
     /// For a target that keeps the machines.
     pub(super) fn go_back(self, target: Phase) -> Rule {
         self.finish_removals(target >= Phase::Bootstrapped)?;
+        self.discard_half_made()?;
         self.power_on_machines(target)?;
         if target >= Phase::Bootstrapped {
             self.forget_departed()?;

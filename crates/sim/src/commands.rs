@@ -1,5 +1,6 @@
 //! Each command as a goal, taken through the same survey, plan and gate as on the command line.
 
+use std::path::Path;
 use std::sync::Arc;
 
 use butler_engine::{Activity, Engine, Error, Plan, Progress};
@@ -42,7 +43,8 @@ impl Lab {
             let plan = engine
                 .plan(engine.survey(self.recorded_spec().as_ref()).await?)
                 .await?;
-            let saved = serde_json::to_string(&engine.save(&plan, false).await?).unwrap();
+            let saved =
+                serde_json::to_string(&engine.save(&plan, Path::new("/"), false).await?).unwrap();
             Ok((plan, saved))
         })
     }
@@ -121,7 +123,7 @@ impl Lab {
         let mut plan = engine.plan(survey).await?.unless_refused()?;
         if let Some(saved) = &self.saved_plan {
             plan = engine
-                .hold_to(&serde_json::from_str(saved).unwrap(), plan)
+                .hold_to(&serde_json::from_str(saved).unwrap(), Path::new("/"), plan)
                 .await?;
         } else if !(self.yes || plan.asks.is_empty()) {
             let cause = format!("the user says no to:{}", bullets(&plan.asks));

@@ -121,7 +121,7 @@ impl Config {
             let changes = config_impact::release_changes(cx, &self.node, &config).await?;
             !changes.is_empty()
                 || (cx.ports.talos.needs_reboot((&self.node).into(), &config)).await?
-        } else if cx.state().restore().is_some() {
+        } else if cx.state().restore().is_some() && !is_updating(cx, &self.node) {
             // The snapshot may have been written by the releases that the node has.
             let (config, _) = self.render(cx).await?;
             !(config_impact::release_changes(cx, &self.node, &config).await?).is_empty()

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use butler_manifests::config_view::{COMPONENTS, ConfigView};
 use butler_manifests::machine_config;
 use butler_model::{
-    Consequence, ConsequenceKind, Impact, Node, NodeName, Outage, Role, StepId, StepKind, Version,
-    kind,
+    Consequence, ConsequenceKind, Impact, Node, NodeName, Outage, Role, State, StepId, StepKind,
+    Version, kind,
 };
 use secrecy::SecretString;
 
@@ -31,12 +31,17 @@ pub async fn replacing_impact(cx: &Context, node: &Node) -> Result<Impact> {
         let taken = Consequence::new(&step, ConsequenceKind::TakesOver, node.uuid, what);
         impact.consequences.push(taken);
     }
-    // Until then no Kubernetes has run, and there is nothing to disturb.
-    if cx.state().evidence::<kind::Api>(None).is_none() && !cx.state().in_service() {
+    if !has_run_kubernetes(&cx.state(), node) {
         return Ok(impact);
     }
     let config = cx.machine_config(&cx.wanted(name)?).await?;
-    for (part, from, to) in release_changes(cx, node, &config).await? {
+    let live = ConfigView::parse(&cx.ports.talos.live_config(node.into()).await?);
+    let wanted = ConfigView::parse(&config);
+    if node.role == Role::ControlPlane && live.image("etcd") != wanted.image("etcd") {
+        impact.risks_etcd = true;
+        (impact.consequences).extend(etcd_downgrade(name, &live, &wanted));
+    }
+    for (part, from, to) in live.release_changes(&wanted) {
         impact.risks_etcd |= part != "kubelet";
         refuse_older_minor(&format!("{part} on {name}"), from, to)?;
         if to < from {
@@ -51,6 +56,24 @@ pub async fn replacing_impact(cx: &Context, node: &Node) -> Result<Impact> {
         impact.outage = Some((name.clone(), Outage::Restart));
     }
     Ok(impact)
+}
+
+/// Until then there is nothing on the node to disturb, or to lower.
+fn has_run_kubernetes(state: &State, node: &Node) -> bool {
+    let is_member = node.role == Role::ControlPlane
+        || state.has_joined(&node.name)
+        || state.restore().is_some();
+    state.in_service() || (is_member && state.evidence::<kind::Api>(None).is_some())
+}
+
+/// A config does not say which release Talos' own etcd is, so that may be higher or lower.
+fn etcd_downgrade(name: &NodeName, live: &ConfigView, wanted: &ConfigView) -> Option<Consequence> {
+    let (step, what) = (StepKind::Config.of(name), format!("etcd on {name}"));
+    let [from, to] = [live, wanted].map(|it| it.image("etcd").unwrap_or("Talos' own"));
+    match live.release("etcd").zip(wanted.release("etcd")) {
+        Some((from, to)) => (to < from).then(|| Consequence::downgrades(&step, what, from, to)),
+        None => Some(Consequence::downgrades(&step, what, from, to).uncertain()),
+    }
 }
 
 /// For the upgrade or the config of a node that cannot be asked, going by the journal.

@@ -24,6 +24,7 @@ mod flux_manifests;
 mod flux_prune;
 mod flux_source;
 mod flux_sync;
+mod images;
 mod info;
 mod install;
 mod inventory_host;

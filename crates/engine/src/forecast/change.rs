@@ -88,17 +88,18 @@ impl Change {
     }
 }
 
+/// A new cluster's id is drawn by the run that creates it, and is in the names of its assets.
+pub fn without_cluster_id(cx: &Context, id: &StepId) -> StepId {
+    let hide = |name: &str| name.replace(&cx.identity.id.to_string(), "<cluster id>");
+    (id.subject.as_deref()).map_or_else(|| id.clone(), |it| id.kind.of(hide(it)))
+}
+
 /// For a step that does not exist yet.
 pub fn addition(cx: &Context, id: &StepId) -> Change {
     let (add, spec) = (Effect::Add.on(id), &cx.spec);
     let node = id.node().and_then(|name| cx.wanted(&name).ok());
     match (id.kind, node, &spec.gitops) {
-        (StepKind::Asset, ..) => {
-            // A new cluster's id is drawn by the run that creates it.
-            let name = id.subject.as_deref().unwrap_or_default();
-            let name = name.replace(&cx.identity.id.to_string(), "<cluster id>");
-            Effect::Add.on(&id.kind.of(name))
-        }
+        (StepKind::Asset, ..) => Effect::Add.on(&without_cluster_id(cx, id)),
         (StepKind::Machine, Some(node), _) => add.because(describe(&node)),
         (StepKind::Config, ..) => add.because(format!("Talos v{}", spec.talos.version)),
         (StepKind::Etcd, ..) => add.because(format!("Kubernetes {}", spec.kubernetes.version)),

@@ -27,7 +27,7 @@ use secrecy::SecretString;
 
 use super::task::Task;
 use super::{Engine, Plan, Result};
-pub use change::{Change, Effect, Subject};
+pub use change::{Change, Effect, Subject, without_cluster_id};
 
 /// For each node and add-on. Far more than any plan takes: a forecast has no deadline to end it.
 const MOST_DECISIONS_EACH: usize = 1000;
@@ -98,9 +98,7 @@ impl Engine {
         Box::pin(forecast.run()).await?;
 
         let mut plan = forecast.plan;
-        plan.asks = gate::unconsented(plan.consequences(), &at_start);
-        plan.asks
-            .retain(|it| gate::may_ask(&self.goal, &at_start, it));
+        plan.asks = gate::asks(&self.goal, &at_start, plan.consequences());
         if !(forecast.is_all_as_recorded && plan.changes.is_empty() && self.goal.applies_edits()) {
             plan.settled.clear();
         }

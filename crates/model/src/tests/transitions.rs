@@ -212,6 +212,31 @@ fn a_machine_takes_its_steps_with_it_and_only_the_last_takes_the_phase() {
 }
 
 #[test]
+fn a_clock_that_is_days_ahead_does_not_age_an_unanswered_call() {
+    let step = first(&StepKind::Etcd.id());
+    let story = Story::at(Phase::TalosConfigured).then(intend(step.clone(), 0));
+    let (error, unanswered) = (Note::new("timed out"), true);
+    let story = story.then(Event::StepRetried {
+        step,
+        error,
+        unanswered,
+    });
+    let Story(mut state) = story.then(run_finished(Outcome::Failed));
+    let next = next_entry(&state, run_started(Command::Rollback, Phase::Empty));
+    let time = next.time + jiff::SignedDuration::from_hours(48);
+    state.apply(&Entry { time, ..next }).unwrap();
+    assert_eq!(state.last_unanswered(Direction::Apply), Some(time));
+}
+
+#[test]
+fn consent_to_prune_one_object_is_none_to_prune_whatever_there_is() {
+    let covers_all = |step: StepId| {
+        Consequence::erases(&step, "uid", "one").covers(&Consequence::erases_unknown(&step, "all"))
+    };
+    assert!(!covers_all(StepKind::FluxSync.id()) && covers_all(StepKind::Etcd.id()));
+}
+
+#[test]
 fn the_calls_of_a_killed_run_count_as_unanswered_until_the_next_began() {
     let story = Story::at(Phase::TalosConfigured).then(intend(first(&StepKind::Etcd.id()), 0));
     assert_eq!(story.0.last_unanswered(Direction::Apply), None);

@@ -100,6 +100,10 @@ impl Renderer for Memory {
                 "scheduler": image("registry.k8s.io/kube-scheduler"),
                 "proxy": image("registry.k8s.io/kube-proxy"),
             });
+            if let Some(image) = setting("/cluster/etcd/image") {
+                config["readAtBoot"] = json!([config["readAtBoot"], image]);
+                config["cluster"]["etcd"] = json!({"image": image});
+            }
             config["cluster"]["proxy"]["disabled"] = mentions("\"disabled\"").into();
         }
         Ok(config.to_string().into())

@@ -20,7 +20,9 @@ impl Sources for Memory {
         let edition = if source.is_local() { 0 } else { edition };
         let object = |api_version, kind, name: &str| json!({"apiVersion": api_version, "kind": kind, "metadata": {"name": name}});
         let mut operator = object("apps/v1", "Deployment", "addon-operator");
-        operator["spec"] = json!({"replicas": 1});
+        operator["spec"] = json!({"replicas": 1, "template": {"spec": {"containers": [
+            {"name": "operator", "image": "registry.example.net/operator:v1.2.0"},
+        ]}}});
         let objects = [
             object("addon.example/v1", "Widget", "addon-widget"),
             definition("addon.example", "Widget", "widgets"),

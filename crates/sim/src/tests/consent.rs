@@ -275,7 +275,10 @@ fn a_patch_release_is_lowered_only_with_consent_and_after_a_snapshot() {
     assert_refused(
         &lab,
         UP,
-        &["downgrades kube-apiserver on lab-cp-1 from 1.34.9 to 1.34.3"],
+        &[
+            "downgrades kube-apiserver on lab-cp-1 from 1.34.9 to 1.34.3",
+            "downgrades kube-proxy from 1.34.9 to 1.34.3",
+        ],
     );
 
     let mut lab = at_work(1, 1, |file| file.talos.version = Version::new(1, 12, 5));
@@ -285,6 +288,42 @@ fn a_patch_release_is_lowered_only_with_consent_and_after_a_snapshot() {
         UP,
         &["downgrades Talos on lab-worker-1 from 1.12.6 to 1.12.5"],
     );
+}
+
+#[test]
+fn a_pinned_etcd_is_lowered_only_with_consent() {
+    let pin = |release| json!({"cluster": {"etcd": {"image": format!("etcd:v{release}")}}});
+    let mut lab = at_work(1, 0, |_| {});
+    patch(&mut lab.file, &pin("3.6.9").to_string());
+    let mut lab = branch(&lab, |lab| lab.converge(UP));
+    assert_eq!(lab.world().snapshot_files.len(), 1);
+    lab.yes = false;
+    patch(&mut lab.file, &pin("3.6.1").to_string());
+    let lowered = "downgrades etcd on lab-cp-1 from 3.6.9 to 3.6.1";
+    assert_refused(&lab, UP, &[lowered]);
+    lab.file.talos.patches.clear();
+    assert_refused(&lab, UP, &["perhaps downgrades etcd", "to Talos' own"]);
+}
+
+#[test]
+fn consent_to_a_wipe_does_not_extend_to_other_terms() {
+    let lab = branch(&at_work(1, 0, |_| {}), |lab| lab.converge(Order::Snapshot));
+    lab.world().fails_snapshots = true;
+    for order in [DESTROY, Order::Restore] {
+        let mut lab = lab.clone();
+        assert_says(&failure(&mut lab, order), &["--no-snapshot"]);
+        (lab.yes, lab.waives_snapshot) = (false, true);
+        assert_refused(&lab, order, &["the user says no"]);
+    }
+}
+
+#[test]
+fn a_saved_plan_for_a_new_cluster_survives_every_crash() {
+    let mut file = crate::harness::in_a_cloud(crate::harness::FULL_SPEC.clone());
+    (file.pools[0].count, file.pools[1].count) = (1, 1);
+    let mut lab = Lab::new(1, file);
+    (lab.saved_plan, lab.yes) = (Some(lab.plan().unwrap().1), false);
+    crash_everywhere(&lab, UP, UP);
 }
 
 #[test]
@@ -367,6 +406,9 @@ fn while_a_member_may_live_nothing_follows_a_failed_snapshot() {
 
     // So a node looks that hangs up on this computer's certificate.
     (1..=3).for_each(|number| kill(&unreachable, &format!("lab-cp-{number}")));
+    let cut_off = unreachable.clone();
+    kill(&cut_off, "lab-worker-1");
+    assert_refused(&cut_off, Order::Restore, &["this computer's network"]);
     assert_refused(
         &unreachable,
         DESTROY,

@@ -137,6 +137,9 @@ fn a_folder_that_was_moved_is_not_replaced_by_an_empty_one() {
         ],
     );
 
+    let plan = super::consent::plan(&lab);
+    assert_eq!(plan[0], "Blocked flux-manifests");
+
     gitops(&mut lab).path = "clusters/home".into();
     assert!(has(&after(&lab, UP), "PersistentVolumeClaim", "orders"));
 }
@@ -292,7 +295,14 @@ fn a_folder_inside_or_around_another_clusters_is_refused() {
             &format!("{theirs}/flux-system/gotk-sync.yaml"),
             "",
         );
-        assert_refused(&lab, &[&format!("{relation} ./{theirs},"), "beside"]);
+        assert_refused(
+            &lab,
+            &[
+                &format!("{relation} ./{theirs},"),
+                "defined twice",
+                "beside",
+            ],
+        );
     }
     let lab = shop();
     let inherited = "spec: {ref: {branch: production}}";
@@ -466,6 +476,22 @@ fn no_version_is_lowered_unasked() {
     );
     gitops(&mut lab).path = "clusters/other".into();
     assert!(asked(&lab, UP).contains(&"downgrades Flux from 2.9.0 to 2.8.0".into()));
+}
+
+#[test]
+fn an_image_that_somebody_raised_in_an_add_on_is_not_lowered_unasked() {
+    let mut lab = shop();
+    lab.file.addons = super::platform::addons();
+    let lab = after(&lab, UP);
+    let mut raised = find(&lab, "Deployment", "addon-operator").unwrap();
+    raised["spec"]["template"]["spec"]["containers"][0]["image"] = "operator:v1.10.0".into();
+    apply(&lab, &raised);
+    let asks = asked(&lab, UP).concat();
+    assert!(
+        asks.starts_with("downgrades operator in Deployment"),
+        "{asks}"
+    );
+    assert!(asks.ends_with("from 1.10.0 to 1.2.0"), "{asks}");
 }
 
 #[test]

@@ -24,6 +24,10 @@ fn a_fast_clock_does_not_shorten_a_nodes_grace() {
     lab.world().clock_skew = SignedDuration::from_mins(15);
     let id = lab.world().id_of("lab-worker-1");
     lab.world().break_down(id);
+    let at_once = branch(&lab, |lab| {
+        lab.run(Order::Repair, Default::default()).map(drop)
+    });
+    assert!(at_once.world().vms.contains_key(&id));
     lab.wait(Duration::from_secs(5));
     let lab = branch(&lab, |lab| lab.converge(Order::Repair));
     assert_says(
@@ -101,6 +105,42 @@ fn a_drain_that_cannot_end_is_never_begun_and_a_lone_node_does_without() {
             .last_intent(&StepKind::Drain.of("lab-cp-1"))
             .is_none()
     );
+}
+
+#[test]
+fn two_replicas_under_a_budget_need_another_node_that_takes_them() {
+    let with_replicas_on = |workers, node: &str| {
+        let lab = at_work(1, workers, |it| it.talos.version = Version::new(1, 12, 7));
+        let owners = json!([{"kind": "ReplicaSet", "name": "app"}]);
+        let pod = json!({
+            "metadata": {"labels": {"k8s-app": "app"}, "ownerReferences": owners},
+            "spec": {"nodeName": node, "containers": []},
+        });
+        for name in ["a", "b"] {
+            let id = Kind::new("v1", "Pod", "pods").within("default", name);
+            create(&lab, &id, &pod);
+        }
+        protect_the_application(&lab, 2, 1);
+        lab
+    };
+    branch(&with_replicas_on(0, "lab-cp-1"), |lab| lab.converge(UP));
+
+    let lab = with_replicas_on(1, "lab-worker-1");
+    let tainted = json!({"spec": {"taints": [{"key": "cp", "effect": "NoSchedule"}]}});
+    let node = Kind::new("v1", "Node", "nodes").named("lab-cp-1");
+    (lab.world().etcds.values_mut()).for_each(|it| it.store.patch(&node, &tainted));
+    let phrases = ["no other node can take them", "add a replica or a node"];
+    assert_refused(&lab, UP, &phrases);
+}
+
+#[test]
+fn a_node_is_forgotten_each_time_that_it_leaves() {
+    let mut lab = at_work(1, 1, |file| file.pools[1].count = 0);
+    lab.converge(Order::Rollback(Phase::Empty)).unwrap();
+    for count in [0, 1, 0] {
+        lab.file.pools[1].count = count;
+        lab = branch(&lab, |lab| lab.converge(UP));
+    }
 }
 
 /// Only the secrets are left.

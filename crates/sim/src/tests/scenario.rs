@@ -9,7 +9,7 @@ use crate::harness::{Ending, FULL_SPEC, Lab, Order, Verdict, in_a_cloud, in_a_ra
 use crate::wire::{Flaw, LATEST_LANDING, Trouble};
 use crate::world::{Boot, NodeConfig, Vm, World, authors};
 use butler_engine::Error;
-use butler_model::{Entry, Phase, Role, StepKind, Version};
+use butler_model::{ConsequenceKind, Entry, Phase, Role, StepKind, Version};
 use butler_plan::Blocker;
 use butler_spec::{CniName, Endpoint, Patch, Size, Source, Spec};
 
@@ -184,24 +184,35 @@ impl Scenario {
         Ok(ending)
     }
 
-    /// As a user would, takes back an edit that is refused or moves a stranger out of the way, and tries again.
+    /// As a user would, sees to each thing that a refusal names, and tries again.
     fn attempt(&mut self, order: Order, trouble: Trouble) -> Result<Ending, String> {
-        match self.lab.run(order, trouble)? {
-            Ending::Failed(Error::Blocked(Blocker::Impossible(_))) => {
-                self.lab.file = self.lab.recorded_spec().unwrap();
-                self.lab.run(order, trouble)
+        for _ in 0..3 {
+            let is_all_in_sight = self.is_all_in_sight();
+            match self.lab.run(order, trouble)? {
+                Ending::Failed(Error::Blocked(Blocker::Impossible(_))) => {
+                    self.lab.file = self.lab.recorded_spec().unwrap();
+                }
+                // Somebody has taken the place of a machine of ours that was deleted.
+                Ending::Failed(Error::Foreign { step, .. }) if step.kind == StepKind::Machine => {
+                    self.lab.world().vms.retain(|_, vm| vm.mark.is_some());
+                }
+                Ending::Failed(error) if error.to_string().contains("is gone from the branch") => {
+                    authors::move_back(&mut self.lab.world());
+                }
+                // The plan could not see what somebody had raised. The next one asks.
+                Ending::Failed(Error::Blocked(Blocker::Unconsented(all)))
+                    if !is_all_in_sight
+                        && all.iter().all(|it| it.kind == ConsequenceKind::Downgrades) => {}
+                ending => return Ok(ending),
             }
-            // Somebody has taken the place of a machine of ours that was deleted.
-            Ending::Failed(Error::Foreign { step, .. }) if step.kind == StepKind::Machine => {
-                self.lab.world().vms.retain(|_, vm| vm.mark.is_some());
-                self.lab.run(order, trouble)
-            }
-            Ending::Failed(error) if error.to_string().contains("is gone from the branch") => {
-                authors::move_back(&mut self.lab.world());
-                self.lab.run(order, trouble)
-            }
-            ending => Ok(ending),
         }
+        self.lab.run(order, trouble)
+    }
+
+    fn is_all_in_sight(&self) -> bool {
+        let world = self.lab.world();
+        let has_api = world.ours().any(|vm| world.api_at(vm.address).is_some());
+        has_api && world.ours().all(Vm::answers)
     }
 
     /// Half the time. No call of butler's is on its way then, which nothing could hold back.

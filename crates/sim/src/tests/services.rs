@@ -57,7 +57,8 @@ fn a_node_whose_kubelet_crashes_gets_the_mended_config_without_a_wait() {
 fn a_node_that_breaks_while_butler_waits_gets_the_mended_config_too() {
     let mut lab = at_work(1, 1, |file| patch(file, "machine: {}"));
     lab.file.timeouts.silence = Span(Duration::from_mins(12));
-    let (worker, mut world) = (lab.world().id_of("lab-worker-1"), lab.world());
+    let mut world = lab.world();
+    let worker = world.id_of("lab-worker-1");
     world.vm(worker).config.as_mut().unwrap().breaks_kubelet = true;
     world.restart(worker);
     drop(world);
@@ -211,7 +212,8 @@ fn a_slow_pull_of_the_installer_is_shown_and_waited_for() {
 #[test]
 fn a_node_is_not_ready_on_the_word_of_its_last_boot() {
     let mut lab = at_work(1, 1, |_| {});
-    let (worker, mut world) = (lab.world().id_of("lab-worker-1"), lab.world());
+    let mut world = lab.world();
+    let worker = world.id_of("lab-worker-1");
     world.vm(worker).config.as_mut().unwrap().breaks_kubelet = true;
     world.restart(worker);
     drop(world);

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::{Boot, Store, VIP, Vm, World};
 use butler_model::Role;
+use butler_model::{Event, Status, StepKind};
 use butler_ports::EtcdMember;
 
 #[derive(Clone)]
@@ -35,11 +36,18 @@ impl World {
             members: vec![founder],
             store: snapshot.cloned().unwrap_or_else(|| Store::new(&config)),
             vip_holder: None,
-            is_accounted_for: false,
+            is_accounted_for: self.is_etcd_written_off(),
             silences: BTreeMap::new(),
         };
         self.etcds.insert(id, etcd);
         self.vm(vm).etcd = Some(id);
+    }
+
+    /// Whether a wipe has begun before the bootstrap that it takes back has come to anything.
+    fn is_etcd_written_off(&self) -> bool {
+        let last = self.journal.last().map(|it| &it.event);
+        matches!(last, Some(Event::SnapshotSkipped { .. }))
+            || self.journaled.status(&StepKind::Etcd.id()) == Some(Status::Undoing)
     }
 
     /// The members of this etcd that are running.

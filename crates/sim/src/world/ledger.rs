@@ -31,13 +31,15 @@ impl World {
     }
 
     pub fn expect(&mut self, plan: &Plan) {
+        let mut is_uncertain = plan.consequences().any(|it| !it.certain);
         let disruption = |change: &Change| {
             let Subject::Step(id) = &change.subject else {
                 return Some(Disruption::Snapshot);
             };
             let (node, costs) = (id.node()?.to_string(), change.consequences.iter());
             if (id.kind, change.action) == (StepKind::Machine, Effect::Remove) {
-                return self.holds_data(&node).then_some(Disruption::Removal(node));
+                is_uncertain |= !self.holds_data(&node);
+                return Some(Disruption::Removal(node));
             }
             let mut kinds = costs.map(|it| it.kind);
             (kinds.any(|it| it == ConsequenceKind::Reboots)).then_some(Disruption::Reboot(node))
@@ -45,7 +47,7 @@ impl World {
         self.ledger.planned = Some(plan.changes.iter().filter_map(disruption).collect());
         let is_applying = self.journaled.running().is_some()
             || self.journaled.last_unanswered(Direction::Apply).is_some();
-        self.ledger.is_uncertain = is_applying || plan.consequences().any(|it| !it.certain);
+        self.ledger.is_uncertain = is_applying || is_uncertain;
     }
 
     /// At the moment that a call is sent.

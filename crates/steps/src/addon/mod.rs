@@ -253,6 +253,7 @@ impl Step for Addon {
         let loaded = self.load(cx, intent).await?;
         let surplus = loaded.objects.surplus(&site.inventory);
         let mut cost = cascade::erasures(server, &step, &surplus).await?;
+        cost.extend(loaded.objects.downgrades(&step, &site.inventory));
         if let Some((release, wanted)) = site.release.zip(loaded.release.as_ref()) {
             let proof = self.installed(cx).and_then(rollout);
             // Only a namespace or a definition may be wrong, and the release be left as it is.

@@ -10,9 +10,10 @@ use super::inventory::Inventory;
 use crate::cascade::may_hold_data;
 use crate::kubernetes::{JOB, Object, Server, describes};
 use crate::teardown::is_incidental;
-use crate::{Context, Result, rollout, some_of};
+use crate::{Context, Result, images, rollout, some_of};
 use butler_manifests::addon::{MADE_LABEL, OWNER_LABEL, is_definition, is_namespace};
 use butler_manifests::merge;
+use butler_model::{Consequence, StepId};
 use butler_ports::{ObjectRef, PortError};
 use butler_spec::Addon;
 
@@ -148,6 +149,11 @@ impl Objects {
                 && !(self.manifests.iter()).any(|manifest| describes(manifest, namespace, &it.id))
         };
         inventory.live.iter().filter(is_surplus).cloned().collect()
+    }
+
+    pub fn downgrades(&self, step: &StepId, inventory: &Inventory<'_>) -> Vec<Consequence> {
+        let namespace = self.addon.namespace.as_deref().unwrap_or("default");
+        images::downgrades(step, &inventory.live, &self.manifests, namespace)
     }
 
     /// One that is refused for now, as by a webhook that is starting, holds up no other.

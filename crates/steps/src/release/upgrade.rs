@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::{Release, Revision};
 use crate::kubernetes::describes;
 use crate::owner::Owner;
-use crate::{Context, Result, cascade};
+use crate::{Context, Result, cascade, images};
 use butler_model::{Consequence, StepId};
 use butler_ports as ports;
 
@@ -54,6 +54,13 @@ impl Release<'_> {
                 new.version,
             ));
         }
+        let workloads = self.workloads().await?;
+        cost.extend(images::downgrades(
+            step,
+            &workloads,
+            &new_manifests,
+            namespace,
+        ));
         Ok(cost)
     }
 
