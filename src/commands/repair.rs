@@ -142,7 +142,7 @@ async fn glance(
 ) -> Result<Diagnosis, Failure> {
     let elsewhere = subject.cluster.refresh(Snapshots::Spared).await?;
     if let Some(holder) = journal::holder(&subject.cluster.folder).or(elsewhere) {
-        return Err(journal::JournalError::Busy(Some(holder)).into());
+        return Err(journal::JournalError::Busy(Some(holder.into())).into());
     }
     let state = subject.cluster.state()?;
     let (scratch, reporter) = (Scratch::temporary()?, Reporter::start(global));

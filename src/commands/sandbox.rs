@@ -76,8 +76,6 @@ pub async fn run(global: &Global, command: Command) -> Result<(), Failure> {
     }
 }
 
-/// The sandbox's folder.
-
 /// Prints keys of butler.yaml, which `provider: sandbox` would fill in by itself.
 async fn enroll(global: &Global, cluster: &str) -> Result<(), Failure> {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';

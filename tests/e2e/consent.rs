@@ -41,9 +41,9 @@ fn a_saved_plan_holds_in_another_checkout() {
     let file = cluster(1, 0) + "addons: [{name: hello, manifest: hello.yaml}]";
     for checkout in ["review", "deploy"] {
         std::fs::create_dir(lab.path(checkout)).unwrap();
-        lab.write(&format!("{checkout}/butler.yaml"), &file);
+        lab.write(format!("{checkout}/butler.yaml"), &file);
         let hello = "{apiVersion: v1, kind: Namespace, metadata: {name: hello}}";
-        lab.write(&format!("{checkout}/hello.yaml"), hello);
+        lab.write(format!("{checkout}/hello.yaml"), hello);
     }
     let plan = "plan --until provisioned --out plan.json -f review/butler.yaml";
     lab.butler(plan).ok();

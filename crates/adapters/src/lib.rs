@@ -30,6 +30,7 @@ mod ssh;
 pub mod system;
 mod talos;
 #[cfg(any(test, feature = "testing"))]
+#[allow(clippy::unwrap_used, reason = "only tests run it")]
 pub mod testing;
 mod text_file;
 pub mod tools;

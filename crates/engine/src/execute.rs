@@ -75,7 +75,7 @@ impl Run {
                 self.record(Event::UndoIntended { step: key(id) }).await
             }
             Action::Abandon { step, reason, loss } => {
-                self.admit(&Impact::from_iter(loss.clone()))?;
+                self.admit(&Impact::from_iter(loss.as_deref().cloned()))?;
                 self.abandon(step, reason.as_str()).await
             }
             Action::Retire(nodes) => {
@@ -88,7 +88,7 @@ impl Run {
                     .map(drop)
             }
             Action::Snapshot => self.back_up().await,
-            Action::Record(event) => self.record(event.clone()).await,
+            Action::Record(event) => self.record(Event::clone(event)).await,
             Action::WaitForInFlight(direction) => {
                 self.wait_for_in_flight(*direction).await;
                 Ok(())

@@ -92,6 +92,8 @@ impl Run {
             let source = match self.etcd_source(machine).await {
                 Ok(Some(node)) => cx.ports.talos.etcd_snapshot(node).await,
                 Ok(None) => continue,
+                // It never got a config.
+                Err(_) if !cx.state().may_have_joined(&machine.claim.node) => continue,
                 Err(error) => Err(error),
             };
             let saved = match source {

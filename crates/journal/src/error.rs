@@ -10,8 +10,8 @@ use butler_model::IllegalEvent;
 pub enum JournalError {
     #[error("{}: {source}", path.display())]
     Io { path: PathBuf, source: io::Error },
-    #[error("the cluster is busy: {}", .0.as_ref().map_or("another butler is working on it".into(), Holder::to_string))]
-    Busy(Option<Holder>),
+    #[error("the cluster is busy: {}", .0.as_deref().map_or("another butler is working on it".into(), Holder::to_string))]
+    Busy(Option<Box<Holder>>),
     #[error("events.jsonl is damaged at {0}")]
     MirrorDamaged(Damage),
     #[error("the sled log in log/ is damaged at {0}")]

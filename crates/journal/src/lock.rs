@@ -53,7 +53,7 @@ impl Lock {
             .open(&path)
             .at(&path)?;
         if !take(&file).at(&path)? {
-            return Err(JournalError::Busy(signature(folder)));
+            return Err(JournalError::Busy(signature(folder).map(Box::new)));
         }
         let lock = Self(file);
         lock.sign(holder).at(&path)?;

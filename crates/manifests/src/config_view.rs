@@ -99,6 +99,16 @@ impl ConfigView {
         })
     }
 
+    /// Whether a card, or a VLAN on it, has this address alone as a static one.
+    pub fn holds(&self, address: Ipv4Addr) -> bool {
+        fn items(list: &Value) -> impl Iterator<Item = &Value> {
+            list.as_array().into_iter().flatten()
+        }
+        let cards = self.setting("/machine/network/interfaces").into_iter();
+        let links = (cards.flat_map(items)).flat_map(|it| items(&it["vlans"]).chain([it]));
+        (links.flat_map(|it| items(&it["addresses"]))).any(|it| *it == format!("{address}/32"))
+    }
+
     /// The earlier endpoint that its service account tokens are pinned to.
     pub fn issuer(&self) -> Option<Ipv4Addr> {
         issuer::parse(self.setting(issuer::FLAG)?.as_str()?)

@@ -64,6 +64,7 @@ fn names_only(request: &Value, node: &Node) -> Option<bool> {
 
 /// What a kubelet would create, with the identity that the API server adds.
 #[cfg(any(test, feature = "testing"))]
+#[allow(clippy::unwrap_used, reason = "only tests run it")]
 pub fn sample(node: &str, names: &[String]) -> Value {
     use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 

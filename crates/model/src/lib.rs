@@ -16,6 +16,7 @@ mod payload;
 mod phase;
 pub mod redaction;
 #[cfg(any(test, feature = "testing"))]
+#[allow(clippy::unwrap_used, reason = "only tests run it")]
 pub mod samples;
 mod state;
 mod step;

@@ -31,12 +31,12 @@ pub enum Action {
         step: StepId,
         reason: Note,
         /// What is given up with that.
-        loss: Option<Consequence>,
+        loss: Option<Box<Consequence>>,
     },
     /// Takes each node out of service for good, for its reason.
     Retire(Vec<(NodeName, Note)>),
     Snapshot,
-    Record(Event),
+    Record(Box<Event>),
     /// Until no unanswered call in this direction can still land.
     WaitForInFlight(Direction),
     Warn(String),

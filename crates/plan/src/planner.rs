@@ -152,7 +152,8 @@ impl Planner<'_> {
                         empty; `butler etcd restore` brings back a snapshot instead";
             let is_mourned = self.has_run_kubernetes() && record.status != Status::Undoing;
             return Action::Abandon {
-                loss: is_mourned.then(|| Consequence::erases(&etcd, record.incarnation, what)),
+                loss: is_mourned
+                    .then(|| Consequence::erases(&etcd, record.incarnation, what).into()),
                 step: etcd,
                 reason: Note::new(REASON),
             }
@@ -244,7 +245,7 @@ impl<'a> Planner<'a> {
 
     pub(super) fn put_on_record(self, id: &StepId, machine: MachineIntent) -> Rule {
         let (step, intent) = (self.state.key(id), Intent::Machine(machine));
-        Action::Record(Event::StepIntended { step, intent }).into()
+        Action::Record(Event::StepIntended { step, intent }.into()).into()
     }
 
     pub(super) fn live(self, kind: StepKind) -> impl Iterator<Item = StepId> + use<'a> {

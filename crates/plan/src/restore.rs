@@ -15,7 +15,7 @@ impl Planner<'_> {
             // Before the present etcd is saved, which makes that the newest snapshot.
             None | Some(Ordering::Less) => {
                 let (file, digest) = (file.clone(), *digest);
-                Action::Record(Event::RestoreRequested { file, digest }).into()
+                Action::Record(Event::RestoreRequested { file, digest }.into()).into()
             }
             Some(Ordering::Equal) if !self.progress.is_backed_up => Ok(()),
             Some(Ordering::Equal) => self.go_back(Phase::TalosConfigured),

@@ -123,7 +123,7 @@ impl Lease {
                     (object.version.clone(), Instant::now() + left)
                 });
                 if *version != object.version {
-                    return Err(JournalError::Busy(Some(other.holder)).into());
+                    return Err(JournalError::Busy(Some(other.holder.into())).into());
                 } else if Instant::now() < *ends {
                     sleep(LOOK_EVERY).await;
                     continue;

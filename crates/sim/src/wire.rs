@@ -122,7 +122,8 @@ impl Wire {
         let in_flight = self.survive("during", call);
         if in_flight.is_err() || fault == Some(0) {
             let mut world = self.world();
-            let lateness = LATEST_LANDING.mul_f64(world.rng.f64() * 0.99);
+            // The rest of that time is for its effect to show.
+            let lateness = LATEST_LANDING.mul_f64(world.rng.f64() * 0.9);
             world.after(lateness, move |world| drop(land(world)));
             return in_flight.and(Err(PortError::Unanswered("timed out".into())));
         }

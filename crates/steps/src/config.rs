@@ -114,7 +114,9 @@ impl Config {
             recorded.inputs != inputs(cx, &self.node)?,
         );
         let is_held = is_held(cx, &self.node);
-        let waits = if is_as_given && !is_edited || is_held && is_edited {
+        let waits = if !is_as_given && self.has_borrowed_vip(cx).await? {
+            false
+        } else if is_as_given && !is_edited || is_held && is_edited {
             true
         } else if is_held || self.is_member(cx).await {
             let (config, _) = self.render(cx).await?;
@@ -140,6 +142,15 @@ impl Config {
             ..recorded
         };
         self.as_found(cx, recorded, live).await.map(Some)
+    }
+
+    /// After [`Remedy::LendVip`], no roll could begin until it has let go.
+    async fn has_borrowed_vip(&self, cx: &Context) -> Result<bool> {
+        let Some(vip) = cx.spec.network.endpoint.vip() else {
+            return Ok(false);
+        };
+        let live = cx.ports.talos.live_config((&self.node).into()).await?;
+        Ok(ConfigView::parse(&live).holds(vip))
     }
 
     /// If the live config was edited outside butler, records its releases, and inputs that match no

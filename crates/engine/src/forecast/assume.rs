@@ -46,7 +46,16 @@ impl Forecast<'_> {
         Ok(())
     }
 
+    fn assume_settled(&self, id: &StepId) -> Result<()> {
+        let status = self.engine.cx.state().status(id);
+        match status {
+            Some(Status::Undoing) => self.assume(Event::UndoWithdrawn { step: self.key(id) }),
+            _ => Ok(()),
+        }
+    }
+
     pub(super) fn assume_open(&self, id: &StepId) -> Result<()> {
+        self.assume_settled(id)?;
         let step = self.key(id);
         match self.stand_in(id) {
             Some((intent, _)) => self.assume(Event::StepIntended { step, intent }),
@@ -63,12 +72,7 @@ impl Forecast<'_> {
         evidence: Option<Evidence>,
     ) -> Result<()> {
         let (step, recorded) = (self.key(id), self.engine.cx.state().live(id).cloned());
-        if recorded
-            .as_ref()
-            .is_some_and(|it| it.status == Status::Undoing)
-        {
-            self.assume(Event::UndoWithdrawn { step: step.clone() })?;
-        }
+        self.assume_settled(id)?;
         let (due, assumed) = self.stand_in(id).unzip();
         let is_renewed = matches!(id.kind, StepKind::KubeProxy) || self.is_updating(id);
         let standing = recorded.clone().map(|it| it.intent).filter(|_| !is_renewed);

@@ -208,7 +208,7 @@ impl Forecast<'_> {
             }
             Action::Abandon { step, reason, loss } => {
                 let mut change = Effect::Remove.on(step).because(reason);
-                change.consequences.extend(loss.clone());
+                change.consequences.extend(loss.as_deref().cloned());
                 self.list(change);
                 let (step, reason) = (self.key(step), reason.clone());
                 self.assume(Event::StepAbandoned { step, reason })?;
@@ -221,7 +221,7 @@ impl Forecast<'_> {
             Action::Snapshot => self.list_snapshot(),
             Action::Record(event) => {
                 self.is_all_as_recorded = false;
-                self.assume(event.clone())?;
+                self.assume(Event::clone(event))?;
             }
             Action::Warn(text) => self.plan.warnings.push(text.clone()),
             Action::Reach { phase, .. } => self.engine.state.borrow_mut().assume_phase(*phase),

@@ -115,11 +115,8 @@ impl Planner<'_> {
         };
         let is_lost = *status == MachineStatus::Absent && state.may_have_joined(name);
         let is_our_cordon = state.intent::<kind::Drain>(Some(name)) == Some(&false);
-        if node.cordoned
-            && !is_our_cordon
-            && !is_lost
-            && !(node.answers && node.ready == Some(true))
-        {
+        let is_well = node.answers && node.ready == Some(true);
+        if node.cordoned && !(is_our_cordon || is_lost || is_well) {
             triage.in_maintenance.insert(name.clone());
             return Ok(());
         }

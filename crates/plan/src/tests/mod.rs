@@ -123,7 +123,7 @@ pools:
                     self.record(Event::NodeRetired { node, reason });
                 }
             }
-            Action::Record(event) => self.record(event),
+            Action::Record(event) => self.record(*event),
             Action::Reach { phase, is_news } if is_news => {
                 self.record(Event::PhaseReached { phase });
             }

@@ -7,6 +7,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::{CANARY, Memory};
+use crate::world::VIP;
 use butler_manifests::{machine_config, merge};
 use butler_model::Role;
 use butler_ports::{ConfigRequest, Renderer, Result};
@@ -88,6 +89,11 @@ impl Renderer for Memory {
             if mentions(word) {
                 config[effect] = true.into();
             }
+        }
+        if let Some(loan) = setting("/machine/network/interfaces")
+            .filter(|it| it[0]["addresses"][0] == format!("{VIP}/32"))
+        {
+            config["machine"]["network"]["interfaces"] = loan;
         }
         if let Some(volumes) = setting("/machine/systemDiskEncryption") {
             config["machine"]["systemDiskEncryption"] = volumes;

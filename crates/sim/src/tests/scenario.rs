@@ -139,6 +139,7 @@ impl Scenario {
 
     fn let_others_act(&mut self) {
         let (name, act) = self.rng.choice(AUTHORS).unwrap();
+        self.lab.wait(LATEST_LANDING);
         let mut world = self.lab.world();
         let is_at_work = |vm: &Vm| vm.mark.is_some() && vm.kubelet.is_some() && vm.boot == Boot::Up;
         let at_work = Vec::from_iter(
@@ -199,6 +200,15 @@ impl Scenario {
                 Ending::Failed(error) if error.to_string().contains("is gone from the branch") => {
                     authors::move_back(&mut self.lab.world());
                 }
+                Ending::Failed(error) if error.to_string().contains("cannot go back a minor") => {
+                    let releases = self
+                        .lab
+                        .world()
+                        .ours()
+                        .filter_map(|vm| vm.config.as_ref()?.control_plane)
+                        .max();
+                    self.lab.file.kubernetes.version = releases.unwrap();
+                }
                 // The plan could not see what somebody had raised. The next one asks.
                 Ending::Failed(Error::Blocked(Blocker::Unconsented(all)))
                     if !is_all_in_sight
@@ -212,7 +222,7 @@ impl Scenario {
     fn is_all_in_sight(&self) -> bool {
         let world = self.lab.world();
         let has_api = world.ours().any(|vm| world.api_at(vm.address).is_some());
-        has_api && world.ours().all(Vm::answers)
+        has_api && world.ours().all(|vm| vm.answers() && vm.boot == Boot::Up)
     }
 
     /// Half the time. No call of butler's is on its way then, which nothing could hold back.

@@ -30,7 +30,7 @@ pub use machines::{Boot, Vm};
 use services::Services;
 pub use user_data::{Author, claim, with_data};
 
-use butler_model::{Consequence, Digest, Entry, State, Version};
+use butler_model::{Consequence, Digest, Entry, State, StepId, Version};
 use butler_ports::SecretFile;
 
 pub const VIP: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 10);
@@ -98,6 +98,8 @@ pub struct World {
     pub last_mishap: Option<Duration>,
     /// Every consent to the deletion of Kubernetes objects under which a call was made.
     erasable: Vec<Consequence>,
+    /// The steps whose last call was made with consent to a downgrade.
+    may_lower: BTreeSet<StepId>,
     pub violations: Vec<String>,
 }
 
@@ -139,6 +141,7 @@ impl World {
             is_calm: true,
             last_mishap: None,
             erasable: Vec::new(),
+            may_lower: BTreeSet::new(),
             violations: Vec::new(),
         }
     }

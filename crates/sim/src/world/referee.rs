@@ -47,6 +47,12 @@ impl World {
 
     /// At the moment that a call is sent which only this node's own step may make.
     pub fn judge_own_call(&mut self, kind: StepKind, node: &str) {
+        // It may land after the run that had the consent.
+        let step = kind.of(node);
+        match self.has_consent(&step, ConsequenceKind::Downgrades, None) {
+            true => self.may_lower.insert(step),
+            false => self.may_lower.remove(&step),
+        };
         // To wipe a worker that waits for the VIP, butler has a control plane raise it.
         let wakes_another = self.is_rack
             && (self.journaled.live_of(StepKind::Config))
@@ -84,7 +90,7 @@ impl World {
         else {
             return;
         };
-        if to < from && !self.has_consent(&kind.of(&vm.name), ConsequenceKind::Downgrades, None) {
+        if to < from && !self.may_lower.contains(&kind.of(&vm.name)) {
             self.violation(format!(
                 "{} was taken from {from} to {to} without consent",
                 vm.name
@@ -305,6 +311,10 @@ impl World {
             let has_config = |vm: &Vm| vm.config.is_some() || vm.installing.is_some();
             // It has answered before, and silence is what a config that got through would cause.
             let may_be_installing = state.live(&StepKind::Config.of(name)).is_some();
+            // A worker is silent once it has accepted its config, and a power cut can undo that.
+            let may_have_lost_it = role == Role::Worker
+                && self.last_mishap.is_some()
+                && state.is_done(&StepKind::Config.of(name));
             let facts = [
                 (Phase::Provisioned, "on", is(&|vm| vm.boot != Boot::Off)),
                 (
@@ -312,7 +322,11 @@ impl World {
                     "answering",
                     is(&|vm| vm.answers() || has_config(vm) || may_be_installing),
                 ),
-                (Phase::TalosConfigured, "configured", is(&has_config)),
+                (
+                    Phase::TalosConfigured,
+                    "configured",
+                    is(&|vm| has_config(vm) || may_have_lost_it),
+                ),
                 (
                     Phase::TalosConfigured,
                     "answering as a control plane",
