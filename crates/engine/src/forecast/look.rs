@@ -15,7 +15,7 @@ use butler_steps::{Gap, LOOKS_AT_ONCE, joining_impact, worst_update_impact};
 use futures::stream::{self, StreamExt};
 
 use super::change::addition;
-use super::{Change, Effect, Forecast, Subject, worst_case};
+use super::{Change, Effect, Forecast, worst_case};
 use crate::Result;
 use crate::task::{Inspection, Task};
 
@@ -258,10 +258,6 @@ impl Forecast<'_> {
             .because("a rollback of it was interrupted");
         if !matches!(id.kind, StepKind::Config | StepKind::Machine) {
             let impact = worst_case(id, self.engine.undo_impact(id).await).unwrap_or_default();
-            if impact.risks_etcd {
-                let snapshot = Effect::Add.of(Subject::SNAPSHOT);
-                self.list(snapshot.because("of etcd, if its wipe has to be finished"));
-            }
             change.consequences = impact
                 .consequences
                 .into_iter()

@@ -158,6 +158,28 @@ fn on_borrowed_machines_up_and_destroy_survive_every_crash() {
 }
 
 #[test]
+fn a_control_plane_that_has_borrowed_the_vip_keeps_its_releases_and_gives_it_back() {
+    let mut lab = small_rack();
+    lab.file.pools[0].count = 3;
+    let mut lab = branch(&lab, |lab| lab.converge(UP));
+    lab.world()
+        .upgrade_kubernetes(butler_spec::Version::new(1, 34, 9));
+    lab.converge(Order::Rollback(Phase::Bootstrapped)).unwrap();
+    let worker = lab.world().id_of("lab-worker-1");
+    lab.world().restart(worker);
+    lab.wait(lab.file.timeouts.silence.0);
+    let order = Order::Rollback(Phase::Healthy);
+    let passed = branch(&lab, |lab| lab.converge(order)).passed;
+    let loan = ("after", "apply a config");
+    let loan = passed.iter().position(|it| *it == loan).unwrap();
+    branch(&lab, |lab| {
+        crash(lab, order, loan)?;
+        consent::patch(&mut lab.file, "machine: {}");
+        lab.converge(UP)
+    });
+}
+
+#[test]
 fn a_dead_borrowed_machine_is_kept_until_it_leaves_the_inventory() {
     let mut lab = branch(&small_rack(), |lab| {
         lab.converge(Order::Up(Phase::TalosConfigured))

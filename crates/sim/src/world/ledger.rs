@@ -82,7 +82,9 @@ impl World {
         };
         let (planned, seen) = (batched(planned), batched(seen));
         let mut rest = planned.iter();
-        let is_within = seen.iter().all(|it| rest.any(|planned| planned == it));
+        // What the plan could not see may call for a snapshot, which disturbs nothing.
+        let is_free = |it: &Disruption| is_uncertain && *it == Disruption::Snapshot;
+        let is_within = (seen.iter()).all(|it| is_free(it) || rest.any(|planned| planned == it));
         if !is_within || (has_succeeded && !is_uncertain && seen != planned) {
             self.violation(format!("the plan was {planned:?}, and `up` did {seen:?}"));
         }
