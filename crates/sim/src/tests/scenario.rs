@@ -209,7 +209,10 @@ impl Scenario {
                         .max();
                     self.lab.file.kubernetes.version = releases.unwrap();
                 }
-                // The plan could not see what somebody had raised. The next one asks.
+                // The plan could not see into the snapshot. The next one asks.
+                Ending::Failed(Error::Blocked(Blocker::Unconsented(_)))
+                    if self.lab.world().journaled.has_restored_etcd() => {}
+                // Nor could it see what somebody had raised.
                 Ending::Failed(Error::Blocked(Blocker::Unconsented(all)))
                     if !is_all_in_sight
                         && all.iter().all(|it| it.kind == ConsequenceKind::Downgrades) => {}

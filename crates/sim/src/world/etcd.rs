@@ -17,6 +17,7 @@ pub struct Etcd {
     pub vip_holder: Option<String>,
     /// A snapshot has been saved, or the journal says why not.
     pub is_accounted_for: bool,
+    pub is_restored: bool,
     /// Since when the kubelet of each of these Nodes has not reported.
     pub silences: BTreeMap<String, Duration>,
 }
@@ -36,6 +37,7 @@ impl World {
             members: vec![founder],
             store: snapshot.cloned().unwrap_or_else(|| Store::new(&config)),
             vip_holder: None,
+            is_restored: snapshot.is_some(),
             is_accounted_for: self.is_etcd_written_off(),
             silences: BTreeMap::new(),
         };

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::{Boot, Etcd, NodeConfig, VIP, Vm, World};
 use butler_manifests::node_marks::role_label;
-use butler_model::{Claim, ConsequenceKind, Event, Phase, Role, Status, StepId, StepKind, Version};
+use butler_model::{Claim, ConsequenceKind, Phase, Role, Status, StepId, StepKind, Version};
 use butler_ports::{ObjectRef, Wipe};
 use butler_spec::Spec;
 
@@ -220,8 +220,7 @@ impl World {
     /// butler leaves an add-on that Flux has taken over, and one that the file had dropped before a
     /// snapshot brought it back.
     fn may_keep_addons(&self) -> bool {
-        self.is_taken_over("chart")
-            || (self.journal.iter()).any(|it| matches!(it.event, Event::RestoreRequested { .. }))
+        self.is_taken_over("chart") || self.etcds.values().any(|it| it.is_restored)
     }
 
     /// How a networked cluster differs from the spec, if it does.
