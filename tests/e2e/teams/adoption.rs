@@ -110,7 +110,8 @@ fn a_cluster_made_by_hand_is_adopted_and_its_machines_are_never_deleted() {
     (lab.butler(&format!("{import} --node {address}"))).exits(0, &["at bootstrapped"]);
     assert_eq!(lab.status()["nodes"][0]["name"], "attic");
     assert!(lab.butler("plan").ok().contains("machine.nodeLabels.by"));
-    lab.butler("up").exits(2, &["imported from attic", "--yes"]);
+    lab.butler("up")
+        .exits(2, &["the imported config of attic", "--yes"]);
     assert_eq!(lab.sandbox().changes, before);
 
     // No other command replaces its config.

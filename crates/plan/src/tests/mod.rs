@@ -7,7 +7,7 @@ use std::path::Path;
 
 use butler_manifests::machine_config;
 use butler_model::{
-    Digest, Event, Intent, Note, Outcome, Phase, State, Status, StepId, StepKind, samples,
+    Digest, Event, Evidence, Intent, Note, Outcome, Phase, State, Status, StepId, StepKind, samples,
 };
 use butler_spec::{Draft, Spec, Surroundings};
 
@@ -97,7 +97,7 @@ pools:
             self.perform(&action);
             progress.advance(&action, &self.state, &mut Facts::default());
             actions.push(action);
-            assert!(actions.len() < 2000, "it does not end: {actions:#?}");
+            assert!(actions.len() < 2000, "it does not end");
         }
         self.record(samples::run_finished(Outcome::Succeeded));
         Ok(actions)
@@ -145,6 +145,7 @@ pools:
             }
             (Intent::Update(_), _) => Intent::Update(machine_config::kubelet_release(spec, state)),
             (Intent::KubeProxy(_), _) => Intent::KubeProxy(spec.kubernetes.version),
+            (Intent::Upgrade(_), _) => Intent::Upgrade(spec.talos.version),
             (other, _) => other,
         };
         let step = state.key(id);
@@ -160,7 +161,11 @@ pools:
             Some(Status::Open) => {}
             _ => self.open(id),
         }
-        let (step, evidence) = (self.state.key(id), samples::evidence(id.kind, 0));
+        let evidence = match id.kind {
+            StepKind::Upgrade => Evidence::Upgrade(Some(self.spec.talos.version)),
+            kind => samples::evidence(kind, 0),
+        };
+        let step = self.state.key(id);
         self.record(Event::StepConfirmed { step, evidence });
     }
 
