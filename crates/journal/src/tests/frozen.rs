@@ -1,4 +1,4 @@
-//! A state folder of each format stays readable. The `freeze.sh` beside it made it.
+//! A state folder of each format stays readable. `fixtures/freeze.sh` made it.
 
 use super::*;
 use butler_adapters::secret_store::{EncryptedDir, FolderStore, Keyring};
