@@ -81,10 +81,12 @@ fn a_create_that_a_kill_cut_short_is_undone_or_finished() {
         assert_built_once();
         assert_eq!(host.spec(), spec);
 
+        // The network and the pool go at the same time, so each kill needs a whole cluster.
         for command in ["undefine", "net-destroy", "pool-delete"] {
+            host.lab.butler(UP).ok();
             host.kill_at("destroy --yes", command, Fault::HangAfter);
+            host.destroy(&before);
         }
-        host.destroy(&before);
     });
 }
 
