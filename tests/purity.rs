@@ -3,7 +3,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-const PURE_CRATES: [&str; 5] = ["model", "spec", "plan", "manifests", "talos-api"];
+const PURE_CRATES: [&str; 6] = [
+    "model",
+    "spec",
+    "plan",
+    "manifests",
+    "talos-api",
+    "talos-config",
+];
 const IMPURITIES: [&str; 7] = [
     "std::fs",
     "std::env",

@@ -70,7 +70,8 @@ fn contents(folder: &TempDir, name: &str) -> String {
 #[test]
 fn mistakes_are_reported_together() {
     let names = "bad-keys bad-values bad-together bad-sandbox bad-secrets doubtful bootstrap \
-        bootstrap-unfilled bootstrap-nutanix bad-nutanix bad-hetzner bad-platform";
+        bootstrap-unfilled bootstrap-nutanix bad-nutanix bad-hetzner bad-platform bad-patches \
+        doubtful-patches";
     for name in names.split(' ') {
         let outcome = butler(
             format!("{ROOT}/fixtures/spec"),
@@ -260,7 +261,7 @@ fn unreadable_files_are_refused_by_cause() {
         ("no-break space", edited("name: ", "name:\u{a0}")),
         (
             "no-break margin",
-            edited("  version: 1.34", "\u{a0}\u{a0}version: 1.34"),
+            edited("  version: 1.36", "\u{a0}\u{a0}version: 1.36"),
         ),
         ("terminal escape", edited("prod", "\"prod\\e[2J\"")),
         ("indentation", edited("    vlan", "     vlan")),
@@ -465,7 +466,7 @@ fn the_schema_agrees_with_the_reader() {
         (true, edited("network:", "network:\n  cni: kube-ovn")),
         (true, edited("vlan: 20", "vlan: '20'")),
         (true, edited("[pve1, pve2, pve3]", "pve1")),
-        (true, edited("1.34.3", "1.34")),
+        (true, edited("1.36.3", "1.36")),
         (false, edited("name: prod", "")),
         (false, edited("vlan: 20", "vlan: 4095")),
         (false, edited("vlan:", "vlam:")),

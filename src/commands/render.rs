@@ -14,11 +14,11 @@ use crate::setup::file::ClusterFile;
 use crate::setup::global::Global;
 use crate::setup::scratch::Scratch;
 use crate::setup::session::Interrupt;
+use crate::setup::talosctl;
 use crate::setup::wiring::Site;
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
 use butler_adapters::Generators;
-use butler_adapters::tools::Toolbox;
 use butler_manifests::{cni, documents, endpoint, flux, kube_vip, machine_config, review};
 use butler_model::{Digest, State, kind};
 use butler_os::fs::{create_private_dir, if_found, write_private};
@@ -73,13 +73,17 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     let render = async {
         let recorded = cluster.recorded_spec(&state)?;
         let spec = match file.libvirt_uri() {
-            Some(_) => file.resolve(recorded.as_ref(), None)?,
+            Some(_) => {
+                let mut spec = file.resolve(recorded.as_ref(), None)?;
+                talosctl::fit_format(global, &file, recorded.as_ref(), &mut spec).await;
+                spec
+            }
             None => Site::of(global, &file, recorded.as_ref()).await?.spec,
         };
         if spec.has_own_network() && recorded.is_none() {
             output::note("libvirt was not asked, so `up` may choose another subnet, or emulate.");
         }
-        let toolbox = Arc::new(Toolbox::new(global.offline, output::note));
+        let toolbox = Arc::new(talosctl::toolbox(global, spec.talos.version));
         let renderer = Generators::new(toolbox, &scratch.0);
         if endpoint::host(&spec, &state).is_none() {
             let stand_in = endpoint::expected(&spec, &state);

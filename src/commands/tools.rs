@@ -6,9 +6,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use serde::Serialize;
 
 use crate::setup::global::Global;
+use crate::setup::{file, talosctl};
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
-use butler_adapters::tools::{Tool, Toolbox};
+use butler_adapters::tools::Tool;
+use butler_spec::DEFAULT_TALOS;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -37,7 +39,11 @@ pub async fn run(global: &Global, Args { mut tools }: Args) -> Result<(), Failur
     if tools.is_empty() {
         tools.extend(Tool::ALL);
     }
-    let toolbox = Toolbox::new(global.offline, output::note);
+    let preview = file::peek(global).and_then(|file| file.preview(None).ok());
+    let toolbox = talosctl::toolbox(
+        global,
+        preview.map_or(DEFAULT_TALOS, |it| it.spec.talos.version),
+    );
     let mut rows = Vec::new();
     for tool in tools {
         let program = toolbox.program(tool).await?;

@@ -66,6 +66,10 @@ impl ClusterFile {
         self.draft.name()
     }
 
+    pub fn names_config_version(&self) -> bool {
+        self.draft.names_config_version()
+    }
+
     pub fn storage(&self) -> Storage {
         self.draft.storage()
     }

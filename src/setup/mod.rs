@@ -15,6 +15,7 @@ pub mod saved_plan;
 pub mod scratch;
 pub mod session;
 pub mod snapshots;
+pub mod talosctl;
 pub mod unrecorded;
 pub mod wiring;
 pub mod write_lock;

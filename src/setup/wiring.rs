@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::clusters::Selected;
 use super::file::ClusterFile;
 use super::global::Global;
-use super::sandbox;
+use super::{sandbox, talosctl};
 use crate::terminal::failure::Failure;
 use crate::terminal::output;
 use butler_adapters::system::{SystemClock, SystemEntropy};
@@ -42,6 +42,16 @@ enum Machines {
 impl Site {
     /// Starts the sandbox if the file asks for it.
     pub async fn of(
+        global: &Global,
+        file: &ClusterFile,
+        recorded: Option<&Spec>,
+    ) -> Result<Self, Failure> {
+        let mut site = Self::resolve(global, file, recorded).await?;
+        talosctl::fit_format(global, file, recorded, &mut site.spec).await;
+        Ok(site)
+    }
+
+    async fn resolve(
         global: &Global,
         file: &ClusterFile,
         recorded: Option<&Spec>,
@@ -187,7 +197,7 @@ impl Site {
         secret_store: Arc<dyn SecretStore>,
         scratch: &Path,
     ) -> Result<(Ports, Inspectors), Failure> {
-        let toolbox = Arc::new(Toolbox::new(global.offline, output::note));
+        let toolbox = Arc::new(talosctl::toolbox(global, self.spec.talos.version));
         let talos = Arc::new(GrpcTalos::new(secret_store.clone(), &self.spec.name));
         let (provider, checker) = match &self.machines {
             Machines::Proxmox(proxmox) => both(Proxmox::new(proxmox, self.spec.iso_url())?),

@@ -5,15 +5,19 @@
 
 mod day_two;
 mod kubernetes;
+mod patches;
 mod released;
 mod services;
+mod split_layout;
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use secrecy::{ExposeSecret, SecretString};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep};
 
 use butler_adapters::secret_store::{EncryptedDir, FolderStore, Keyring};
@@ -45,24 +49,8 @@ async fn the_in_memory_ports_keep_the_contract() {
 async fn the_production_adapters_keep_the_contract() {
     let dir = tempfile::tempdir().unwrap();
     let toolbox = Arc::new(Toolbox::new(false, |_| {}));
-    let find = async |tool| toolbox.find(tool).await.unwrap();
-    let programs = Programs {
-        etcd: find(Tool::Etcd).await,
-        etcdctl: find(Tool::Etcdctl).await,
-        kube_apiserver: find(Tool::KubeApiserver).await,
-        kube_controller_manager: find(Tool::KubeControllerManager).await,
-        kube_scheduler: find(Tool::KubeScheduler).await,
-        git: find(Tool::Git).await,
-        kubectl: find(Tool::Kubectl).await,
-    };
     let folder = dir.path().join("sandbox");
-    let daemon = tokio::spawn(
-        Daemon::open(&folder, programs)
-            .await
-            .unwrap()
-            .unwrap()
-            .run(),
-    );
+    let daemon = start_sandbox(&toolbox, &folder).await;
     let delay = Span(Duration::from_millis(200));
     let delays = Delays {
         jitter: 0,
@@ -110,6 +98,20 @@ async fn the_production_adapters_keep_the_contract() {
     contract(&ports, &spec).await;
     Handle::stop(&folder).await.unwrap();
     daemon.await.unwrap();
+}
+
+async fn start_sandbox(toolbox: &Toolbox, folder: &Path) -> JoinHandle<()> {
+    let find = async |tool| toolbox.find(tool).await.unwrap();
+    let programs = Programs {
+        etcd: find(Tool::Etcd).await,
+        etcdctl: find(Tool::Etcdctl).await,
+        kube_apiserver: find(Tool::KubeApiserver).await,
+        kube_controller_manager: find(Tool::KubeControllerManager).await,
+        kube_scheduler: find(Tool::KubeScheduler).await,
+        git: find(Tool::Git).await,
+        kubectl: find(Tool::Kubectl).await,
+    };
+    tokio::spawn(Daemon::open(folder, programs).await.unwrap().unwrap().run())
 }
 
 fn small_spec() -> Spec {

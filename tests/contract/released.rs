@@ -9,13 +9,13 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use butler_adapters::Generators;
-use butler_adapters::testing::{talos_secrets, toolbox};
+use butler_adapters::testing::{TALOS, talos_secrets, toolbox};
 use butler_manifests::first_document;
 use butler_manifests::machine_config::{self, Basis};
 use butler_model::{Event, Phase, State};
 use butler_ports::{ConfigRequest, Renderer};
 use butler_sim::harness::{FULL_SPEC, Lab, Order, in_a_cloud, in_a_rack};
-use butler_spec::{Draft, Node, Spec, Surroundings};
+use butler_spec::{Draft, Node, Spec, Surroundings, Version};
 
 const SAMPLES: [&str; 7] = [
     "sandbox",
@@ -27,7 +27,7 @@ const SAMPLES: [&str; 7] = [
     "spec/every-key",
 ];
 
-fn sample(name: &str) -> Spec {
+pub fn sample(name: &str) -> Spec {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures");
     let around = Surroundings {
         folder: &folder,
@@ -37,6 +37,16 @@ fn sample(name: &str) -> Spec {
     let file = std::fs::read(folder.join(format!("{name}.yaml"))).unwrap();
     let draft = Draft::read("butler.yaml", &file, around).unwrap();
     draft.preview(None).unwrap().spec
+}
+
+/// With the default versions of that release, which its clusters have on record.
+fn as_released(name: &str) -> Spec {
+    let mut spec = sample(name);
+    if spec.talos.version > TALOS {
+        (spec.talos.version, spec.talos.config_version) = (TALOS, TALOS);
+        spec.kubernetes.version = Version::new(1, 34, 3);
+    }
+    spec
 }
 
 /// For each node, with whether it is the first of its pool.
@@ -60,7 +70,7 @@ fn assert_frozen(kind: &str, sample: &str, text: &str) {
 fn the_samples_keep_their_patches_and_input_digests() {
     for name in SAMPLES {
         let mut text = String::new();
-        for (request, _) in requests(&sample(name)) {
+        for (request, _) in requests(&as_released(name)) {
             let digest = machine_config::digest(&request);
             writeln!(text, "{} {digest}", request.node).unwrap();
             let own = request.patches.iter();
@@ -91,7 +101,10 @@ async fn talosctl_renders_the_samples_as_it_did() {
     let bundle = first_document(secrets.expose_secret());
     for name in SAMPLES {
         let mut text = String::new();
-        for (request, _) in requests(&sample(name)).iter().filter(|(_, first)| *first) {
+        for (request, _) in requests(&as_released(name))
+            .iter()
+            .filter(|(_, first)| *first)
+        {
             let config = generators.machine_config(secrets, request).await.unwrap();
             let config = masked(config.expose_secret().to_owned(), "secrets", &bundle);
             writeln!(text, "# {}\n{config}", request.node).unwrap();

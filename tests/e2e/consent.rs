@@ -111,17 +111,17 @@ fn a_failed_snapshot_stops_every_wipe(lab: &Lab) {
 
 fn a_pinned_installer_is_reported_as_it_runs(lab: &Lab) {
     let talos = lab.butler("validate -o json").json()["talos"]["version"].take();
-    let pin = "{machine: {install: {image: 'ghcr.io/siderolabs/installer:v1.12.6'}}}";
-    assert_eq!(talos.as_str().unwrap().trim_start_matches('v'), "1.12.6");
+    let pin = "{machine: {install: {image: 'ghcr.io/siderolabs/installer:v1.14.7'}}}";
+    assert_eq!(talos.as_str().unwrap().trim_start_matches('v'), "1.14.7");
     let file = lab.read("butler.yaml");
-    let talos = format!("talos: {{version: 1.12.7, patches: [{pin}]}}");
+    let talos = format!("talos: {{version: 1.14.8, patches: [{pin}]}}");
     lab.write("butler.yaml", &format!("{file}\n{talos}"));
 
-    let stays = "lab-cp-1 stays on Talos v1.12.6";
+    let stays = "lab-cp-1 stays on Talos v1.14.7";
     lab.butler("up").exits(0, &[stays, "another installer"]);
     lab.butler("plan").exits(0, &[stays]);
     let info = "get configmap butler-info -n kube-system -o jsonpath={.data.talosVersion}";
-    assert_eq!(lab.kubectl(info).trim(), "v1.12.6");
+    assert_eq!(lab.kubectl(info).trim(), "v1.14.7");
 }
 
 #[test]

@@ -30,6 +30,7 @@ mod plan;
 mod platform;
 mod preflight;
 mod providers;
+mod releases;
 mod restore;
 mod rollback;
 mod rollout;

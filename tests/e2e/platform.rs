@@ -101,7 +101,7 @@ fn cilium_and_talos_own_vip_reach_gitops_with_every_option() {
             .iter()
             .any(|it| it["hash"] == info["journalHead"])
     );
-    assert_eq!(info["talosVersion"], "v1.12.6");
+    assert_eq!(info["talosVersion"], "v1.14.7");
 
     labels_and_taints_follow_the_file(&lab);
     only_a_nodes_own_request_is_approved(&lab);

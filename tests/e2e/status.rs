@@ -22,7 +22,7 @@ pub fn it_reports_what_real_clients_see(lab: &Lab) {
     let mut status = Json::Null;
     eventually(|| {
         status = lab.butler("status -o json").json();
-        let (health, is_heard) = (&status["health"], |it: &Json| it["talos"] == "1.12.6");
+        let (health, is_heard) = (&status["health"], |it: &Json| it["talos"] == "1.14.7");
         let nodes = health["nodes"].as_array();
         health["api"] == true && nodes.is_some_and(|nodes| nodes.iter().all(is_heard))
     });

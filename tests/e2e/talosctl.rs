@@ -12,12 +12,12 @@ fn real_talosctl_upgrades_a_node_and_recovers_its_etcd() {
     let machine = || lab.sandbox().machine("lab-cp-1").clone();
     let has_quorum = || lab.sandbox().etcd.iter().any(|etcd| etcd.quorum);
 
-    let upgrade = "upgrade --wait=false --image registry.test/installer:v1.12.7";
+    let upgrade = "upgrade --wait=false --image registry.test/installer:v1.14.8";
     talosctl(upgrade).exits(1, &["upgrade mutex"]);
     talosctl(&format!("{upgrade} --force")).ok();
-    eventually(|| machine().talos.as_deref() == Some("v1.12.7"));
+    eventually(|| machine().talos.as_deref() == Some("v1.14.8"));
     succeeds("bootstrap");
-    let api_server = talosctl("get apiserverconfig kube-apiserver -o json").json();
+    let api_server = talosctl("get apiserverconfig final-kube-apiserver -o json").json();
     assert_eq!(api_server["metadata"]["version"], 1);
 
     eventually(has_quorum);

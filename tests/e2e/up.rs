@@ -49,7 +49,7 @@ fn talosctl_sees_three_etcd_members(lab: &Lab) {
     let node = lab.address("lab-cp-2");
     let version = lab.run(&format!("talosctl version -n {node}")).ok();
     let (_, server) = version.split_once("Server:").unwrap();
-    assert!(server.contains("v1.12."), "{version}");
+    assert!(server.contains("v1.14."), "{version}");
 
     let members = lab.run(&format!("talosctl etcd members -n {node}")).ok();
     assert_eq!(members.matches("lab-cp-").count(), 3, "{members}");

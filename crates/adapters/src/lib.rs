@@ -117,18 +117,6 @@ fn json_for_yaml_reader(value: &serde_json::Value) -> String {
     text
 }
 
-/// A machine config's `v1alpha1` document, or null.
-fn main_document(config: &[u8]) -> serde_json::Value {
-    let documents: Vec<serde_json::Value> =
-        serde_saphyr::from_multiple(&String::from_utf8_lossy(config)).unwrap_or_default();
-    (documents.into_iter().find(|it| it["kind"].is_null())).unwrap_or_default()
-}
-
-/// The name of the cluster that a machine config is for.
-fn cluster_name(config: &[u8]) -> Option<String> {
-    (main_document(config)["cluster"]["clusterName"].as_str()).map(str::to_owned)
-}
-
 /// Reports a failure to `verb` a local file.
 pub fn file_error(verb: &str, path: &Path) -> impl FnOnce(io::Error) -> PortError + use<> {
     let attempt = format!("cannot {verb} {}", path.display());

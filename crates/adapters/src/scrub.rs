@@ -8,7 +8,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::Url;
 
-use butler_model::redaction::{HIDDEN, is_secret_key};
+use butler_model::redaction::{HIDDEN, is_label, is_secret_key};
 
 /// Errors are journaled, and a record has little room.
 const MAX_CHARS: usize = 800;
@@ -83,8 +83,12 @@ impl Scrubber {
                 .iter()
                 .for_each(|it| self.hide_under(key, is_nested, it)),
             Value::Object(map) => {
-                for (key, value) in map {
-                    self.hide_under(key, is_nested || telling, value);
+                let is_nested = is_nested || telling;
+                for (key, value) in map
+                    .iter()
+                    .filter(|(key, _)| is_nested || !is_label(key, map))
+                {
+                    self.hide_under(key, is_nested, value);
                 }
             }
             Value::Null | Value::Bool(_) => {}

@@ -240,13 +240,13 @@ impl Run {
         };
         let is_balanced = cx.state().load_balancer().is_some() && !issuer::is_patched(&cx.spec);
         basis.issuer = live.config.issuer().filter(|_| is_balanced);
-        basis.erasable = erasure::is_in(&live.config.0);
+        basis.erasable = erasure::is_in(live.config.documents());
         for edition in Edition::newest_first() {
             let basis = Basis { edition, ..basis };
             let request = machine_config::request_on(basis, &cx.spec, &cx.state(), node);
             let rendered = cx.render(&request).await.map_err(PortError::from)?;
             let wanted = documents(rendered.expose_secret()).map_err(Error::Unproven)?;
-            if review::differences(&live.config.0, &wanted).is_empty() {
+            if review::differences(live.config.documents(), &wanted).is_empty() {
                 return Ok((basis, true));
             }
         }

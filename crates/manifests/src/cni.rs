@@ -59,21 +59,25 @@ pub fn values(spec: &Spec, masters: &[Ipv4Addr]) -> Option<Value> {
     let cni = &spec.network.cni;
     let mut values = match cni.name {
         CniName::KubeOvn => kube_ovn(&spec.network, masters),
-        CniName::Cilium => cilium(spec.pools.iter().map(|pool| pool.open_nodes()).sum()),
+        CniName::Cilium => cilium(spec),
         CniName::Flannel | CniName::None => return None,
     };
     merge(&mut values, &cni.helm.as_ref()?.values.clone().into());
     Some(values)
 }
 
-fn cilium(nodes: u32) -> Value {
+fn cilium(spec: &Spec) -> Value {
+    let nodes: u32 = spec.pools.iter().map(|pool| pool.open_nodes()).sum();
+    let patched_port = spec
+        .all_patches()
+        .setting("/machine/features/kubePrism/port");
     // The chart's own lists, without SYS_MODULE, which Talos grants nobody.
     let agent = "CHOWN KILL NET_ADMIN NET_RAW IPC_LOCK SYS_ADMIN SYS_RESOURCE DAC_OVERRIDE FOWNER SETGID SETUID";
     json!({
         "ipam": {"mode": "kubernetes"},
         "kubeProxyReplacement": true,
         "k8sServiceHost": "localhost",
-        "k8sServicePort": KUBE_PRISM,
+        "k8sServicePort": patched_port.filter(Value::is_u64).unwrap_or(KUBE_PRISM.into()),
         "cgroup": {"autoMount": {"enabled": false}, "hostRoot": "/sys/fs/cgroup"},
         "securityContext": {"capabilities": {
             "ciliumAgent": Vec::from_iter(agent.split(' ')),

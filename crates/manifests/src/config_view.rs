@@ -5,9 +5,13 @@ use std::net::Ipv4Addr;
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
-use super::{documents, endpoint, issuer, release_of};
+use super::{endpoint, issuer, release_of};
 use butler_model::{Releases, Role, State, Version};
-use butler_spec::Spec;
+use butler_spec::{Layout, Spec};
+use butler_talos_config::pointer::{
+    CNI, ENDPOINT, INSTALL_DISK, INSTALL_DISK_SELECTOR, KUBERNETES_IMAGES,
+};
+use butler_talos_config::{Settings, items};
 
 /// The control plane's static Pods.
 pub const COMPONENTS: [&str; 3] = [
@@ -16,21 +20,24 @@ pub const COMPONENTS: [&str; 3] = [
     "kube-scheduler",
 ];
 
-/// Its documents.
 #[derive(Clone)]
-pub struct ConfigView(pub Vec<Value>);
+pub struct ConfigView(Settings);
 
 impl ConfigView {
-    fn setting(&self, pointer: &str) -> Option<&Value> {
-        self.0.iter().find_map(|it| it.pointer(pointer))
+    pub fn parse(config: &SecretString) -> Self {
+        Self(Settings::parse(config.expose_secret()))
     }
 
-    pub fn parse(config: &SecretString) -> Self {
-        Self(documents(config.expose_secret()).unwrap_or_default())
+    pub fn documents(&self) -> &[Value] {
+        self.0.documents()
+    }
+
+    fn setting(&self, pointer: &str) -> Option<&Value> {
+        Some(self.0.get(pointer)).filter(|it| !it.is_null())
     }
 
     fn text(&self, pointer: &str) -> Option<&str> {
-        self.setting(pointer)?.as_str()
+        self.0.text(pointer)
     }
 
     pub fn installer(&self) -> Option<&str> {
@@ -39,20 +46,15 @@ impl ConfigView {
 
     /// `None` if a selector chooses it.
     pub fn install_disk(&self) -> Option<&str> {
-        let selector = self.setting("/machine/install/diskSelector");
-        (self.text("/machine/install/disk")).filter(|_| selector.is_none_or(Value::is_null))
+        (self.text(INSTALL_DISK)).filter(|_| self.setting(INSTALL_DISK_SELECTOR).is_none())
     }
 
     /// Of `kubelet`, of one of [`COMPONENTS`] on a node that runs it, or of an `etcd` that is pinned.
     pub fn image(&self, component: &str) -> Option<&str> {
-        self.text(match component {
-            "kubelet" => "/machine/kubelet/image",
-            "etcd" => "/cluster/etcd/image",
-            "kube-apiserver" => "/cluster/apiServer/image",
-            "kube-controller-manager" => "/cluster/controllerManager/image",
-            "kube-scheduler" => "/cluster/scheduler/image",
-            _ => return None,
-        })
+        let mut images = KUBERNETES_IMAGES
+            .into_iter()
+            .chain([("etcd", "/cluster/etcd/image")]);
+        self.text(images.find(|(name, _)| *name == component)?.1)
     }
 
     pub fn release(&self, component: &str) -> Option<Version> {
@@ -81,12 +83,7 @@ impl ConfigView {
 
     /// `None` if Talos makes one up, or takes it from DHCP.
     pub fn hostname(&self) -> Option<&str> {
-        let own_document = self.0.iter().find(|it| it["kind"] == "HostnameConfig");
-        let name = own_document.and_then(|it| it.get("hostname"));
-        name.or(self.setting("/machine/network/hostname"))?
-            .as_str()?
-            .split('.')
-            .next()
+        self.text("/machine/network/hostname")?.split('.').next()
     }
 
     /// `None` if the config leaves the kubelet's version to Talos.
@@ -101,9 +98,6 @@ impl ConfigView {
 
     /// Whether a card, or a VLAN on it, has this address alone as a static one.
     pub fn holds(&self, address: Ipv4Addr) -> bool {
-        fn items(list: &Value) -> impl Iterator<Item = &Value> {
-            list.as_array().into_iter().flatten()
-        }
         let cards = self.setting("/machine/network/interfaces").into_iter();
         let links = (cards.flat_map(items)).flat_map(|it| items(&it["vlans"]).chain([it]));
         (links.flat_map(|it| items(&it["addresses"]))).any(|it| *it == format!("{address}/32"))
@@ -111,7 +105,10 @@ impl ConfigView {
 
     /// The earlier endpoint that its service account tokens are pinned to.
     pub fn issuer(&self) -> Option<Ipv4Addr> {
-        issuer::parse(self.setting(issuer::FLAG)?.as_str()?)
+        issuer::parse(
+            self.text(issuer::FLAG)
+                .filter(|it| Some(*it) != self.text(ENDPOINT))?,
+        )
     }
 
     /// Where the spec asks for what no running cluster can be changed to.
@@ -119,12 +116,9 @@ impl ConfigView {
         let network = &spec.network;
         let endpoint =
             endpoint::host(spec, &State::default()).map(|it| json!(format!("https://{it}:6443")));
+        let endpoint = issuer::patched_endpoint(spec).or(endpoint);
         let fixed = [
-            (
-                "the API's endpoint",
-                "/cluster/controlPlane/endpoint",
-                endpoint,
-            ),
+            ("the API's endpoint", ENDPOINT, endpoint),
             (
                 "network.podCidr",
                 "/cluster/network/podSubnets/0",
@@ -141,10 +135,17 @@ impl ConfigView {
             (*live != wanted).then(|| format!("{name} is {live}, and the file has {wanted}"))
         };
         let mut found = Vec::from_iter(fixed.into_iter().filter_map(differs));
+        let format = spec.talos.config_version;
+        found.extend(match (self.0.is_split(), Layout::of(format) == Layout::Split) {
+            (true, false) => Some(format!(
+                "its config has Talos 1.14's documents, and butler would render the format of {format}, \
+                 which `talos.configVersion` and the talosctl at hand decide"
+            )),
+            (false, true) => Some("its config has a format from before Talos 1.14, which `talos.configVersion` has to name".into()),
+            _ => None,
+        });
         // Talos' default.
-        let has_flannel = self
-            .setting("/cluster/network/cni/name")
-            .is_none_or(|it| it == "flannel");
+        let has_flannel = self.setting(CNI).is_none_or(|it| it == "flannel");
         if self.role() == Role::ControlPlane
             && has_flannel != (network.cni.name.name() == "flannel")
         {

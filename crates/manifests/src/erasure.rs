@@ -6,7 +6,7 @@
 
 use serde_json::{Value, json};
 
-use super::patches;
+use super::encryption;
 use butler_model::{State, kind};
 use butler_spec::{Node, Pool, Spec};
 
@@ -27,10 +27,12 @@ pub fn is_due(spec: &Spec, state: &State, node: &Node<'_>) -> bool {
     }
 }
 
+pub fn key() -> Value {
+    json!({"slot": 0, "static": {"passphrase": PASSPHRASE}})
+}
+
 pub fn settings() -> Value {
-    let key = json!({"slot": 0, "static": {"passphrase": PASSPHRASE}});
-    let volume = json!({"provider": "luks2", "keys": [key]});
-    json!({"machine": {"systemDiskEncryption": {"ephemeral": volume}}})
+    json!({"machine": {"systemDiskEncryption": {"ephemeral": encryption::with(key())}}})
 }
 
 /// Whether these documents of a machine config have [`settings`] in them.
@@ -41,9 +43,5 @@ pub fn is_in(documents: &[Value]) -> bool {
 
 /// Whether the pool's patches encrypt EPHEMERAL, in either of Talos' two ways.
 pub fn is_patched(spec: &Spec, pool: &Pool) -> bool {
-    let encrypts = |it: Value| {
-        it["kind"] == "VolumeConfig" && it["name"] == "EPHEMERAL" && !it["encryption"].is_null()
-    };
-    patches::setting(spec, pool, SETTING).is_some()
-        || patches::mentioning(spec, pool, "encryption").any(encrypts)
+    spec.patches(pool).setting(SETTING).is_some()
 }

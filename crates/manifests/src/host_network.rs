@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 
 use butler_model::Mac;
 use butler_spec::{Host, Link, Patch};
+use butler_talos_config::{LinkId, Patches};
 
 /// The card that has a node's address.
 pub struct Card<'a> {
@@ -18,21 +19,61 @@ pub struct Card<'a> {
     pub has_platform_address: bool,
 }
 
+/// A node's static address and Talos' own VIP, as parts of its config.
+pub struct Addresses {
+    pub on_card: Option<Value>,
+    /// On links that the user has chosen. They follow the patches that make those links.
+    pub elsewhere: Vec<Value>,
+}
+
 impl Card<'_> {
-    /// Its static address, and Talos' own VIP. `None` if there is neither.
-    pub fn settings(&self, vip: Option<Ipv4Addr>) -> Option<Value> {
-        let link = self.host.and_then(|host| host.link);
-        let mut settings = match link.zip(self.host.and_then(Host::static_address)) {
-            Some((link, address)) => json!({
+    /// `vip` is Talos' own, with the link that the file names for it.
+    pub fn addresses(
+        &self,
+        patches: &Patches<'_>,
+        vip: Option<(Ipv4Addr, Option<&str>)>,
+    ) -> Addresses {
+        let near = |address| patches.links_near(address).into_iter().next();
+        let mut own = self.host.and_then(|it| it.static_address().zip(it.link));
+        let has_address = own.is_some() || self.has_platform_address;
+        let mut elsewhere = Vec::new();
+        if let Some((address, link)) = own
+            && let Some(bond) = near(address.addr()).filter(|it| it.is_aggregate)
+        {
+            own = None;
+            if !bond.addresses.contains(&address) {
+                elsewhere.push(bond.id.with_address(address, link.gateway));
+            }
+        }
+        let mut on_card = own.map(|(address, link)| {
+            json!({
                 "addresses": [address],
                 "routes": [{"network": "0.0.0.0/0", "gateway": link.gateway}],
-            }),
-            None => vip.map(|_| json!({"dhcp": !self.has_platform_address}))?,
-        };
-        if let Some(vip) = vip {
-            settings["vip"] = json!({"ip": vip});
+            })
+        });
+        if let Some((vip, name)) = vip.filter(|(vip, _)| !patches.raise(*vip)) {
+            let is_named = |link: &LinkId| link.name().as_deref() == name;
+            let link = match name {
+                Some(_) => patches.links().into_iter().map(|it| it.id).find(is_named),
+                None => near(vip).map(|it| it.id),
+            };
+            // Talos runs DHCP by itself only on a card that the config does not mention.
+            let plain = json!({"dhcp": !has_address});
+            match (link, name) {
+                (Some(link), _) => elsewhere.push(link.with_vip(vip)),
+                (None, Some(name)) => {
+                    let entry =
+                        json!({"interface": name, "dhcp": plain["dhcp"], "vip": {"ip": vip}});
+                    elsewhere.push(json!({"machine": {"network": {"interfaces": [entry]}}}));
+                }
+                (None, None) => on_card.get_or_insert(plain)["vip"] = json!({"ip": vip}),
+            }
         }
-        Some(interface(self.mac, link, settings))
+        let link = self.host.and_then(|host| host.link);
+        Addresses {
+            on_card: on_card.map(|it| interface(self.mac, link, it)),
+            elsewhere,
+        }
     }
 }
 
@@ -40,7 +81,6 @@ impl Card<'_> {
 pub fn holding(vip: Ipv4Addr, mac: Mac, link: Option<Link>) -> Patch {
     let mut settings = json!({"addresses": [format!("{vip}/32")]});
     if link.is_none() {
-        // Talos runs DHCP by itself only on a card that the config does not mention.
         settings["dhcp"] = true.into();
     }
     Patch {

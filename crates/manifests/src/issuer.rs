@@ -5,9 +5,9 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-use super::patches;
 use butler_model::{ConfigIntent, Role, State, kind};
 use butler_spec::Spec;
+use butler_talos_config::pointer::ENDPOINT;
 
 pub const FLAG: &str = "/cluster/apiServer/extraArgs/service-account-issuer";
 
@@ -34,7 +34,7 @@ pub fn former_endpoint(spec: &Spec, state: &State) -> Option<Ipv4Addr> {
 
 /// The endpoint that a patch gives the control planes in place of butler's.
 pub fn patched_endpoint(spec: &Spec) -> Option<Value> {
-    of_control_planes(spec, "/cluster/controlPlane/endpoint")
+    of_control_planes(spec, ENDPOINT)
 }
 
 pub fn is_patched(spec: &Spec) -> bool {
@@ -55,5 +55,5 @@ pub fn parse(url: &str) -> Option<Ipv4Addr> {
 
 fn of_control_planes(spec: &Spec, pointer: &str) -> Option<Value> {
     let mut pools = spec.pools.iter().filter(|it| it.role == Role::ControlPlane);
-    pools.find_map(|pool| patches::setting(spec, pool, pointer))
+    pools.find_map(|pool| spec.patches(pool).setting(pointer))
 }

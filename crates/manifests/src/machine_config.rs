@@ -4,13 +4,15 @@ use std::net::Ipv4Addr;
 
 use serde_json::{Value, json};
 
-use super::host_network::Card;
+use super::host_network::{Addresses, Card};
 use super::{
-    cni, edition, endpoint, erasure, install_disk, issuer, merge, node_addresses, options,
+    cni, edition, encryption, endpoint, erasure, install_disk, issuer, merge, node_addresses,
+    options,
 };
 use butler_model::{ConfigIntent, Digest, Edition, Releases, Role, State, Typed, Version, kind};
 use butler_ports::ConfigRequest;
-use butler_spec::{Endpoint, Node, Patch, Spec, hostname_patch};
+use butler_spec::{Endpoint, Layout, Node, Patch, Spec, hostname_patch};
+use butler_talos_config::{Patches, split};
 
 /// A kubelet must not be newer than any API server, so in an upgrade the kubelets stay behind until
 /// every control plane has been seen to work.
@@ -103,33 +105,58 @@ pub fn request_for(
     state: &State,
     node: &Node<'_>,
 ) -> ConfigRequest {
-    let ours = Patch {
-        origin: "butler's own settings".to_owned(),
-        yaml: settings(basis, spec, state, node).to_string(),
+    let role = node.pool.role;
+    let is_split = Layout::of(spec.talos.config_version) == Layout::Split;
+    let ours = |origin: &str, settings: Value| {
+        let documents = if is_split {
+            split(settings, role)
+        } else {
+            vec![settings]
+        };
+        Patch {
+            origin: format!("butler's {origin}"),
+            yaml: Vec::from_iter(documents.iter().map(Value::to_string)).join("\n---\n"),
+        }
     };
-    let mut patches = vec![ours];
+    let own_disk = node.allocation.and_then(|it| it.host.disk.as_ref());
+    let install_disk = own_disk.unwrap_or(&spec.talos.install_disk).clone();
+    let [rules, exclusions] = node_addresses::settings(spec, state, node, basis.edition);
+    let Addresses { on_card, elsewhere } = addresses(basis.edition, spec, state, node);
+
+    let mut settings = settings(basis, spec, node, on_card);
+    merge(&mut settings, &rules);
+    if let Some(selector) = install_disk::by_link(&install_disk).filter(|_| is_split) {
+        merge(&mut settings, &selector);
+    }
+    let mut patches = vec![ours("own settings", settings)];
     if releases.kubelet != releases.kubernetes {
         let image = format!("ghcr.io/siderolabs/kubelet:v{}", releases.kubelet);
-        patches.push(Patch {
-            origin: "butler's kubelet patch".to_owned(),
-            yaml: json!({"machine": {"kubelet": {"image": image}}}).to_string(),
-        });
+        patches.push(ours(
+            "kubelet patch",
+            json!({"machine": {"kubelet": {"image": image}}}),
+        ));
     }
     patches.extend(spec.talos.patches.iter().chain(&node.pool.patches).cloned());
+    let closing = [exclusions]
+        .into_iter()
+        .chain(elsewhere)
+        .filter(|it| *it != json!({}));
+    patches.extend(closing.map(|it| ours("addresses", it)));
+    if let Some(key) = encryption::own_key(spec).or(basis.erasable.then(erasure::key)) {
+        let volumes = encryption::of_detached_volumes(spec, node.pool, &key);
+        patches.extend(volumes.into_iter().map(|it| ours("disk key", it)));
+    }
     // Last, because butler finds the node in etcd and in Kubernetes by this name.
     patches.push(hostname_patch(spec.talos.config_version, &node.name));
     ConfigRequest {
         cluster: spec.name.clone(),
         node: node.name.clone(),
         endpoint: endpoint::expected(spec, state),
-        role: node.pool.role,
+        role,
         talos: spec.talos.config_version,
         kubernetes: releases.kubernetes,
         installer_image: spec.installer_image(),
-        install_disk: (node
-            .allocation
-            .and_then(|allocation| allocation.host.disk.clone()))
-        .unwrap_or_else(|| spec.talos.install_disk.clone()),
+        install_disk,
         patches,
     }
 }
@@ -153,22 +180,36 @@ pub fn digest(request: &ConfigRequest) -> Digest {
     Digest::of(json!([cluster, endpoint, role, versions, install, patches]).to_string())
 }
 
-fn settings(basis: Basis, spec: &Spec, state: &State, node: &Node<'_>) -> Value {
+fn addresses(edition: Edition, spec: &Spec, state: &State, node: &Node<'_>) -> Addresses {
+    let vip = match &spec.network.endpoint {
+        Endpoint::TalosVip { vip, vip_link, .. } if node.pool.role == Role::ControlPlane => {
+            Some((*vip, vip_link.as_deref()))
+        }
+        _ => None,
+    };
+    let host = node.allocation.map(|allocation| allocation.host);
+    let seen = state.evidence::<kind::Address>(Some(&node.name));
+    let card = Card {
+        mac: host.and_then(|host| host.mac.or_else(|| seen?.mac)),
+        host,
+        has_platform_address: spec.platform() == "nocloud" && node.address.is_some(),
+    };
+    match edition >= Edition::THIRD {
+        true => card.addresses(&spec.patches(node.pool), vip),
+        false => card.addresses(&Patches::default(), vip),
+    }
+}
+
+fn settings(basis: Basis, spec: &Spec, node: &Node<'_>, card: Option<Value>) -> Value {
     let (network, role) = (&spec.network, node.pool.role);
     let host = node.allocation.map(|allocation| allocation.host);
-    let own_addresses = node_addresses::rules(spec, state, node, basis.edition);
-    let mut settings = json!({
-        "machine": {
-            "kubelet": {"nodeIP": {"validSubnets": own_addresses}},
-        },
-        "cluster": {"network": {
-            "podSubnets": [network.pod_cidr],
-            "serviceSubnets": [network.service_cidr],
-        }},
-    });
+    let mut settings = json!({"cluster": {"network": {
+        "podSubnets": [network.pod_cidr],
+        "serviceSubnets": [network.service_cidr],
+    }}});
     let mut add = |more: Value| merge(&mut settings, &more);
     add(cni::talos_settings(spec));
-    add(options::settings(spec, node.pool));
+    add(options::settings(spec, node.pool, basis.edition));
     let own_servers = host
         .map(|host| &host.nameservers)
         .filter(|it| !it.is_empty());
@@ -176,19 +217,7 @@ fn settings(basis: Basis, spec: &Spec, state: &State, node: &Node<'_>) -> Value 
     if !nameservers.is_empty() {
         add(json!({"machine": {"network": {"nameservers": nameservers}}}));
     }
-    let vip = match network.endpoint {
-        Endpoint::TalosVip { vip, .. } if role == Role::ControlPlane => Some(vip),
-        _ => None,
-    };
-    let seen = state.evidence::<kind::Address>(Some(&node.name));
-    let card = Card {
-        mac: host.and_then(|host| host.mac.or_else(|| seen?.mac)),
-        host,
-        has_platform_address: spec.platform() == "nocloud" && node.address.is_some(),
-    };
-    if let Some(interface) = card.settings(vip) {
-        add(interface);
-    }
+    card.into_iter().for_each(&mut add);
     if let Some(interface) = spec.provider.private_interface() {
         let interfaces = json!([{"interface": interface, "dhcp": true}]);
         add(json!({"machine": {"network": {"interfaces": interfaces}}}));
@@ -200,7 +229,6 @@ fn settings(basis: Basis, spec: &Spec, state: &State, node: &Node<'_>) -> Value 
         add(erasure::settings());
     }
     if role == Role::ControlPlane {
-        add(json!({"cluster": {"etcd": {"advertisedSubnets": own_addresses}}}));
         basis.issuer.map(issuer::settings).into_iter().for_each(add);
     }
     settings

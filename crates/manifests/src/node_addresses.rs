@@ -2,10 +2,11 @@
 //! address that these rules match, and has etcd advertise every one.
 
 use ipnet::Ipv4Net;
+use serde_json::{Value, json};
 
-use super::patches;
 use butler_model::{Edition, Role, State, kind};
 use butler_spec::{CniName, KubeVip, Node, Pool, Spec};
+use butler_talos_config::put;
 
 /// The risk where [`needs_service_ranges`], and what to do about it.
 pub const SERVICE_RANGES_ADVICE: (&str, &str) = (
@@ -13,13 +14,36 @@ pub const SERVICE_RANGES_ADVICE: (&str, &str) = (
     "list the Services' addresses in `network.kubeVip.serviceRanges`",
 );
 
-const RULES: [&str; 2] = [
-    "/machine/kubelet/nodeIP/validSubnets",
-    "/cluster/etcd/advertisedSubnets",
-];
+const KUBELET: &str = "/machine/kubelet/nodeIP/validSubnets";
+const ETCD: &str = "/cluster/etcd/advertisedSubnets";
+
+/// butler's rules, as settings for before the user's patches and for after them.
+///
+/// Talos appends each patch's rules to the last one's, and a rule can exclude only what an earlier
+/// one has included. So where a patch includes a subnet, butler adds its exclusions and no more.
+pub fn settings(spec: &Spec, state: &State, node: &Node<'_>, edition: Edition) -> [Value; 2] {
+    let (rules, patches) = (rules(spec, state, node, edition), spec.patches(node.pool));
+    let is_exclusion = |rule: &str| rule.starts_with('!');
+    let exclusions = Vec::from_iter(rules.iter().filter(|it| is_exclusion(it)));
+    let [mut before, mut after] = [json!({}), json!({})];
+    let etcd = (node.pool.role == Role::ControlPlane).then_some(ETCD);
+    for pointer in [KUBELET].into_iter().chain(etcd) {
+        let theirs = patches.items(pointer);
+        let includes = theirs
+            .iter()
+            .filter_map(Value::as_str)
+            .any(|it| !is_exclusion(it));
+        if edition < Edition::THIRD || !includes {
+            put(&mut before, pointer, json!(rules));
+        } else if !exclusions.is_empty() {
+            put(&mut after, pointer, json!(exclusions));
+        }
+    }
+    [before, after]
+}
 
 /// They name no address that DHCP gave, so a new lease changes no config.
-pub fn rules(spec: &Spec, state: &State, node: &Node<'_>, edition: Edition) -> Vec<String> {
+fn rules(spec: &Spec, state: &State, node: &Node<'_>, edition: Edition) -> Vec<String> {
     let network = &spec.network;
     let narrows = edition >= Edition::SECOND && !is_patched(spec, node.pool);
     if let Some(address) = node.address.filter(|_| narrows) {
@@ -62,7 +86,10 @@ fn kube_vip_on<'a>(spec: &'a Spec, pool: &Pool) -> Option<&'a KubeVip> {
     (spec.network.endpoint.kube_vip()).filter(|_| pool.role == Role::ControlPlane)
 }
 
-/// A patch's rules are appended to butler's, and may exclude all that narrower ones would leave.
+/// A patch may exclude all that narrower rules would leave.
 fn is_patched(spec: &Spec, pool: &Pool) -> bool {
-    (RULES.iter()).any(|it| patches::setting(spec, pool, it).is_some())
+    let patches = spec.patches(pool);
+    [KUBELET, ETCD]
+        .iter()
+        .any(|it| patches.setting(it).is_some())
 }

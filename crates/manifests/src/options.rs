@@ -1,12 +1,18 @@
 //! The machine config that the file's options stand for.
 
 use serde_json::{Map, Value, json};
+use url::Url;
 
-use super::{emulation, merge, node_marks};
-use butler_model::Role;
-use butler_spec::{DiskKey, Pool, Spec};
+use super::{emulation, encryption, merge, node_marks};
+use butler_model::{Edition, Role};
+use butler_spec::{Layout, Pool, Spec};
+use butler_talos_config::{deletion, put};
 
-pub fn settings(spec: &Spec, pool: &Pool) -> Value {
+const NO_LOAD_BALANCERS: &str =
+    "/machine/nodeLabels/node.kubernetes.io~1exclude-from-external-load-balancers";
+const CONTROL_PLANE_TAINT: &str = "/machine/nodeTaints/node-role.kubernetes.io~1control-plane";
+
+pub fn settings(spec: &Spec, pool: &Pool, edition: Edition) -> Value {
     let (talos, kubernetes) = (&spec.talos.options, &spec.kubernetes.options);
     let is_control_plane = pool.role == Role::ControlPlane;
     let mut settings = json!({});
@@ -17,11 +23,9 @@ pub fn settings(spec: &Spec, pool: &Pool) -> Value {
         }
     };
 
-    let mirrors = talos.registry_mirrors.iter().map(|(registry, urls)| {
-        let endpoints = Vec::from_iter(urls.iter().map(|url| url.as_str().trim_end_matches('/')));
-        (registry.clone(), json!({"endpoints": endpoints}))
-    });
-    let mirrors = Map::from_iter(mirrors);
+    let mirrors = talos.registry_mirrors.iter();
+    let mirrors =
+        Map::from_iter(mirrors.map(|(registry, urls)| (registry.clone(), mirror(urls, edition))));
     set(
         !mirrors.is_empty(),
         "machine.registries.mirrors",
@@ -32,8 +36,8 @@ pub fn settings(spec: &Spec, pool: &Pool) -> Value {
         "machine.time.servers",
         json!(talos.time_servers),
     );
-    if let Some(key) = talos.disk_encryption.as_ref().and_then(disk_key) {
-        let volume = json!({"provider": "luks2", "keys": [key]});
+    if let Some(key) = encryption::own_key(spec) {
+        let volume = encryption::with(key);
         set(
             true,
             "machine.systemDiskEncryption",
@@ -80,24 +84,37 @@ pub fn settings(spec: &Spec, pool: &Pool) -> Value {
     let schedules = kubernetes
         .schedule_on_control_planes
         .unwrap_or(!has_workers);
+    // A key can be deleted only once.
+    let patches = spec.patches(pool);
+    let is_left = |pointer| !patches.removes(pointer) && patches.setting(pointer).is_none();
+    let is_split = Layout::of(spec.talos.config_version) == Layout::Split;
     set(
-        is_control_plane && schedules,
+        is_control_plane && schedules && (!is_split || is_left(CONTROL_PLANE_TAINT)),
         "cluster.allowSchedulingOnControlPlanes",
         true.into(),
     );
+    if is_control_plane && !has_workers && edition >= Edition::THIRD && is_left(NO_LOAD_BALANCERS) {
+        put(&mut settings, NO_LOAD_BALANCERS, deletion());
+    }
     if spec.is_emulated() {
         merge(&mut settings, &emulation::settings(pool.role));
     }
     settings
 }
 
-fn disk_key(key: &DiskKey) -> Option<Value> {
-    Some(match key {
-        DiskKey::None => return None,
-        DiskKey::NodeId => json!({"slot": 0, "nodeID": {}}),
-        DiskKey::Tpm => json!({"slot": 0, "tpm": {}}),
-        DiskKey::Kms(url) => {
-            json!({"slot": 0, "kms": {"endpoint": url.as_str().trim_end_matches('/')}})
-        }
-    })
+/// containerd appends `/v2` to a mirror's address, unless it is told that all of a registry's
+/// mirrors have their API's path already.
+fn mirror(urls: &[Url], edition: Edition) -> Value {
+    let endpoints = urls.iter().map(|url| url.as_str().trim_end_matches('/'));
+    let has_api_path = |url: &Url| url.path().trim_end_matches('/').contains("/v2/");
+    if edition < Edition::THIRD || !urls.iter().any(has_api_path) {
+        return json!({"endpoints": Vec::from_iter(endpoints)});
+    }
+    let whole = endpoints
+        .zip(urls)
+        .map(|(endpoint, url)| match has_api_path(url) {
+            true => endpoint.to_owned(),
+            false => format!("{}/v2", endpoint.trim_end_matches("/v2")),
+        });
+    json!({"endpoints": Vec::from_iter(whole), "overridePath": true})
 }

@@ -9,11 +9,11 @@ use serde::Serialize;
 use serde_json::{Map, Value};
 
 use super::documents;
-use butler_model::redaction::{HIDDEN, is_secret_key};
+use butler_model::redaction::{HIDDEN, is_label, is_secret_key};
 use butler_spec::Patch;
 
 /// Their values are long and random, and they hold no secret.
-const HARMLESS_KEYS: [&str; 2] = ["image", "certSANs"];
+const HARMLESS_KEYS: [&str; 3] = ["image", "certSANs", "certExtraSANs"];
 
 /// Among chart values, a smaller number is taken for a count or a ratio.
 const SMALLEST_SECRET_NUMBER: f64 = 1000.0;
@@ -89,12 +89,13 @@ pub fn differences(live: &[Value], wanted: &[Value]) -> Vec<Difference> {
         .collect()
 }
 
-fn hide(value: &Value, is_secret: bool) -> Value {
+fn hide(value: &Value, is_within_secret: bool) -> Value {
     match value {
         Value::Object(map) => (map.iter())
             .map(|(key, value)| {
-                let is_secret = is_secret || holds_secret(key, map);
+                let is_secret = is_within_secret || holds_secret(key, map);
                 let shown = match is_secret {
+                    _ if is_label(key, map) && !is_within_secret => Some(value.clone()),
                     true => None,
                     false if HARMLESS_KEYS.contains(&key.as_str()) => Some(value.clone()),
                     false => hide_free_form(key, value),
@@ -102,9 +103,12 @@ fn hide(value: &Value, is_secret: bool) -> Value {
                 (key.clone(), shown.unwrap_or_else(|| hide(value, is_secret)))
             })
             .collect(),
-        Value::Array(items) => items.iter().map(|item| hide(item, is_secret)).collect(),
-        Value::String(text) if is_secret || looks_secret(text) => HIDDEN.into(),
-        Value::Number(_) if is_secret => HIDDEN.into(),
+        Value::Array(items) => items
+            .iter()
+            .map(|item| hide(item, is_within_secret))
+            .collect(),
+        Value::String(text) if is_within_secret || looks_secret(text) => HIDDEN.into(),
+        Value::Number(_) if is_within_secret => HIDDEN.into(),
         plain => plain.clone(),
     }
 }
@@ -148,16 +152,22 @@ fn looks_secret(text: &str) -> bool {
     is_file || has_login || is_setting || words.any(is_random)
 }
 
-/// Each scalar by its path. That of any document but Talos's main one starts with its kind.
+/// Each scalar by its path. That of any document but Talos's main one starts with its kind,
+/// and its name if it has one.
 fn settings(documents: &[Value]) -> BTreeMap<String, Value> {
     let mut settings = BTreeMap::new();
     let mut seen = BTreeMap::<_, usize>::new();
     for document in documents {
         let kind = document["kind"].as_str().unwrap_or_default();
-        let earlier = seen.entry(kind).or_default();
+        let name = document.as_object().filter(|it| is_label("name", it));
+        let title = match name.and_then(|it| it["name"].as_str()) {
+            Some(name) => format!("{kind}[{name}]"),
+            None => kind.to_owned(),
+        };
+        let earlier = seen.entry(title.clone()).or_default();
         let root = match *earlier {
-            0 => kind.to_owned(),
-            _ => format!("{kind}[{earlier}]"),
+            0 => title,
+            _ => format!("{title}[{earlier}]"),
         };
         *earlier += 1;
         flatten(root, document, &mut settings);
@@ -244,6 +254,26 @@ mod tests {
             "rotateCertificates": true,
         });
         assert_eq!(without_secrets(&document), document);
+    }
+
+    #[test]
+    fn kinds_and_the_paths_of_json_patches_stay() {
+        let documents = json!([
+            {"apiVersion": "v1alpha1", "kind": "DHCPv4Config", "name": "enx0123456789ab"},
+            {"op": "remove", "path": "/cluster/secretboxEncryptionSecret"},
+        ]);
+        assert_eq!(without_secrets(&documents), documents);
+    }
+
+    #[test]
+    fn documents_of_one_kind_are_compared_by_name() {
+        let volume = |name| json!({"kind": "UserVolumeConfig", "name": name});
+        let found = differences(&[volume("b")], &[volume("a"), volume("b")]);
+        let paths = Vec::from_iter(found.iter().map(|it| &*it.path));
+        assert_eq!(
+            paths,
+            ["UserVolumeConfig[a].kind", "UserVolumeConfig[a].name"]
+        );
     }
 
     #[test]

@@ -12,7 +12,10 @@ impl Edition {
     pub const FIRST: Self = Self(1);
     /// Narrows a node's addresses, and selects the boot disk among several.
     pub const SECOND: Self = Self(2);
-    pub const NEWEST: Self = Self::SECOND;
+    /// Yields to the subnets and links of patches, takes a mirror's API path as it is, and lets
+    /// control planes serve load balancers where there is no worker.
+    pub const THIRD: Self = Self(3);
+    pub const NEWEST: Self = Self::THIRD;
 
     pub fn newest_first() -> impl Iterator<Item = Self> {
         (Self::FIRST.0..=Self::NEWEST.0).rev().map(Self)

@@ -8,6 +8,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use serde_json::{Map, Value};
+
 /// Stands in for a secret.
 pub const HIDDEN: &str = "<hidden>";
 
@@ -53,7 +55,38 @@ pub fn is_secret_key(key: &str) -> bool {
     ];
     const NAMES: [&str; 4] = ["env", "environment", "id", "identity"];
     let key = key.to_ascii_lowercase();
-    key != "certsans" && (NAMES.contains(&key.as_str()) || PARTS.iter().any(|it| key.contains(it)))
+    !key.ends_with("sans")
+        && (NAMES.contains(&key.as_str()) || PARTS.iter().any(|it| key.contains(it)))
+}
+
+/// Whether a key takes one of a program's own words, such as a kind or an enum, and so no secret.
+fn is_vocabulary_key(key: &str) -> bool {
+    const NAMES: [&str; 6] = ["$patch", "apiversion", "auto", "kind", "op", "version"];
+    const ENDINGS: [&str; 7] = [
+        "algorithm",
+        "format",
+        "mode",
+        "policy",
+        "protocol",
+        "provider",
+        "type",
+    ];
+    let key = key.to_ascii_lowercase();
+    NAMES.contains(&key.as_str()) || ENDINGS.iter().any(|it| key.ends_with(it))
+}
+
+/// Whether the text under `key` says what its map is or which setting it means, and holds no value.
+pub fn is_label(key: &str, map: &Map<String, Value>) -> bool {
+    let is_word = |it: &str| {
+        it.chars()
+            .all(|c| c.is_ascii_alphanumeric() || "-_./+~".contains(c))
+    };
+    let has_role = match key {
+        "path" | "from" => map.contains_key("op"),
+        "name" => map.contains_key("kind"),
+        _ => is_vocabulary_key(key) && !is_secret_key(key),
+    };
+    has_role && map.get(key).and_then(Value::as_str).is_some_and(is_word)
 }
 
 #[cfg(test)]

@@ -2,9 +2,10 @@
 
 use std::fmt;
 
-use butler_manifests::{erasure, issuer, machine_config};
-use butler_model::{AddonIntent, NodeName, Phase, Releases, Role, State, StepKind, kind};
-use butler_spec::{Endpoint, Node, Spec, downgrades_etcd, talos_runs};
+use super::patched;
+use butler_manifests::machine_config;
+use butler_model::{AddonIntent, NodeName, Phase, Role, State, StepKind, Version, kind};
+use butler_spec::{Endpoint, Spec, downgrades_etcd, talos_runs};
 
 /// A change that the cluster cannot take as it stands.
 #[derive(Debug, PartialEq, Eq)]
@@ -131,14 +132,17 @@ const FIXED_ON_LIBVIRT: [Fixed; 3] = [
 pub fn refusals(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
     let mut refusals = fixed_fields(recorded, spec, state);
     refusals.extend(moved_hosts(recorded, spec, state));
-    refusals.extend(moved_issuer(recorded, spec, state));
-    refusals.extend(second_disk_key(spec, state));
     refusals.extend(moved_addons(spec, state));
     if state.in_service() {
         refusals.extend(talos_skew(recorded, spec, state));
         refusals.extend(kubernetes_skew(spec, state));
     }
     refusals.extend(last_control_plane(spec, state));
+    for refusal in patched::refusals(recorded, spec, state) {
+        if refusals.iter().all(|it| it.field != refusal.field) {
+            refusals.push(refusal);
+        }
+    }
     refusals
 }
 
@@ -155,11 +159,7 @@ fn fixed_fields(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
         .filter(|_| !state.in_service());
     let refuse = |(field, read, fixed_by): Fixed| {
         let (was, now) = (read(recorded), read(spec));
-        (was != now && state.live_of(fixed_by).next().is_some()).then(|| Refusal {
-            field: field.to_owned(),
-            change: format!("was {was}, and is now {now}"),
-            remedy: Remedy::RollBackTo(fixed_by.phase().previous()),
-        })
+        changed(field, [was, now], fixed_by).filter(|_| state.live_of(fixed_by).next().is_some())
     };
     let if_built = (recorded.provider.private_interface()).map(|_| FIXED_IF_BUILT);
     let if_libvirt = (recorded.libvirt().and(spec.libvirt())).map(|_| FIXED_ON_LIBVIRT);
@@ -172,31 +172,12 @@ fn fixed_fields(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
         .collect()
 }
 
-/// Running Pods hold tokens that name the endpoint, and the API server would reject them.
-fn moved_issuer(recorded: &Spec, spec: &Spec, state: &State) -> Option<Refusal> {
-    let has_moved = issuer::patched_endpoint(recorded) != issuer::patched_endpoint(spec);
-    (has_moved && state.in_service() && !issuer::is_patched(spec)).then(|| Refusal {
-        field: "cluster.controlPlane.endpoint".to_owned(),
-        change: "is changed by a patch, and with it the issuer of every Pod's token".to_owned(),
-        remedy: Remedy::Instead(
-            "also set `service-account-issuer` and `api-audiences` in \
-             `cluster.apiServer.extraArgs` to the URL that the endpoint has had",
-        ),
-    })
-}
-
-/// butler's passphrase is no secret, and would go on opening the disk beside the user's key.
-fn second_disk_key(spec: &Spec, state: &State) -> Option<Refusal> {
-    let has_both = |node: &&Node<'_>| {
-        erasure::is_due(spec, state, node) && erasure::is_patched(spec, node.pool)
-    };
-    Some(Refusal {
-        field: "a patch".to_owned(),
-        change: format!(
-            "encrypts EPHEMERAL on {}, where it has butler's key already",
-            spec.node_diff(state).kept.iter().find(has_both)?.name
-        ),
-        remedy: Remedy::RollBackTo(Phase::Healthy),
+/// The refusal of a new value for a field that a step of this kind has fixed.
+pub(super) fn changed(field: &str, [was, now]: [String; 2], fixed_by: StepKind) -> Option<Refusal> {
+    (was != now).then(|| Refusal {
+        field: field.to_owned(),
+        change: format!("was {was}, and is now {now}"),
+        remedy: Remedy::RollBackTo(fixed_by.phase().previous()),
     })
 }
 
@@ -284,18 +265,22 @@ fn talos_skew(recorded: &Spec, spec: &Spec, state: &State) -> Option<Refusal> {
 
 fn kubernetes_skew(spec: &Spec, state: &State) -> Option<Refusal> {
     let wanted = spec.kubernetes.version;
-    machine_config::given_releases(state).find_map(|Releases { kubelet, .. }| {
-        let remedy = match wanted.minor.checked_sub(kubelet.minor) {
-            Some(0 | 1) => return None,
-            Some(_) => ONE_MINOR,
-            None => "Kubernetes cannot go back a minor, so give the file the version that the nodes have. \
-                     Only an empty cluster can have an older one, after `butler rollback --to talos-configured`",
-        };
-        Some(Refusal {
-            field: "kubernetes.version".to_owned(),
-            change: format!("is now {wanted}, and a node has {kubelet}"),
-            remedy: Remedy::Instead(remedy),
-        })
+    machine_config::given_releases(state).find_map(|it| kubernetes_leap(it.kubelet, wanted))
+}
+
+pub(super) fn kubernetes_leap(from: Version, to: Version) -> Option<Refusal> {
+    let remedy = match to.minor.checked_sub(from.minor) {
+        Some(0 | 1) => return None,
+        Some(_) => ONE_MINOR,
+        None => {
+            "Kubernetes cannot go back a minor, so give the file the version that the nodes have. \
+                 Only an empty cluster can have an older one, after `butler rollback --to talos-configured`"
+        }
+    };
+    Some(Refusal {
+        field: "kubernetes.version".to_owned(),
+        change: format!("is now {to}, and a node has {from}"),
+        remedy: Remedy::Instead(remedy),
     })
 }
 

@@ -87,8 +87,8 @@ pub trait Talos: Send + Sync {
     /// What a configured node has booted.
     async fn system(&self, node: NodeRef) -> Result<System>;
 
-    /// Returns once the node has pulled the image, which is before it installs and reboots. It does
-    /// both even if it runs that version already. An image that does not exist is `Refused`. On a
+    /// Returns once the node has pulled the image, and before it has rebooted. It installs and
+    /// reboots even if it runs that version already. An image that does not exist is `Refused`. On a
     /// control plane, an etcd with an unhealthy member, or with exactly two, is `Unavailable`.
     /// Hanging up after `timeout` cancels the pull.
     async fn upgrade(&self, node: NodeRef, installer_image: &str, timeout: Duration) -> Result<()>;
@@ -165,12 +165,17 @@ pub enum NodeStatus {
     Foreign,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// Booting or running. A control plane counts as booting until it has etcd.
     Up,
-    /// Installing, rebooting, shutting down, resetting, upgrading or unknown.
+    /// Installing in its boot sequence, rebooting, shutting down, resetting, upgrading or unknown.
     Changing,
+    /// It installs in the background, and takes another config meanwhile. A pull that fails shows
+    /// nothing more than this for 20 minutes.
+    Installing,
+    /// Likewise, but it cannot succeed as things stand. The text says why.
+    InstallFailing(String),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -202,8 +207,8 @@ pub struct EtcdMember {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Wipe {
-    /// EPHEMERAL: the node keeps its config.
+    /// EPHEMERAL, and the partitions that stand for parts of it: the node keeps its config.
     Data,
-    /// STATE and EPHEMERAL: the node returns to maintenance mode.
+    /// STATE as well: the node returns to maintenance mode.
     DataAndConfig,
 }

@@ -22,6 +22,8 @@ pub static FULL_SPEC: LazyLock<Spec> = LazyLock::new(|| {
 provider:
   proxmox: {{endpoint: 'https://127.0.0.1:8006', token: 'a@pve!b={CANARY}', hosts: [host], storage: s}}
 network: {{vip: {VIP}}}
+talos: {{version: 1.12.6}}
+kubernetes: {{version: 1.34.3}}
 pools:
   - {{name: cp, role: control-plane, count: 3}}
   - {{name: worker, role: worker, count: 2}}

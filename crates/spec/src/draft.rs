@@ -106,6 +106,11 @@ impl Draft {
         Some(self.keys.provider.get()?.libvirt.get()?.uri())
     }
 
+    /// Whether the file says which config format to generate.
+    pub fn names_config_version(&self) -> bool {
+        !self.keys.talos.keys().config_version.is_unset()
+    }
+
     pub fn storage(&self) -> Storage {
         self.keys.state.keys().resolve()
     }

@@ -50,7 +50,7 @@ pub use options::*;
 pub use recipient::Recipient;
 pub use schema::schema;
 pub use storage::{Remote, Storage};
-pub use talos_release::{downgrades_etcd, hostname_patch, talos_runs};
+pub use talos_release::{DEFAULT_TALOS, Layout, downgrades_etcd, hostname_patch, talos_runs};
 pub use types::*;
 pub use units::{Size, Span};
 pub use yaml::Node as Tree;

@@ -36,7 +36,13 @@ pub enum Endpoint {
     /// One of the provider's assets, whose address is known only once it exists.
     LoadBalancer { load_balancer: LoadBalancer },
     /// A free address, which Talos itself raises on one control plane.
-    TalosVip { vip: Ipv4Addr, endpoint: TalosVip },
+    TalosVip {
+        vip: Ipv4Addr,
+        endpoint: TalosVip,
+        /// Unset, it is the one that the patches put on the VIP's network, or else the node's card.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        vip_link: Option<String>,
+    },
     /// The user's own load balancer, or a name that leads to the control planes.
     External { endpoint: ApiHost },
 }

@@ -170,10 +170,11 @@ fn channels_move_only_when_upgrading() {
         ("1.10.2 1.31.1", "stable stable", "1.11.6 1.32.11"),
         ("1.10.2 1.31.1", "1.10 1.31", "1.10.9 1.31.14"),
         ("1.10.2 1.31.1", "1.10.2 null", "1.10.2 1.32.11"),
-        ("1.12.6 1.34.3", "stable stable", "1.12.6 1.34.3"),
+        ("1.12.6 1.34.3", "stable stable", "1.13.10 1.35.8"),
+        ("1.14.7 1.36.3", "stable stable", "1.14.7 1.36.3"),
         // Never lower.
-        ("1.12.9 1.34.8", "stable 1.34", "1.12.9 1.34.8"),
-        ("1.12.0 1.35.0", "stable stable", "1.12.6 1.35.2"),
+        ("1.14.20 1.34.8", "stable 1.34", "1.14.20 1.34.8"),
+        ("1.14.0 1.37.0", "stable stable", "1.14.7 1.37.1"),
         // Talos 1.10 cannot run Kubernetes 1.34, nor 1.12 run 1.29.
         ("1.10.2 1.33.0", "1.10 stable", "1.10.9 1.33.7"),
         ("1.11.0 1.29.0", "stable stable", "1.11.6 1.30.14"),
@@ -217,13 +218,30 @@ fn the_config_version_stays_put_and_never_passes_talos() {
         ("version: 1.11.3", None, "1.11.3"),
         ("version: 1.12.6", Some(&old), "1.11.2"),
         ("version: 1.11.3", Some(&new), "1.11.3"),
-        ("version: 1.12.1, configVersion: 1.12", Some(&old), "1.12.6"),
+        (
+            "version: 1.12.1, configVersion: 1.12",
+            Some(&old),
+            "1.12.12",
+        ),
         ("configVersion: 1.11", Some(&old), "1.11.2"),
         ("version: 1.11.3, configVersion: 1.12", None, "later minor"),
         ("configVersion: 1.12", Some(&old), "later minor"),
         ("configVersion: stable", None, "not `stable`"),
         (json_patch, Some(&old), "1.11.2"),
         (json_patch, None, "is a JSON patch"),
+        ("version: 1.14.30", None, "1.14.30"),
+        ("version: 1.15.1", None, "1.14.7"),
+        (
+            "version: 1.15.1, configVersion: 1.15",
+            None,
+            "not a config format",
+        ),
+        ("patches: [{machine: {sysctls: {a: b}}}]", None, "1.14.7"),
+        (
+            "patches: [{machine: {kubelet: {extraArgs: {v: '2'}}}}]",
+            None,
+            "1.13.10",
+        ),
     ] {
         let outcome = config_version(talos, recorded);
         assert!(outcome.contains(expected), "{talos}: {outcome}");

@@ -12,6 +12,8 @@ use super::{
     Nutanix, Size, Span, SuppliedSecrets, Taint, TalosOptions, Version,
 };
 use butler_model::{Digest, Edition, Phase, Role};
+use butler_talos_config::Patches;
+use butler_talos_config::pointer::DNS_DOMAIN;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -349,6 +351,29 @@ impl Spec {
         spec.addons.iter_mut().for_each(|it| it.source.redact());
         spec.provider.hide_image_query();
         spec
+    }
+
+    /// Those that the pool's nodes get.
+    pub fn patches<'a>(&'a self, pool: &'a Pool) -> Patches<'a> {
+        let patches = self.talos.patches.iter().chain(&pool.patches);
+        patches.map(|it| it.yaml.as_str()).collect()
+    }
+
+    /// Every pool's, for a setting that the whole cluster shares.
+    pub fn all_patches(&self) -> Patches<'_> {
+        let of_pools = self.pools.iter().flat_map(|pool| &pool.patches);
+        (self.talos.patches.iter().chain(of_pools))
+            .map(|it| it.yaml.as_str())
+            .collect()
+    }
+
+    /// The suffix of Services' names.
+    pub fn dns_domain(&self) -> String {
+        let patched = self
+            .all_patches()
+            .text(DNS_DOMAIN)
+            .filter(|it| !it.is_empty());
+        patched.unwrap_or_else(|| "cluster.local".into())
     }
 
     pub fn addon(&self, name: &str) -> Option<&Addon> {

@@ -274,6 +274,20 @@ impl Step for Config {
                 stage: Stage::Changing,
                 ..
             } => Observation::pending("it is installing or rebooting"),
+            NodeStatus::Ours {
+                stage: Stage::InstallFailing(why),
+                config,
+                ..
+            } if config == intent.config => {
+                Observation::Pending(format!("it cannot install: {why}"))
+            }
+            NodeStatus::Ours {
+                stage: Stage::Installing,
+                config,
+                ..
+            } if config == intent.config => {
+                Observation::pending("it is pulling the installer, or installing")
+            }
             NodeStatus::Ours { config, .. } if config == intent.config => Observation::Done(()),
             NodeStatus::Ours { .. } => Observation::drifted("it runs another machine config"),
             NodeStatus::Foreign => return Err(displaced(&self.node)),
@@ -357,6 +371,10 @@ impl Step for Config {
             NodeStatus::Ours {
                 stage: Stage::Up, ..
             } => Remains::Present("wiping STATE and EPHEMERAL".into()),
+            NodeStatus::Ours {
+                stage: Stage::InstallFailing(_),
+                ..
+            } => Remains::Present("rebooting, as its config never reached a disk".into()),
             NodeStatus::Ours { .. } | NodeStatus::Silent => {
                 Remains::Going("it is not in maintenance mode yet".into())
             }
@@ -384,7 +402,13 @@ impl Step for Config {
             return remedy.apply(cx).await;
         }
         let node = self.whereabouts(cx).await?;
-        Ok(cx.ports.talos.reset(node, Wipe::DataAndConfig).await?)
+        Ok(match cx.locate(&self.node).await?.0 {
+            NodeStatus::Ours {
+                stage: Stage::InstallFailing(_),
+                ..
+            } => cx.ports.talos.reboot(node).await,
+            _ => cx.ports.talos.reset(node, Wipe::DataAndConfig).await,
+        }?)
     }
 
     /// Wiped or not, observing the node leads the right way.

@@ -4,13 +4,15 @@ use std::collections::BTreeSet;
 
 use butler_manifests::config_view::{COMPONENTS, ConfigView};
 use butler_manifests::machine_config;
+use butler_manifests::talos_release::TalosRelease;
 use butler_model::{
     Consequence, ConsequenceKind, Impact, Node, NodeName, Outage, Role, State, StepId, StepKind,
     Version, kind,
 };
+use butler_ports::PortError;
 use secrecy::SecretString;
 
-use super::{Context, Result, StepError};
+use super::{Context, Result, StepError, talos_release};
 
 /// The parts of Kubernetes to which `config` gives another release than the node's live one does.
 pub async fn release_changes(
@@ -49,13 +51,35 @@ pub async fn replacing_impact(cx: &Context, node: &Node) -> Result<Impact> {
             impact.consequences.push(lowered);
         }
     }
-    if cx.state().has_joined(name) && cx.ports.talos.needs_reboot(node.into(), &config).await? {
-        impact.consequences.push(Consequence::reboots(name));
+    if let Some(reboot) = reboot(cx, node, &config).await? {
+        impact.consequences.push(reboot);
         impact.outage = Some((name.clone(), Outage::Reboot));
     } else if cx.state().updating().any(|it| it == *name) {
         impact.outage = Some((name.clone(), Outage::Restart));
     }
     Ok(impact)
+}
+
+/// A node that is to be upgraded first may not be able to read its new config yet.
+async fn reboot(cx: &Context, node: &Node, config: &SecretString) -> Result<Option<Consequence>> {
+    if !cx.state().has_joined(&node.name) {
+        return Ok(None);
+    }
+    let reboot = Consequence::reboots(&node.name);
+    match cx.ports.talos.needs_reboot(node.into(), config).await {
+        Err(refusal @ PortError::Refused { .. }) => {
+            let running = cx.ports.talos.system(node.into()).await?.version;
+            match talos_release(cx, node, running).await? {
+                TalosRelease::Upgradable { from, .. }
+                    if from.minor < cx.spec.talos.version.minor =>
+                {
+                    Ok(Some(reboot.uncertain()))
+                }
+                _ => Err(refusal.into()),
+            }
+        }
+        answer => Ok(answer?.then_some(reboot)),
+    }
 }
 
 /// Until then there is nothing on the node to disturb, or to lower.

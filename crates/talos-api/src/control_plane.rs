@@ -7,6 +7,9 @@ use super::cosi::{Kind, Singleton};
 
 const NAMESPACE: &str = "controlplane";
 
+/// From Talos 1.14 the Pod is made from a second resource, whose id has this in front.
+pub const FINAL: &str = "final-";
+
 #[derive(Clone, PartialEq, Message)]
 pub struct ApiServerConfig {
     #[prost(string, tag = "1")]

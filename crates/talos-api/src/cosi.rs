@@ -31,11 +31,11 @@ pub struct GetRequest {
 }
 
 impl GetRequest {
-    pub fn of<K: Singleton>() -> Self {
+    pub fn of<K: Kind>(id: &str) -> Self {
         Self {
             namespace: K::NAMESPACE.into(),
             r#type: K::TYPE.into(),
-            id: K::ID.into(),
+            id: id.into(),
         }
     }
 }

@@ -13,11 +13,13 @@ macro_rules! hide_contents {
     )+};
 }
 
+pub mod block;
 pub mod certificates;
 pub mod control_plane;
 pub mod cosi;
 pub mod keys;
 pub mod kubelet;
+pub mod lifecycle;
 pub mod machine;
 
 /// Where every node serves the API.

@@ -132,7 +132,17 @@ impl Source {
         let mut network = only(given, NETWORK_KEYS);
         match (&layout.endpoint, &spec.network.endpoint) {
             (Some(host), _) => network["endpoint"] = json!(host),
-            (None, Endpoint::TalosVip { endpoint, .. }) => network["endpoint"] = json!(endpoint),
+            (
+                None,
+                Endpoint::TalosVip {
+                    endpoint, vip_link, ..
+                },
+            ) => {
+                network["endpoint"] = json!(endpoint);
+                if let Some(link) = vip_link {
+                    network["vipLink"] = json!(link);
+                }
+            }
             (None, Endpoint::KubeVip { .. }) => {
                 network["kubeVip"] = only(&given["kubeVip"], "image interface");
             }

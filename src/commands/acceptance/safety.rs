@@ -11,18 +11,20 @@ use butler_spec::{Endpoint, Host, Patch, Spec};
 /// Parts of a machine config that a patch must leave alone, and what it would do by setting them.
 const RESERVED: [(&str, &str); 3] = [
     (
-        "names a cluster, a node or an endpoint",
-        "cluster.clusterName cluster.controlPlane.endpoint cluster.id machine.network.hostname",
+        "names a cluster or an endpoint",
+        "cluster.controlPlane.endpoint cluster.id KubeClusterConfig.endpoint DiscoveryIdentityConfig",
     ),
     (
         "supplies a cluster's secrets",
         "machine.token machine.ca machine.acceptedCAs cluster.secret cluster.token cluster.ca \
          cluster.acceptedCAs cluster.aggregatorCA cluster.etcd.ca cluster.serviceAccount \
-         cluster.secretboxEncryptionSecret cluster.aescbcEncryptionSecret",
+         cluster.secretboxEncryptionSecret cluster.aescbcEncryptionSecret KubeAPIServerCAConfig \
+         KubeAggregatorCAConfig KubeServiceAccountConfig KubeEtcdEncryptionConfig",
     ),
     (
         "installs add-ons",
-        "cluster.inlineManifests cluster.extraManifests cluster.externalCloudProvider.manifests",
+        "cluster.inlineManifests cluster.extraManifests cluster.externalCloudProvider.manifests \
+         KubeInlineManifestConfig KubeExternalManifestConfig",
     ),
 ];
 
@@ -146,7 +148,11 @@ fn settings(document: &Json) -> Vec<(String, String)> {
                 collect(&path, &operation["value"], &mut found);
             }
         }
-        _ => collect("", document, &mut found),
+        _ => collect(
+            document["kind"].as_str().unwrap_or_default(),
+            document,
+            &mut found,
+        ),
     }
     found
 }

@@ -90,6 +90,7 @@ impl Lab {
         };
         // Named outright, so that a run with another --state-dir finds the same sandbox.
         lab.set_env("BUTLER_SANDBOX_DIR", lab.path("state/.sandbox"));
+        lab.set_env("BUTLER_TALOSCTL", tools::tool("talosctl"));
         lab.write("butler.yaml", file);
         lab
     }

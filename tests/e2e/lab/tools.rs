@@ -15,7 +15,15 @@ struct Tool {
 /// The one run that keeps the whole environment, since a download may need a proxy or a mirror.
 static TOOLS: LazyLock<Vec<Tool>> = LazyLock::new(|| {
     let mut command = Command::new(crate::binary());
-    let output = command.args(["tools", "-o", "json"]).output().unwrap();
+    // For a newer Talos, butler would first look for a talosctl that conda-forge may lack.
+    let folder = tempfile::tempdir().unwrap();
+    let file = "{name: lab, provider: sandbox, talos: {version: 1.12}, pools: [{name: cp, role: control-plane, count: 1}]}";
+    std::fs::write(folder.path().join("butler.yaml"), file).unwrap();
+    let output = command
+        .current_dir(&folder)
+        .args(["tools", "-o", "json"])
+        .output()
+        .unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success(), "{stderr}");
     serde_json::from_slice(&output.stdout).unwrap()

@@ -17,10 +17,10 @@ use siblings::Siblings;
 use super::child::{Run, Workspace};
 use super::scrub::Scrubber;
 use super::tools::{Program, Tool, Toolbox};
-use super::{cluster_name, file_error};
+use super::{file_error, mentions};
 use butler_model::{ApiHost, Quoted, Role};
 use butler_ports::{ConfigRequest, PortError, Renderer, Result};
-use butler_spec::{Patch, Version};
+use butler_spec::{Layout, Patch, Version};
 
 const DEADLINE: Duration = Duration::from_secs(120);
 /// Each talosctl keeps a core busy and takes about 100 MB.
@@ -100,11 +100,47 @@ impl Generators {
         // culprit is the one that follows the longest run of patches that works.
         for (index, patch) in patches.iter().enumerate().rev() {
             match job.render(request, index).await? {
-                Ok(_) => return Err(bad_patch(patch, &complaint, request.talos)),
+                Ok(_) => return Err(self.bad_patch(patch, &complaint, request, &job.program)),
                 Err(earlier) => complaint = earlier,
             }
         }
         Err(failed("generate a machine config")(complaint))
+    }
+
+    fn bad_patch(
+        &self,
+        patch: &Patch,
+        complaint: &str,
+        request: &ConfigRequest,
+        talosctl: &Program,
+    ) -> PortError {
+        let (Version { major, minor, .. }, found) = (request.talos, talosctl.version);
+        let is_split = Layout::of(request.talos) == Layout::Split;
+        let hint = if is_split && mentions(complaint, &["v1alpha1 config"]) {
+            "Talos 1.14 has moved that setting to a document of its own. Write it there, or keep \
+             the earlier format with `talos.configVersion: 1.13`"
+                .into()
+        } else if found.minor < self.toolbox.talos(request.talos).minor
+            && mentions(complaint, &["not registered", "unknown keys"])
+        {
+            format!(
+                "check its spelling. talosctl {found} knows nothing that a later Talos has added"
+            )
+        } else {
+            format!("check it against the machine configuration reference of Talos {major}.{minor}")
+        };
+        let verdict = match complaint.lines().all(|it| it.contains("warning: ")) {
+            true => "butler applies no config that talosctl warns of, as it does after",
+            false => "talosctl rejects",
+        };
+        PortError::refused(
+            format!(
+                "{verdict} the patch {}: {}",
+                patch.origin,
+                Quoted(complaint)
+            ),
+            hint,
+        )
     }
 }
 
@@ -190,9 +226,10 @@ impl Job<'_> {
 
     /// Generates and validates the config, with its first `patches` patches.
     async fn render(&self, request: &ConfigRequest, patches: usize) -> Result<Verdict> {
-        let kind = match request.role {
-            Role::ControlPlane => "controlplane",
-            Role::Worker => "worker",
+        // With `--config-patch`, a patch would have to fit the other role's config too.
+        let (kind, patch_flag) = match request.role {
+            Role::ControlPlane => ("controlplane", "--config-patch-control-plane"),
+            Role::Worker => ("worker", "--config-patch-worker"),
         };
         let mut flags = vec![
             format!("--talos-version=v{}", request.talos),
@@ -200,18 +237,12 @@ impl Job<'_> {
             format!("--install-image={}", request.installer_image),
             format!("--install-disk={}", request.install_disk),
         ];
-        flags.extend((0..patches).map(|index| format!("--config-patch=@{}", patch_file(index))));
+        flags.extend((0..patches).map(|index| format!("{patch_flag}=@{}", patch_file(index))));
         let args = gen_config(kind, flags, &request.cluster, &request.endpoint);
         let config = match self.run(args).await? {
             Ok(config) => config,
             complaint => return Ok(complaint),
         };
-        // Its own nodes would then pass for another cluster's.
-        if cluster_name(config.expose_secret().as_bytes()).is_some_and(|it| it != request.cluster) {
-            return Ok(Err(
-                "`cluster.clusterName` must stay the cluster's `name`".into()
-            ));
-        }
         self.workspace
             .write("config.yaml", config.expose_secret())?;
         Ok(self.validate(request.talos).await?.map(|_| config))
@@ -296,18 +327,6 @@ fn tidy(stderr: &str) -> String {
     let lines = stderr.lines().filter(|line| !noise(line));
     let lines: Vec<_> = lines.map(|line| line.trim_start_matches("\t* ")).collect();
     lines.join("\n")
-}
-
-fn bad_patch(patch: &Patch, complaint: &str, talos: Version) -> PortError {
-    let Version { major, minor, .. } = talos;
-    PortError::refused(
-        format!(
-            "talosctl rejects the patch {}: {}",
-            patch.origin,
-            Quoted(complaint)
-        ),
-        format!("check it against the machine configuration reference of Talos {major}.{minor}"),
-    )
 }
 
 fn failed(task: &str) -> impl FnOnce(String) -> PortError {

@@ -1,34 +1,34 @@
-//! What a change of config takes to come into force, and how far it has come.
+//! How far a change of config has come into force.
 
-use ipnet::IpNet;
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde_json::Value;
-use tonic::Code;
 
 use super::connection::{Connection, Failure, Stored};
-use crate::main_document;
-use butler_ports::ConfigChanges;
-use butler_talos_api::control_plane::{ApiServerConfig, ControllerManagerConfig, SchedulerConfig};
+use butler_ports::{ConfigChanges, PortError, Result};
+use butler_talos_api::control_plane::{
+    ApiServerConfig, ControllerManagerConfig, FINAL, SchedulerConfig,
+};
 use butler_talos_api::cosi::{MachineConfig, Singleton};
 use butler_talos_api::kubelet::KubeletSpec;
+use butler_talos_config::Settings;
 
 pub async fn observe(node: &Connection) -> Result<ConfigChanges, Failure> {
     let config = node.stored::<MachineConfig>().await?;
     let Some(changed) = changed_at(&config) else {
         return Ok(ConfigChanges::default());
     };
-    let (kubelet, api_server, manager, scheduler) = tokio::try_join!(
-        optional::<KubeletSpec>(node),
-        optional::<ApiServerConfig>(node),
-        optional::<ControllerManagerConfig>(node),
-        optional::<SchedulerConfig>(node),
+    let (kubelet, (api_server, manager, scheduler)) = tokio::try_join!(
+        node.optional::<KubeletSpec>(KubeletSpec::ID),
+        static_pod_sources(node)
     )?;
     let static_pods = [
         api_server.as_ref().and_then(changed_at),
         manager.as_ref().and_then(changed_at),
         scheduler.as_ref().and_then(changed_at),
     ];
-    let wanted = main_document(&config.spec.yaml_marshalled);
+    let wanted = Settings::parse(&String::from_utf8_lossy(&config.spec.yaml_marshalled));
     let derived = (kubelet.as_ref()).and_then(|it| serde_saphyr::from_str::<Value>(&it.yaml).ok());
     Ok(ConfigChanges {
         config: Some(changed),
@@ -36,18 +36,58 @@ pub async fn observe(node: &Connection) -> Result<ConfigChanges, Failure> {
         static_pods: static_pods.into_iter().flatten().max(),
         unapplied: derived.and_then(|derived| {
             missing_field(
-                &wanted["machine"]["kubelet"]["extraConfig"],
+                wanted.get("/machine/kubelet/extraConfig"),
                 &derived["config"],
             )
         }),
     })
 }
 
-async fn optional<K: Singleton>(node: &Connection) -> Result<Option<Stored<K>>, Failure> {
-    match node.stored().await {
-        Err(failure) if failure.code == Some(Code::NotFound) => Ok(None),
-        found => found.map(Some),
+/// What each enabled component's Pod is annotated with, once it runs the present config.
+pub async fn control_plane_revisions(node: &Connection) -> Result<BTreeMap<String, String>> {
+    // One that Talos has not made yet must not pass for disabled.
+    let (Some(api_server), Some(manager), Some(scheduler)) = static_pod_sources(node).await? else {
+        let text = format!("{} has no settings for a control plane yet", node.address);
+        return Err(PortError::Unavailable(text));
+    };
+    let components = [
+        (ApiServerConfig::ID, true, api_server.metadata),
+        (
+            ControllerManagerConfig::ID,
+            manager.spec.enabled,
+            manager.metadata,
+        ),
+        (
+            SchedulerConfig::ID,
+            scheduler.spec.enabled,
+            scheduler.metadata,
+        ),
+    ];
+    let enabled = components.into_iter().filter(|&(_, enabled, _)| enabled);
+    Ok(enabled
+        .map(|(id, _, metadata)| (id.to_owned(), metadata.version))
+        .collect())
+}
+
+type Source<K> = Option<Stored<K>>;
+
+async fn static_pod_sources(
+    node: &Connection,
+) -> Result<
+    (
+        Source<ApiServerConfig>,
+        Source<ControllerManagerConfig>,
+        Source<SchedulerConfig>,
+    ),
+    Failure,
+> {
+    async fn source<K: Singleton>(node: &Connection) -> Result<Source<K>, Failure> {
+        match node.optional(&format!("{FINAL}{}", K::ID)).await? {
+            None => node.optional(K::ID).await,
+            found => Ok(found),
+        }
     }
+    tokio::try_join!(source(node), source(node), source(node))
 }
 
 /// A first version is from the boot, when the clock may have been wrong.
@@ -73,63 +113,11 @@ fn missing_field(wanted: &Value, derived: &Value) -> Option<String> {
     })
 }
 
-/// Talos takes these changes without a reboot, and does not act on them until the next one: it
-/// never restarts etcd, and never unloads a kernel module.
-pub fn waits_for_reboot(live: &[u8], new: &[u8]) -> bool {
-    let (mut live, mut new) = (main_document(live), main_document(new));
-    let [had, has] = [&mut live, &mut new].map(|config| {
-        let etcd = config.pointer_mut("/cluster/etcd");
-        let subnets = etcd.and_then(|it| it.as_object_mut()?.remove("advertisedSubnets"));
-        let subnets = items(subnets.as_ref()).filter_map(|it| it.as_str()?.parse().ok());
-        subnets.collect::<Vec<IpNet>>()
-    });
-    // What etcd advertises does follow at once, and it goes on listening where it did.
-    let is_covered = |subnet| had.iter().any(|it| it.contains(subnet));
-    let listens_there = had.is_empty() || (!has.is_empty() && has.iter().all(is_covered));
-    let [loaded, listed] = [&live, &new].map(|it| items(it.pointer("/machine/kernel/modules")));
-    let is_unlisted = |module| !listed.clone().any(|it| it == module);
-    live["cluster"]["etcd"] != new["cluster"]["etcd"]
-        || !listens_there
-        || loaded.clone().any(is_unlisted)
-}
-
-fn items(list: Option<&Value>) -> impl Iterator<Item = &Value> + Clone {
-    list.and_then(Value::as_array).into_iter().flatten()
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
 
     use super::*;
-
-    #[test]
-    fn etcds_settings_and_a_loaded_module_wait_for_a_reboot() {
-        let etcd = |it: Value| json!({"cluster": {"etcd": it}});
-        let subnets = |it: &[&str]| etcd(json!({"advertisedSubnets": it}));
-        let modules = |it: Value| json!({"machine": {"kernel": {"modules": it}}});
-        let quota = etcd(json!({"extraArgs": {"quota-backend-bytes": "8589934592"}}));
-        let (wide, own) = (["192.0.2.0/24", "!192.0.2.10/32"], ["192.0.2.11/32"]);
-        let (plain, tuned) = (
-            json!({"name": "a"}),
-            json!({"name": "a", "parameters": ["b"]}),
-        );
-        for (live, new, waits) in [
-            (quota.clone(), quota.clone(), false),
-            (etcd(json!({})), quota, true),
-            (subnets(&wide), subnets(&own), false),
-            (etcd(json!({})), subnets(&own), false),
-            (subnets(&own), subnets(&wide), true),
-            (subnets(&own), etcd(json!({})), true),
-            (modules(json!([])), modules(json!([plain])), false),
-            (modules(json!([plain])), modules(json!([tuned])), true),
-            (modules(json!([plain])), json!({"machine": {}}), true),
-        ] {
-            let (live, new) = (live.to_string(), new.to_string());
-            let found = waits_for_reboot(live.as_bytes(), new.as_bytes());
-            assert_eq!(found, waits, "{live} to {new}");
-        }
-    }
 
     #[test]
     fn a_field_is_missing_unless_it_is_there_or_empty() {

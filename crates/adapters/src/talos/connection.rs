@@ -153,7 +153,20 @@ impl Connection {
     }
 
     pub async fn stored<K: cosi::Singleton>(&self) -> Result<Stored<K>, Failure> {
-        let found: Vec<cosi::Found> = self.collect(cosi::GET, cosi::GetRequest::of::<K>()).await?;
+        self.stored_as(K::ID).await
+    }
+
+    pub async fn optional<K: cosi::Kind>(&self, id: &str) -> Result<Option<Stored<K>>, Failure> {
+        match self.stored_as(id).await {
+            Err(failure) if failure.code == Some(Code::NotFound) => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    async fn stored_as<K: cosi::Kind>(&self, id: &str) -> Result<Stored<K>, Failure> {
+        let found: Vec<cosi::Found> = self
+            .collect(cosi::GET, cosi::GetRequest::of::<K>(id))
+            .await?;
         let decode = |found: cosi::Found| {
             let cosi::Resource { metadata, spec } = found.resource?;
             let spec = spec?;

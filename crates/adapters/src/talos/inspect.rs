@@ -1,33 +1,34 @@
 //! Reading a node's state over an open connection.
 
-use std::collections::BTreeMap;
 use std::io::Read;
 use std::net::Ipv4Addr;
 
 use flate2::read::GzDecoder;
 use ipnet::Ipv4Net;
 use secrecy::SecretString;
-use tonic::Code;
 use uuid::Uuid;
 
 use super::connection::{Connection, Failure};
 use super::services;
-use crate::cluster_name;
-use butler_model::{Digest, Mac};
+use crate::scrub::Scrubber;
+use butler_model::{Digest, Mac, Quoted};
 use butler_ports::{Disk, NodeRef, NodeStatus, PortError, Result, Stage, StoredData, System};
-use butler_talos_api::control_plane::{ApiServerConfig, ControllerManagerConfig, SchedulerConfig};
+use butler_talos_api::block::{DETACHABLE, InstallPhase, InstallStatus, SystemDisk, VolumeStatus};
 use butler_talos_api::cosi::{self, MachineStage, Singleton};
 use butler_talos_api::machine;
+use butler_talos_config::Settings;
 
 const MAX_KUBECONFIG: u64 = 1 << 20;
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// A machine whose firmware gives no UUID, or has no tables at all, gets the nil one.
 async fn uuid(node: &Connection) -> Result<Uuid, Failure> {
-    match node.resource::<cosi::SystemInformation>().await {
-        Err(failure) if failure.code == Some(Code::NotFound) => Ok(Uuid::nil()),
-        system => Ok(system?.uuid.parse().unwrap_or_default()),
-    }
+    let system = node
+        .optional::<cosi::SystemInformation>(cosi::SystemInformation::ID)
+        .await?;
+    Ok(system
+        .and_then(|it| it.spec.uuid.parse().ok())
+        .unwrap_or_default())
 }
 
 /// How the machine on this connection differs from the one that was meant, if it does.
@@ -115,17 +116,56 @@ pub async fn unconfigured_status(node: &Connection) -> NodeStatus {
 pub async fn configured_status(node: &Connection, cluster: &str) -> Result<NodeStatus, Failure> {
     let config = node.resource::<cosi::MachineConfig>();
     let (stage, uuid, config) = tokio::try_join!(stage(node), uuid(node), config)?;
-    if cluster_name(&config.yaml_marshalled).is_some_and(|name| name != cluster) {
+    let text = String::from_utf8_lossy(&config.yaml_marshalled);
+    let settings = Settings::parse(&text);
+    if settings.cluster_name().is_some_and(|name| name != cluster) {
         return Ok(NodeStatus::Foreign);
     }
     Ok(NodeStatus::Ours {
         uuid,
         stage: match stage {
-            MachineStage::Booting | MachineStage::Running => Stage::Up,
+            MachineStage::Running => Stage::Up,
+            MachineStage::Booting => installed_stage(node, &settings).await?,
             _ => Stage::Changing,
         },
         config: Digest::of(config.yaml_marshalled),
     })
+}
+
+/// From Talos 1.13 a node answers with its config before it has installed, and counts as booting.
+async fn installed_stage(node: &Connection, settings: &Settings) -> Result<Stage, Failure> {
+    if settings.of_kind("UnattendedInstallConfig").next().is_none() {
+        let disk = node.optional::<SystemDisk>(SystemDisk::ID).await?;
+        return Ok(disk.map_or(Stage::Changing, |_| Stage::Up));
+    }
+    let install = node.optional::<InstallStatus>(InstallStatus::ID).await?;
+    let install = install.map(|it| it.spec).unwrap_or_default();
+    let wanted = settings
+        .text("/machine/install/image")
+        .unwrap_or(&install.image);
+    Ok(match install.phase() {
+        InstallPhase::Installed => Stage::Up,
+        InstallPhase::WaitingForReboot => Stage::Changing,
+        _ if !install.error.is_empty() => {
+            let mut scrubber = Scrubber::default();
+            (settings.documents().iter()).for_each(|it| scrubber.hide_values(it));
+            Stage::InstallFailing(Quoted(scrubber.scrub(&install.error)).to_string())
+        }
+        InstallPhase::Installing if install.image != wanted => Stage::InstallFailing(
+            "it pulls the installer of an earlier config for up to 20 minutes; reset the machine to \
+             begin again at once"
+                .into(),
+        ),
+        _ => Stage::Installing,
+    })
+}
+
+/// The labels of the partitions that hold what would otherwise be on EPHEMERAL.
+pub async fn detached_volumes(node: &Connection) -> Result<Vec<String>> {
+    let volumes = node.resources::<VolumeStatus>().await?.into_iter();
+    let detached = volumes
+        .filter(|(label, it)| DETACHABLE.contains(&label.as_str()) && !it.location.is_empty());
+    Ok(detached.map(|(label, _)| label).collect())
 }
 
 pub async fn config(node: &Connection) -> Result<SecretString> {
@@ -152,34 +192,6 @@ pub async fn system(node: &Connection) -> Result<System, Failure> {
             .map_err(|_| node.malformed(machine::READ))?
             .to_string(),
     })
-}
-
-/// A resource that Talos has not made yet fails the call, and does not pass for disabled.
-pub async fn control_plane_revisions(
-    node: &Connection,
-) -> Result<BTreeMap<String, String>, Failure> {
-    let (api_server, manager, scheduler) = tokio::try_join!(
-        node.stored::<ApiServerConfig>(),
-        node.stored::<ControllerManagerConfig>(),
-        node.stored::<SchedulerConfig>(),
-    )?;
-    let components = [
-        (ApiServerConfig::ID, true, api_server.metadata),
-        (
-            ControllerManagerConfig::ID,
-            manager.spec.enabled,
-            manager.metadata,
-        ),
-        (
-            SchedulerConfig::ID,
-            scheduler.spec.enabled,
-            scheduler.metadata,
-        ),
-    ];
-    let enabled = components.into_iter().filter(|&(_, enabled, _)| enabled);
-    Ok(enabled
-        .map(|(id, _, metadata)| (id.to_owned(), metadata.version))
-        .collect())
 }
 
 /// Returns all the services, if this one runs.

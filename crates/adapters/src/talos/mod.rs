@@ -1,5 +1,6 @@
 //! The Talos API, in native gRPC.
 
+mod apply;
 mod authority;
 mod changes;
 mod connection;
@@ -8,6 +9,7 @@ mod inspect;
 mod refusal;
 mod services;
 mod tls;
+mod upgrade;
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddrV4};
@@ -18,7 +20,7 @@ use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, future};
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;
-use secrecy::{ExposeSecret, SecretString};
+use secrecy::SecretString;
 use tokio::time::timeout;
 use tonic::Code;
 
@@ -33,7 +35,7 @@ use butler_ports::{
     RuntimeStatus, SecretStore, StoredData, System, Talos, Wipe,
 };
 use butler_talos_api::PORT;
-use butler_talos_api::machine::{self, ApplyMode, WipeMode};
+use butler_talos_api::machine::{self, WipeMode};
 
 /// A connection to a node that has lost power fails only by saying nothing.
 const REUSE_PATIENCE: Duration = Duration::from_secs(2);
@@ -135,34 +137,6 @@ impl GrpcTalos {
         inspect::require_service(&connection, "etcd").await?;
         Ok(connection)
     }
-
-    /// Returns how the node takes, or would take, the config.
-    async fn apply(
-        &self,
-        node: NodeRef,
-        access: Access,
-        config: &SecretString,
-        dry_run: bool,
-    ) -> Result<ApplyMode> {
-        let connection = self.reach(node, access).await?;
-        let data = config.expose_secret().as_bytes();
-        let mut mode = ApplyMode::Auto;
-        if access == Access::Configured {
-            let live = inspect::config(&connection).await?;
-            if changes::waits_for_reboot(live.expose_secret().as_bytes(), data) {
-                mode = ApplyMode::Reboot;
-            }
-        }
-        let request = machine::ApplyConfigurationRequest {
-            data: data.into(),
-            mode: mode.into(),
-            dry_run,
-        };
-        let reply = connection.call(machine::APPLY_CONFIGURATION, request).await;
-        reply
-            .map(|applied: machine::ApplyConfiguration| applied.mode())
-            .map_err(|failure| refusal::of_apply(&failure, access, config))
-    }
 }
 
 #[async_trait]
@@ -193,7 +167,13 @@ impl Talos for GrpcTalos {
     }
 
     async fn needs_reboot(&self, node: NodeRef, config: &SecretString) -> Result<bool> {
-        Ok(self.apply(node, Access::Configured, config, true).await? == ApplyMode::Reboot)
+        apply::apply(
+            &self.configured(node).await?,
+            Access::Configured,
+            config,
+            true,
+        )
+        .await
     }
 
     async fn apply_config(
@@ -202,7 +182,10 @@ impl Talos for GrpcTalos {
         access: Access,
         config: &SecretString,
     ) -> Result<()> {
-        self.apply(node, access, config, false).await.map(drop)
+        let connection = self.reach(node, access).await?;
+        apply::apply(&connection, access, config, false)
+            .await
+            .map(drop)
     }
 
     async fn bootstrap(&self, node: NodeRef) -> Result<()> {
@@ -263,7 +246,8 @@ impl Talos for GrpcTalos {
 
     async fn reset(&self, node: NodeRef, wipe: Wipe) -> Result<()> {
         let connection = self.configured(node).await?;
-        match connection.call(machine::RESET, reset_request(wipe)).await {
+        let request = reset_request(wipe, inspect::detached_volumes(&connection).await?);
+        match connection.call(machine::RESET, request).await {
             Ok(machine::Reset { .. }) => Ok(()),
             Err(failure) => Err(failure.of_change(&Scrubber::default())),
         }
@@ -284,10 +268,7 @@ impl Talos for GrpcTalos {
     }
 
     async fn reboot(&self, node: NodeRef) -> Result<()> {
-        match self.configured(node).await?.call(machine::REBOOT, ()).await {
-            Ok(machine::Done { .. }) => Ok(()),
-            Err(failure) => Err(failure.of_change(&Scrubber::default())),
-        }
+        reboot(&self.configured(node).await?).await
     }
 
     async fn runtime_status(&self, node: NodeRef) -> Result<RuntimeStatus> {
@@ -303,23 +284,23 @@ impl Talos for GrpcTalos {
     }
 
     async fn upgrade(&self, node: NodeRef, installer_image: &str, timeout: Duration) -> Result<()> {
-        let request = machine::UpgradeRequest {
-            image: installer_image.into(),
-            force: false,
-        };
         let connection = self.configured(node).await?.with_deadline(timeout);
-        match connection.call(machine::UPGRADE, request).await {
-            Ok(machine::Upgrade { .. }) => Ok(()),
-            Err(failure) => Err(refusal::of_upgrade(&failure)),
-        }
+        upgrade::upgrade(&connection, installer_image).await
     }
 
     async fn control_plane_revisions(&self, node: NodeRef) -> Result<BTreeMap<String, String>> {
-        Ok(inspect::control_plane_revisions(&self.configured(node).await?).await?)
+        changes::control_plane_revisions(&self.configured(node).await?).await
     }
 
     async fn live_config(&self, node: NodeRef) -> Result<SecretString> {
         inspect::config(&self.configured(node).await?).await
+    }
+}
+
+async fn reboot(node: &Connection) -> Result<()> {
+    match node.call(machine::REBOOT, ()).await {
+        Ok(machine::Done { .. }) => Ok(()),
+        Err(failure) => Err(failure.of_change(&Scrubber::default())),
     }
 }
 
@@ -349,19 +330,14 @@ async fn upload_snapshot(node: Connection, snapshot: ByteStream) -> Result<()> {
 
 /// Without labels, or on some versions without `wipe`, Talos erases the whole system disk. A
 /// graceful reset of the last etcd member fails and wipes nothing.
-fn reset_request(wipe: Wipe) -> machine::ResetRequest {
-    let labels: &[&str] = match wipe {
-        Wipe::Data => &["EPHEMERAL"],
-        Wipe::DataAndConfig => &["EPHEMERAL", "STATE"],
-    };
-    let partition = |&label: &&str| machine::ResetPartitionSpec {
-        label: label.into(),
-        wipe: true,
-    };
+fn reset_request(wipe: Wipe, mut labels: Vec<String>) -> machine::ResetRequest {
+    labels.push("EPHEMERAL".into());
+    labels.extend((wipe == Wipe::DataAndConfig).then(|| "STATE".into()));
+    let partition = |label| machine::ResetPartitionSpec { label, wipe: true };
     machine::ResetRequest {
         graceful: false,
         reboot: true,
-        system_partitions_to_wipe: labels.iter().map(partition).collect(),
+        system_partitions_to_wipe: labels.into_iter().map(partition).collect(),
         user_disks_to_wipe: Vec::new(),
         mode: WipeMode::SystemDisk.into(),
     }

@@ -11,22 +11,22 @@ use butler_ports::{Access, PortError};
 pub fn of_apply(failure: &Failure, access: Access, config: &SecretString) -> PortError {
     let mut scrubber = Scrubber::default();
     scrubber.hide_yaml(config.expose_secret());
-    match (failure.code, access) {
-        // Maintenance mode gives no code of its own to a config that it cannot parse.
-        (Some(Code::InvalidArgument), _) | (Some(Code::Unknown), Access::Maintenance) => {
-            PortError::refused(
-                failure.describe(&scrubber),
-                "check the patches, and that the node runs the Talos version in the file",
-            )
-        }
-        _ => failure.of_change(&scrubber),
+    // Until Talos 1.13, maintenance mode gives no code of its own to a config that it cannot parse.
+    let is_unparsed =
+        access == Access::Maintenance && mentions(&failure.text, &["failed to parse"]);
+    if failure.code == Some(Code::InvalidArgument) || is_unparsed {
+        let hint = "check the patches, and that the node runs the Talos version in the file";
+        return PortError::refused(failure.describe(&scrubber), hint);
     }
+    failure.of_change(&scrubber)
 }
 
 /// Three different conditions share one status code.
 pub fn of_bootstrap(failure: &Failure) -> PortError {
     match failure.of_change(&Scrubber::default()) {
-        PortError::Unavailable(cause) if mentions(&failure.text, &["control plane"]) => {
+        PortError::Unavailable(cause) | PortError::Refused { cause, .. }
+            if mentions(&failure.text, &["control plane"]) =>
+        {
             PortError::refused(cause, "check that no patch changes `machine.type`")
         }
         PortError::Unavailable(cause) if mentions(&failure.text, &["time"]) => {
@@ -42,16 +42,25 @@ pub fn of_bootstrap(failure: &Failure) -> PortError {
 /// Talos checks the image and then etcd before it starts anything.
 pub fn of_upgrade(failure: &Failure) -> PortError {
     let says = |phrases| failure.code.is_some() && mentions(&failure.text, phrases);
-    let cause = failure.describe(&Scrubber::default());
-    let is_about_image = says(&["validating installer image"]);
-    if is_about_image && says(&["not found", "parse image reference", "invalid installer"]) {
-        let hint = "check `talos.version`, and that the image factory knows the schematic";
-        PortError::refused(cause, hint)
-    } else if is_about_image || says(&["create etcd client", "upgrade mutex", "validating etcd"]) {
-        PortError::Unavailable(cause)
+    if says(&["validating installer image"]) {
+        of_pull(failure)
+    } else if says(&["create etcd client", "upgrade mutex", "validating etcd"]) {
+        PortError::Unavailable(failure.describe(&Scrubber::default()))
     } else {
         failure.of_change(&Scrubber::default())
     }
+}
+
+pub fn of_pull(failure: &Failure) -> PortError {
+    let cause = failure.describe(&Scrubber::default());
+    if mentions(
+        &failure.text,
+        &["not found", "parse image reference", "invalid installer"],
+    ) {
+        let hint = "check `talos.version`, and that the image factory knows the schematic";
+        return PortError::refused(cause, hint);
+    }
+    PortError::Unavailable(cause)
 }
 
 /// etcd makes these checks before it proposes the removal.

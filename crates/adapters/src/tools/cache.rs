@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::Tool;
 use crate::child::Workspace;
@@ -11,6 +12,9 @@ use crate::{cache, file_error};
 use butler_os as os;
 use butler_ports::Result;
 use butler_spec::Version;
+
+/// How long butler does without a program that it could not install, before it tries again.
+const RESPITE: Duration = Duration::from_hours(24);
 
 pub struct Cache {
     root: PathBuf,
@@ -35,6 +39,36 @@ impl Cache {
         self.root
             .join(format!("{tool}-{version}"))
             .join(tool.name())
+    }
+
+    /// Those that have a folder, newest first.
+    pub fn versions(&self, tool: Tool) -> Vec<Version> {
+        let version = |entry: fs::DirEntry| {
+            entry
+                .file_name()
+                .to_str()?
+                .strip_prefix(&format!("{tool}-"))?
+                .parse()
+                .ok()
+        };
+        let entries = fs::read_dir(&self.root).into_iter().flatten().flatten();
+        let mut versions: Vec<Version> = entries.filter_map(version).collect();
+        versions.sort_by(|a, b| b.cmp(a));
+        versions
+    }
+
+    /// If this fails, the next command only tries again.
+    pub fn note_miss(&self, tool: Tool, version: Version) {
+        let _ = File::create(self.miss(tool, version));
+    }
+
+    pub fn has_missed_lately(&self, tool: Tool, version: Version) -> bool {
+        let noted = fs::metadata(self.miss(tool, version)).and_then(|it| it.modified());
+        noted.is_ok_and(|it| it.elapsed().is_ok_and(|age| age < RESPITE))
+    }
+
+    fn miss(&self, tool: Tool, version: Version) -> PathBuf {
+        self.root.join(format!("missed-{tool}-{version}"))
     }
 
     /// Takes the lock, calling `waiting` once if somebody else has it.

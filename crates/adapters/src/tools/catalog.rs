@@ -5,7 +5,8 @@ use std::ops::Range;
 
 use butler_spec::Version;
 
-const TALOSCTL: Version = Version::new(1, 12, 6);
+/// The last resort for a newer Talos. It renders every older format.
+pub const TALOSCTL: Version = Version::new(1, 12, 6);
 const HELM: Version = Version::new(4, 2, 0);
 const FLUX: Version = Version::new(2, 8, 8);
 const KUBERNETES: Version = Version::new(1, 34, 3);
@@ -122,18 +123,9 @@ impl Tool {
     /// The makers' build for this machine.
     pub(super) fn release(self) -> Option<Release> {
         let (os, arch) = go_platform()?;
-        let github = |repository, version: Version| {
-            format!("https://github.com/{repository}/releases/download/v{version}")
-        };
         Some(match self {
             Self::Git => return None,
-            Self::Talosctl => Release {
-                version: TALOSCTL,
-                folder: github("siderolabs/talos", TALOSCTL),
-                file: format!("talosctl-{os}-{arch}"),
-                checksums: "sha256sum.txt".into(),
-                member: None,
-            },
+            Self::Talosctl => talosctl_release(TALOSCTL)?,
             Self::Helm => Release {
                 version: HELM,
                 folder: "https://get.helm.sh".into(),
@@ -171,6 +163,21 @@ impl fmt::Display for Tool {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
     }
+}
+
+pub fn talosctl_release(version: Version) -> Option<Release> {
+    let (os, arch) = go_platform()?;
+    Some(Release {
+        version,
+        folder: github("siderolabs/talos", version),
+        file: format!("talosctl-{os}-{arch}"),
+        checksums: "sha256sum.txt".into(),
+        member: None,
+    })
+}
+
+fn github(repository: &str, version: Version) -> String {
+    format!("https://github.com/{repository}/releases/download/v{version}")
 }
 
 fn go_platform() -> Option<(&'static str, &'static str)> {

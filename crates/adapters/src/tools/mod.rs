@@ -5,6 +5,7 @@ mod catalog;
 mod checks;
 mod conda;
 mod download;
+mod talosctl;
 #[cfg(test)]
 mod tests;
 
@@ -19,8 +20,8 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use cache::{Cache, Installer};
-pub use catalog::Tool;
 use catalog::{Package, Release};
+pub use catalog::{TALOSCTL, Tool};
 
 use super::child::Run;
 use butler_ports::{PortError, Result};
@@ -36,6 +37,10 @@ pub struct Toolbox {
     search_path: Option<OsString>,
     cache: Option<Cache>,
     offline: bool,
+    /// The cluster's release, which talosctl follows.
+    talos: Option<Version>,
+    /// The one that `BUTLER_TALOSCTL` names.
+    talosctl: Option<PathBuf>,
     notify: Box<dyn Fn(&str) + Send + Sync>,
     /// By program and oldest version accepted.
     found: Mutex<BTreeMap<(Tool, Version), Lookup>>,
@@ -63,6 +68,10 @@ impl Toolbox {
             search_path: std::env::var_os("PATH"),
             cache: Cache::locate(|name| std::env::var_os(name)),
             offline,
+            talos: None,
+            talosctl: std::env::var_os("BUTLER_TALOSCTL")
+                .filter(|it| !it.is_empty())
+                .map(PathBuf::from),
             notify: Box::new(notify),
             found: Mutex::default(),
         }
@@ -74,13 +83,20 @@ impl Toolbox {
 
     /// Like [`Self::find`], with the version.
     pub async fn program(&self, tool: Tool) -> Result<Program> {
-        self.remembered(tool, tool.accepted()).await
-    }
-
-    /// A talosctl that knows Talos `target`. An older one would silently render its own format.
-    pub async fn talosctl_for(&self, target: Version) -> Result<Program> {
-        let versions = Version::new(target.major, target.minor, 0)..Tool::Talosctl.accepted().end;
-        self.remembered(Tool::Talosctl, versions).await
+        if tool == Tool::Talosctl {
+            return self.talosctl_for(TALOSCTL).await;
+        }
+        let wanted = Wanted {
+            tool,
+            versions: tool.accepted(),
+            package: tool.package(),
+            release: tool.release(),
+        };
+        (self
+            .lookup(tool, wanted.versions.start)
+            .get_or_try_init(|| self.resolve(&wanted))
+            .await)
+            .cloned()
     }
 
     /// OpenSSH's client, which only a repository over SSH needs. Any version in use today will do.
@@ -96,37 +112,20 @@ impl Toolbox {
         let search_path = Some(path);
         Self {
             search_path,
+            talosctl: None,
             ..self
         }
     }
 
-    async fn remembered(&self, tool: Tool, versions: Range<Version>) -> Result<Program> {
-        let cell = Arc::clone(self.found.lock().entry((tool, versions.start)).or_default());
-        let wanted = Wanted {
-            tool,
-            package: tool.package().filter(|p| versions.contains(&p.version)),
-            release: tool.release().filter(|r| versions.contains(&r.version)),
-            versions,
-        };
-        cell.get_or_try_init(|| self.resolve(&wanted))
-            .await
-            .cloned()
+    fn lookup(&self, tool: Tool, oldest: Version) -> Lookup {
+        Arc::clone(self.found.lock().entry((tool, oldest)).or_default())
     }
 
     async fn resolve(&self, wanted: &Wanted) -> Result<Program> {
-        let mut missing = format!("butler needs {}", wanted.describe());
-        for path in self.on_path(wanted.tool.name()) {
-            match probe(wanted.tool, &path).await {
-                Some(version) if wanted.versions.contains(&version) => {
-                    return Ok(Program { path, version });
-                }
-                Some(version) => missing += &format!(", but {} is {version}", path.display()),
-                None => missing += &format!(", but {} gives no version", path.display()),
-            }
-        }
-        if let Some(program) = self.cached(wanted) {
-            return Ok(program);
-        }
+        let missing = match self.at_hand(wanted).await {
+            Ok(program) => return Ok(program),
+            Err(missing) => missing,
+        };
         let by_hand = format!("put {} on PATH", wanted.describe());
         if wanted.package.is_none() && wanted.release.is_none() {
             return Err(PortError::refused(missing, by_hand));
@@ -137,6 +136,21 @@ impl Toolbox {
             return Err(PortError::refused(cause, hint));
         }
         self.install(wanted).await
+    }
+
+    /// On PATH or in the cache. The error says what is there instead.
+    async fn at_hand(&self, wanted: &Wanted) -> Result<Program, String> {
+        let mut missing = format!("butler needs {}", wanted.describe());
+        for path in self.on_path(wanted.tool.name()) {
+            match probe(wanted.tool, &path).await {
+                Some(version) if wanted.versions.contains(&version) => {
+                    return Ok(Program { path, version });
+                }
+                Some(version) => missing += &format!(", but {} is {version}", path.display()),
+                None => missing += &format!(", but {} gives no version", path.display()),
+            }
+        }
+        self.cached(wanted).ok_or(missing)
     }
 
     fn on_path(&self, name: &'static str) -> Vec<PathBuf> {
@@ -150,7 +164,13 @@ impl Toolbox {
     /// The cache holds only what was checked on its way in, so nothing is run to find it.
     fn cached(&self, wanted: &Wanted) -> Option<Program> {
         let cache = self.cache.as_ref()?;
-        wanted.pinned().find_map(|version| {
+        // No one release of talosctl is pinned, so any that was installed may serve.
+        let others = (wanted.tool == Tool::Talosctl).then(|| cache.versions(wanted.tool));
+        let others = others
+            .into_iter()
+            .flatten()
+            .filter(|it| wanted.versions.contains(it));
+        wanted.pinned().chain(others).find_map(|version| {
             let path = cache.path(wanted.tool, version);
             path.is_file().then_some(Program { path, version })
         })

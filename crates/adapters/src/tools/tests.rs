@@ -25,6 +25,7 @@ impl Machine {
         Toolbox {
             search_path: Some(self.0.path().into()),
             cache: Cache::locate(|_| Some(self.0.path().join("cache").into())),
+            talosctl: None,
             ..Toolbox::new(offline, |_| {})
         }
     }
@@ -129,6 +130,59 @@ async fn talosctl_must_know_the_target() {
         error.to_string().contains("talosctl 1.13 or later"),
         "{error}"
     );
+}
+
+#[tokio::test]
+async fn talosctl_follows_the_cluster_as_far_as_it_can() {
+    const FORMAT: Version = Version::new(1, 12, 6);
+    const TALOS: Version = Version::new(1, 14, 9);
+    let machine = Machine::new();
+    machine.put_on_path("talosctl", "echo Talos v1.12.1");
+    let chosen = async |offline| {
+        let toolbox = machine.toolbox(offline).following(TALOS);
+        toolbox
+            .talosctl_for(FORMAT)
+            .await
+            .unwrap()
+            .version
+            .to_string()
+    };
+    assert_eq!(chosen(true).await, "1.12.1");
+
+    // It stands in for conda, which leaves the package's program under `--prefix`.
+    let conda = r#"for word; do [ "$last" = --prefix ] && prefix=$word; last=$word; done
+/bin/mkdir -p "$prefix/bin"
+printf '#!/bin/sh\necho Talos v%s\n' "${last#*==}" > "$prefix/bin/talosctl"
+/bin/chmod +x "$prefix/bin/talosctl""#;
+    machine.put_on_path("conda", conda);
+    let older = Version::new(1, 13, 2);
+    let toolbox = machine.toolbox(false).following(older);
+    assert_eq!(toolbox.talosctl_for(FORMAT).await.unwrap().version, older);
+    assert_eq!(chosen(true).await, "1.13.2");
+
+    let cache = toolbox.cache.as_ref().unwrap();
+    cache.note_miss(Tool::Talosctl, TALOS);
+    assert_eq!(chosen(false).await, "1.13.2");
+    let mark = fs::File::open(machine.0.path().join("cache/tools/missed-talosctl-1.14.9"));
+    mark.unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert_eq!(chosen(false).await, "1.14.9");
+}
+
+#[tokio::test]
+async fn a_named_talosctl_is_the_only_one() {
+    let machine = Machine::new();
+    machine.put_on_path("talosctl", "echo Talos v1.14.0");
+    let path = machine.put_on_path("mine", "echo Talos v1.12.1");
+    let toolbox = Toolbox {
+        talosctl: Some(path.clone()),
+        ..machine.toolbox(false).following(Version::new(1, 14, 0))
+    };
+    assert_eq!(toolbox.find(Tool::Talosctl).await, Ok(path));
+    let error = toolbox
+        .talosctl_for(Version::new(1, 13, 0))
+        .await
+        .unwrap_err();
+    assert!(error.to_string().contains("mine is 1.12.1"), "{error}");
 }
 
 #[tokio::test]

@@ -394,8 +394,8 @@ impl Forecast<'_> {
             };
             let wanted = cx.machine_config(&cx.wanted(name)?).await?;
             Ok(review::differences(
-                &ConfigView::parse(&live).0,
-                &ConfigView::parse(&wanted).0,
+                ConfigView::parse(&live).documents(),
+                ConfigView::parse(&wanted).documents(),
             ))
         };
         match diff.await {

@@ -2,6 +2,7 @@
 
 mod gate;
 mod order;
+mod patches;
 
 use std::path::Path;
 
@@ -14,6 +15,16 @@ use butler_spec::{Draft, Spec, Surroundings};
 use crate::{Action, Aim, Answer, Blocker, Decision, Fact, Facts, Goal, Planner, Progress, Query};
 
 const UP: Aim = Aim::Up { catch_up: false };
+
+fn resolve(file: &str, recorded: Option<&Spec>) -> Spec {
+    let around = Surroundings {
+        folder: Path::new("/"),
+        home: None,
+        read: &|_| Err(std::io::ErrorKind::NotFound.into()),
+    };
+    let draft = Draft::read("butler.yaml", file.as_bytes(), around).unwrap();
+    draft.resolve(recorded, None).unwrap()
+}
 
 struct Case {
     spec: Spec,
@@ -34,14 +45,12 @@ pools:
   - {{name: cp, role: control-plane, count: {control_planes}}}
   - {{name: worker, role: worker, count: {workers}, maxUnavailable: 2}}"
         );
-        let around = Surroundings {
-            folder: Path::new("/"),
-            home: None,
-            read: &|_| Err(std::io::ErrorKind::NotFound.into()),
-        };
-        let draft = Draft::read("butler.yaml", file.as_bytes(), around).unwrap();
+        Self::of(resolve(&file, None))
+    }
+
+    fn of(spec: Spec) -> Self {
         Self {
-            spec: draft.resolve(None, None).unwrap(),
+            spec,
             state: State::default(),
             known: vec![(Query::Assets, Answer::Assets(Fact::Known(Vec::new())))],
         }

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::install::Install;
 use super::kubelet::Kubelet;
 use super::{Config, EtcdId, Image, random_uuid};
 use butler_model::Role;
@@ -27,6 +28,9 @@ pub struct Boot {
     /// The cluster that the kubelet reports to.
     pub(super) kubernetes: Option<EtcdId>,
     pub kubelet: Kubelet,
+    pub(super) install: Option<Install>,
+    /// What the image service has pulled.
+    pub(super) pulled: Vec<String>,
     pub(super) etcd: EtcdService,
     pub(super) bootstrap_requested: Option<Instant>,
     /// What EtcdRecover has uploaded.
@@ -83,7 +87,12 @@ pub(super) enum Departure {
 #[derive(Clone, Copy)]
 pub(super) enum Erase {
     Disk,
-    Partitions { state: bool, ephemeral: bool },
+    /// Each says whether the partition that holds it is wiped.
+    Partitions {
+        state: bool,
+        etcd: bool,
+        kubelet: bool,
+    },
 }
 
 impl Boot {
@@ -99,6 +108,8 @@ impl Boot {
             config,
             config_revision: Revision::first(),
             bootstrap_requested: None,
+            install: None,
+            pulled: Vec::new(),
             etcd: EtcdService::Joins,
             snapshot: None,
             trial: None,

@@ -1,5 +1,6 @@
 //! The Talos calls that change a node, with the checks that Talos makes and no others.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,15 +12,17 @@ use super::boot::{Boot, Departure, Erase, EtcdService};
 use super::{Config, Fleet, Machine, MachineId};
 use crate::moment;
 use butler_model::Role;
+use butler_talos_api::block::DETACHABLE;
 use butler_talos_api::machine::{
-    ApplyConfiguration, ApplyConfigurationRequest, ApplyMode, ResetRequest, WipeMode,
+    ApplyConfiguration, ApplyConfigurationRequest, ApplyMode, ResetPartitionSpec, ResetRequest,
+    WipeMode,
 };
 
 /// How long etcd takes to write its first data.
 const FOUNDING: Duration = Duration::from_millis(400);
 /// How long a config applied in try mode lasts.
 const TRIAL: Duration = Duration::from_secs(60);
-const VOLUMES: [&str; 3] = ["STATE", "EPHEMERAL", "META"];
+const VOLUMES: [&str; 3] = ["META", "STATE", "EPHEMERAL"];
 
 impl Fleet {
     pub fn apply_config(
@@ -73,7 +76,12 @@ impl Fleet {
             .config()
             .is_some_and(|config| config.role == Role::Worker)
         {
-            return refuse("bootstrap can only be performed on a control plane node");
+            return match machine.running()?.image.version.minor {
+                ..14 => refuse("bootstrap can only be performed on a control plane node"),
+                _ => Err(Status::unimplemented(
+                    "bootstrap is only available on control plane nodes",
+                )),
+            };
         }
         if machine.clock_skewed {
             return refuse("time is not in sync yet");
@@ -95,7 +103,7 @@ impl Fleet {
         let control_plane = machine
             .config()
             .is_some_and(|it| it.role == Role::ControlPlane);
-        let erase = erasure(request, machine.running()?.image.version.minor)?;
+        let erase = machine.erasure(request)?;
         let leaves = request.graceful && control_plane && !machine.running()?.is_departing();
         let left = if leaves { self.leave_etcd(id) } else { Ok(()) };
 
@@ -146,20 +154,27 @@ impl Machine {
         request: &ApplyConfigurationRequest,
         mode: ApplyMode,
     ) -> Result<ApplyConfiguration, Status> {
-        if matches!(mode, ApplyMode::NoReboot | ApplyMode::Staged) {
+        let image = self.running()?.image.clone();
+        // From Talos 1.13 one server takes configs, in maintenance mode and out of it.
+        let is_own_server = image.version.minor < 13;
+        if is_own_server && matches!(mode, ApplyMode::NoReboot | ApplyMode::Staged) {
             return Err(Status::unimplemented(
                 "that mode is not supported in maintenance mode",
             ));
         }
-        let image = self.running()?.image.clone();
-        let config = Config::parse(&request.data, &image)
-            .map_err(|cause| Status::unknown(format!("failed to parse config: {cause}")))?;
+        let config = Config::parse(&request.data, &image).map_err(|cause| match is_own_server {
+            true => Status::unknown(format!("failed to parse config: {cause}")),
+            false => Status::invalid_argument(cause),
+        })?;
         config
             .validate(&image, &self.hardware.disks)
             .map_err(|cause| {
                 Status::invalid_argument(format!("configuration validation failed: {cause}"))
             })?;
         let mut reply = ApplyConfiguration::default();
+        if !is_own_server {
+            reply.set_mode(ApplyMode::NoReboot);
+        }
         let boot = self.running()?;
         if request.dry_run {
             reply.mode_details = "Dry run summary:\nThe node is in maintenance mode.".into();
@@ -182,7 +197,11 @@ impl Machine {
         config
             .validate(&image, &self.hardware.disks)
             .map_err(Status::invalid_argument)?;
-        let mode = match (mode, config.needs_reboot_after(current)) {
+        let can_reboot = image.version.minor < 14;
+        let mode = match (mode, can_reboot && config.needs_reboot_after(current)) {
+            (ApplyMode::Reboot, _) if !can_reboot => {
+                return Err(Status::unimplemented("the REBOOT mode is not supported"));
+            }
             (ApplyMode::Auto, true) => ApplyMode::Reboot,
             (ApplyMode::Auto, false) => ApplyMode::NoReboot,
             (ApplyMode::NoReboot | ApplyMode::Try, true) => {
@@ -232,34 +251,67 @@ impl Machine {
         }
         Ok(())
     }
-}
 
-fn erasure(request: &ResetRequest, talos_minor: u64) -> Result<Erase, Status> {
-    let partitions = &request.system_partitions_to_wipe;
-    let user_disks_only = request.mode() == WipeMode::UserDisks;
-    if user_disks_only && !partitions.is_empty() {
-        return Err(Status::unknown(
-            "reset failed: wipe mode USER_DISKS takes no partitions",
-        ));
-    }
-    if let Some(unknown) = partitions
-        .iter()
-        .find(|it| !VOLUMES.contains(&it.label.as_str()))
-    {
-        let cause = format!("failed to get volume status with label {:?}", unknown.label);
-        return Err(Status::unknown(cause));
-    }
-    let wiped = |label| partitions.iter().any(|it| it.wipe && it.label == label);
-    // Talos 1.9 takes labels that are all `wipe: false` for no labels.
-    let unlabelled = partitions.is_empty() || (talos_minor < 10 && !VOLUMES.into_iter().any(wiped));
-    Ok(if unlabelled && !user_disks_only {
-        Erase::Disk
-    } else {
-        Erase::Partitions {
-            state: wiped("STATE"),
-            ephemeral: wiped("EPHEMERAL"),
+    fn erasure(&mut self, request: &ResetRequest) -> Result<Erase, Status> {
+        let minor = self.running()?.image.version.minor;
+        let partitions = &request.system_partitions_to_wipe;
+        let user_disks_only = request.mode() == WipeMode::UserDisks;
+        if user_disks_only && !partitions.is_empty() {
+            return Err(Status::unknown(
+                "reset failed: wipe mode USER_DISKS takes no partitions",
+            ));
         }
-    })
+        let volumes = self.volumes();
+        let wiped = |label: &str| partitions.iter().any(|it| it.wipe && it.label == label);
+        for ResetPartitionSpec { label, .. } in partitions {
+            let cause = match volumes.get(label.as_str()) {
+                None => format!("failed to get volume status with label {label:?}"),
+                Some(None) if !wiped("EPHEMERAL") => {
+                    format!(
+                        "failed to reset: {label:?} cannot be wiped without wiping \"EPHEMERAL\""
+                    )
+                }
+                Some(_) => continue,
+            };
+            return Err(Status::unknown(cause));
+        }
+        let is_gone = |label| match volumes.get(label) {
+            Some(Some(_)) => wiped(label),
+            _ => wiped("EPHEMERAL"),
+        };
+        // Talos 1.9 takes labels that are all `wipe: false` for no labels.
+        let unlabelled =
+            partitions.is_empty() || (minor < 10 && partitions.iter().all(|it| !it.wipe));
+        Ok(if unlabelled && !user_disks_only {
+            Erase::Disk
+        } else {
+            Erase::Partitions {
+                state: wiped("STATE"),
+                etcd: is_gone("ETCD"),
+                kubelet: is_gone("KUBELET"),
+            }
+        })
+    }
+
+    /// Each system volume's partition, by its label. A folder has none.
+    pub fn volumes(&self) -> BTreeMap<&'static str, Option<String>> {
+        let Some((disk, boot)) = self.system_disk().zip(self.boot()) else {
+            return BTreeMap::new();
+        };
+        let detachable = DETACHABLE
+            .into_iter()
+            .filter(|_| boot.image.version.minor >= 14);
+        let is_partition =
+            |label| VOLUMES.contains(&label) || self.config().is_some_and(|it| it.detaches(label));
+        (VOLUMES.into_iter().chain(detachable).zip(4..))
+            .map(|(label, number)| {
+                (
+                    label,
+                    is_partition(label).then(|| format!("{disk}{number}")),
+                )
+            })
+            .collect()
+    }
 }
 
 fn closing() -> Status {

@@ -8,13 +8,13 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use url::{Host, Url};
 
-use super::{Disk, Image, validate};
+use super::{Disk, Image, documents, validate};
 use crate::kubernetes::{CaPem, ClusterConfig, TalosCni};
 use crate::pki::{Authority, Identity};
 use butler_model::{Mac, Role};
 use butler_talos_api::keys;
 
-/// What Talos changes without a reboot, besides `debug`, `cluster` and the other documents.
+/// What Talos before 1.14 changes without a reboot, besides `debug`, `cluster` and the other documents.
 const LIVE_MACHINE_KEYS: &str = "ca acceptedCAs time certSANs install network sysfs sysctls \
     logging controlPlane kubelet kernel registries pods seccompProfiles nodeAnnotations \
     nodeLabels nodeTaints";
@@ -32,7 +32,9 @@ pub struct Config {
     pub hostname: Option<String>,
     pub endpoint: Option<Url>,
     labels: BTreeMap<String, String>,
-    /// The `v1alpha1` document.
+    /// Settings that it has both in the `v1alpha1` document and in another.
+    pub(super) conflicts: Vec<String>,
+    /// The `v1alpha1` document, with what others say in its place.
     pub(super) main: Value,
     pub(super) others: Vec<Value>,
 }
@@ -47,11 +49,17 @@ impl Config {
         let (mains, others): (Vec<_>, Vec<_>) = documents
             .into_iter()
             .partition(|document| document.get("kind").is_none());
-        let Ok([main]) = <[Value; 1]>::try_from(mains) else {
+        let Ok([mut main]) = <[Value; 1]>::try_from(mains) else {
             return Err("expected one v1alpha1 document".into());
         };
         validate::known_keys(&main, &others, image)?;
+        if !main.is_object() {
+            return Err("the v1alpha1 document is not a map".into());
+        }
+        let conflicts = documents::conflicts(&main, &others);
+        documents::absorb(&mut main, &others);
         let mut config = Self {
+            conflicts,
             bytes: bytes.into(),
             role: match main["machine"]["type"].as_str() {
                 Some("controlplane" | "init") => Role::ControlPlane,
@@ -200,19 +208,33 @@ impl Config {
         self.main["machine"]["install"]["diskSelector"].is_object()
     }
 
+    /// Whether a controller installs it, while the boot goes on.
+    pub fn installs_unattended(&self) -> bool {
+        self.documents("UnattendedInstallConfig").next().is_some()
+    }
+
+    /// Whether this volume is a partition, and not a folder on EPHEMERAL.
+    pub fn detaches(&self, volume: &str) -> bool {
+        (self.documents("VolumeConfig"))
+            .any(|it| it["name"] == volume && it["provisioning"].is_object())
+    }
+
     /// A selector wins over a name, and takes the first disk by name that it matches. Only its
-    /// `busPath` is evaluated, with the disks at SCSI targets in the order of `disks`.
+    /// paths are evaluated, with the disks at SCSI targets in the order of `disks`.
     pub(super) fn install_disk<'a>(&self, disks: &'a [Disk]) -> Option<&'a Disk> {
         if !self.has_disk_selector() {
             let named = self.text("/machine/install/disk")?;
             return (disks.iter())
                 .find(|it| it.device == named || it.link().as_deref() == Some(named));
         }
-        let pattern = self.text("/machine/install/diskSelector/busPath");
-        let is_selected = |(target, _): &(usize, &Disk)| {
+        let [pattern, device, link] = ["busPath", "devPath", "symlink"]
+            .map(|it| self.text(&format!("/machine/install/diskSelector/{it}")));
+        let is_selected = |(target, disk): &(usize, &Disk)| {
             let path =
                 format!("/pci0000:00/0000:00:04.0/virtio1/host2/target2:0:{target}/2:0:{target}:0");
             pattern.is_none_or(|it| glob(it, &path))
+                && device.is_none_or(|it| it == disk.device)
+                && link.is_none_or(|it| disk.link().as_deref() == Some(it))
         };
         let selected = disks.iter().enumerate().filter(is_selected);
         selected.map(|(_, disk)| disk).min_by_key(|it| &it.device)

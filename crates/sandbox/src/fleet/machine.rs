@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::boot::{Boot, Departure, Erase};
 use super::etcd::Membership;
 use super::hardware::{BootDevice, Hardware, Image, Platform};
+use super::install::Install;
 use super::{Config, Pace};
 use crate::moment;
 use butler_model::Role;
@@ -131,7 +132,7 @@ impl Machine {
         });
     }
 
-    /// Present while Talos runs, apart from when it installs.
+    /// Present while Talos runs and can answer.
     pub fn boot(&self) -> Option<&Boot> {
         match &self.activity {
             Activity::Up(boot) => Some(boot),
@@ -208,8 +209,8 @@ impl Machine {
 
     /// Whether EPHEMERAL is mounted and services can start.
     pub fn is_warm(&self) -> bool {
-        self.boot()
-            .is_some_and(|boot| boot.config.is_some() && boot.since.elapsed() >= WARM_UP)
+        let is_installed = |boot: &&Boot| boot.config.is_some() && boot.install.is_none();
+        (self.boot().filter(is_installed)).is_some_and(|boot| boot.since.elapsed() >= WARM_UP)
     }
 
     /// Whether etcd, trustd and the kubelet may run: they all wait for the clock.
@@ -231,6 +232,12 @@ impl Machine {
             Some((_, Departure::Reset { .. })) => MachineStage::Resetting,
             Some((_, Departure::Upgrade(_))) => MachineStage::Upgrading,
             Some(_) => MachineStage::Rebooting,
+            None if boot.install.is_some()
+                && !config.installs_unattended()
+                && boot.since.elapsed() >= WARM_UP =>
+            {
+                MachineStage::Installing
+            }
             None if has_booted => MachineStage::Running,
             None => MachineStage::Booting,
         })
@@ -241,6 +248,7 @@ impl Machine {
             (Activity::Off, _) => "off",
             (Activity::Halted, _) => "halted",
             (Activity::Installing { .. }, _) => "installing",
+            (Activity::Up(boot), _) if boot.install.is_some() => "installing",
             (Activity::Upgrading { .. }, _) | (_, Some(MachineStage::Upgrading)) => "upgrading",
             (_, Some(MachineStage::Maintenance)) => "maintenance",
             (_, Some(MachineStage::Running)) => "running",
@@ -252,6 +260,7 @@ impl Machine {
     }
 
     pub(super) fn advance(&mut self, pace: Pace) {
+        self.advance_install(pace);
         let now = Instant::now();
         let (stored, is_warm) = (self.stored_config().cloned(), self.is_warm());
         let is_booting = self.stage() == Some(MachineStage::Booting);
@@ -316,31 +325,21 @@ impl Machine {
         self.activity = Activity::Up(Boot::new(image, config).into());
     }
 
-    /// Talos does not look for a named disk until it installs, long after it said yes.
-    fn install(&mut self, config: Arc<Config>, running: Image) -> Result<(), String> {
-        let disk = config
-            .install_disk(&self.hardware.disks)
-            .ok_or("the install disk does not exist")?;
-        let image = config
-            .installer()
-            .map_or(Some(running), Image::from_installer);
-        self.installation = Some(Installation {
-            device: disk.device.clone(),
-            image: image.ok_or("the installer image is not tagged with a Talos version")?,
-            config: Some(config),
-            data: Data::default(),
-        });
-        Ok(())
-    }
-
     fn depart(&mut self, departure: Departure, running: Image, pace: Pace) {
         match (departure, &mut self.installation) {
             (Departure::Configure(config), None) => {
-                let until = Instant::now() + pace.of(&self.hardware.name).install;
-                self.activity = Activity::Installing {
-                    until,
-                    config,
-                    running,
+                let pace = pace.of(&self.hardware.name);
+                let until = Instant::now() + pace.install;
+                self.activity = if running.version.minor < 13 {
+                    Activity::Installing {
+                        until,
+                        config,
+                        running,
+                    }
+                } else {
+                    let mut boot = Boot::new(running, Some(config.clone()));
+                    boot.install = Some(Install::begin(config, &self.hardware.disks, pace));
+                    Activity::Up(boot.into())
                 };
             }
             // With Talos on the disk there is neither an installation nor a reboot.
@@ -365,13 +364,19 @@ impl Machine {
 
     fn erase(&mut self, erase: Erase) {
         match (erase, &mut self.installation) {
-            (Erase::Partitions { state, ephemeral }, Some(installation)) => {
+            (
+                Erase::Partitions {
+                    state,
+                    etcd,
+                    kubelet,
+                },
+                Some(installation),
+            ) => {
                 if state {
                     installation.config = None;
                 }
-                if ephemeral {
-                    installation.data = Data::default();
-                }
+                installation.data.etcd.take_if(|_| etcd);
+                installation.data.kubelet &= !kubelet;
             }
             _ => self.installation = None,
         }

@@ -6,8 +6,10 @@
 mod boot;
 mod commands;
 mod config;
+mod documents;
 mod etcd;
 mod hardware;
+mod install;
 mod kubelet;
 mod kubelet_settings;
 mod machine;

@@ -27,6 +27,32 @@ impl Fleet {
         Ok(())
     }
 
+    pub fn pull(&mut self, id: MachineId, reference: &str) -> Result<(), Status> {
+        if Image::from_installer(reference).is_none() {
+            return Err(Status::not_found(format!(
+                "error pulling image: {reference}: not found"
+            )));
+        }
+        self.machine(id)?.running()?.pulled.push(reference.into());
+        Ok(())
+    }
+
+    /// It checks no etcd, and the old system runs on. The inner error is the installer's.
+    pub fn install_pulled(
+        &mut self,
+        id: MachineId,
+        name: &str,
+    ) -> Result<Result<(), String>, Status> {
+        let machine = self.machine(id)?;
+        let is_pulled = machine.running()?.pulled.iter().any(|it| it == name);
+        let image = Image::from_installer(name).filter(|_| is_pulled);
+        let image =
+            image.ok_or_else(|| Status::internal("upgrade failed: installer image not found"))?;
+        let outcome = machine.run_installer(image);
+        self.count_change(Some(id));
+        Ok(outcome)
+    }
+
     fn check_etcd_for_upgrade(&self, id: MachineId) -> Result<(), String> {
         let etcd = (self.etcd_member(id))
             .filter(|&(cluster, _)| self.has_quorum(cluster))

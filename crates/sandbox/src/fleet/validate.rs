@@ -4,6 +4,7 @@ use serde_json::Value;
 
 use super::{Config, Disk, Image, Platform};
 use butler_model::Role;
+use butler_talos_api::block::DETACHABLE;
 
 const KEYS: [(&str, &str); 5] = [
     ("", "version debug persist machine cluster"),
@@ -33,7 +34,7 @@ const KEYS: [(&str, &str); 5] = [
 ];
 
 /// Kinds of document, by the first minor version of Talos to know them.
-const NEWER_KINDS: [(u64, &str); 3] = [
+const NEWER_KINDS: [(u64, &str); 5] = [
     (10, "EthernetConfig UserVolumeConfig"),
     (
         11,
@@ -44,6 +45,18 @@ const NEWER_KINDS: [(u64, &str); 3] = [
         "BondConfig BridgeConfig DHCPv4Config DHCPv6Config DummyLinkConfig HCloudVIPConfig \
          HostnameConfig Layer2VIPConfig LinkAliasConfig LinkConfig OOMConfig ResolverConfig \
          StaticHostConfig TimeSyncConfig VLANConfig WireguardConfig",
+    ),
+    (
+        13,
+        "BlackholeRouteConfig EnvironmentConfig ExternalVolumeConfig KubeSpanConfig \
+         RoutingRuleConfig TCPProbeConfig VRFConfig",
+    ),
+    (
+        14,
+        "DiscoveryIdentityConfig DiscoveryServiceConfig EtcFileConfig FilesystemTrimConfig \
+         KernelModuleConfig KubeAPIServerConfig KubeClusterConfig KubeNetworkConfig KubeNodeConfig \
+         KubePrismConfig KubeProxyConfig KubeletConfig SecurityProfileConfig SysctlConfig \
+         UdevRulesConfig UnattendedInstallConfig",
     ),
 ];
 
@@ -96,7 +109,9 @@ impl Config {
         let problems: Vec<String> = rules
             .filter_map(|(broken, rule)| broken.then_some(rule))
             .map(str::to_owned)
+            .chain(self.conflicts.iter().cloned())
             .chain(self.unsupported_kubernetes(image))
+            .chain(self.unknown_volume(image))
             .collect();
         if problems.is_empty() {
             Ok(())
@@ -187,6 +202,12 @@ impl Config {
                 "stable hostname is already set in v1alpha1 config",
             ),
         ]
+    }
+
+    fn unknown_volume(&self, image: &Image) -> Option<String> {
+        let is_unknown = |name: &&str| image.version.minor < 14 && self.detaches(name);
+        let name = DETACHABLE.into_iter().find(is_unknown)?;
+        Some(format!("VolumeConfig: {name:?} is not a system volume"))
     }
 
     /// Each Talos runs six minor versions of Kubernetes, and checks that from 1.11 on.

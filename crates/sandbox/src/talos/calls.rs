@@ -16,7 +16,7 @@ use crate::fault::Operation;
 use crate::fleet::{Config, EtcdId, EtcdMember, Fleet, Machine, Post, random_uuid};
 use crate::https::HangUp;
 use butler_model::{Quoted, Role};
-use butler_talos_api::{cosi, machine as api};
+use butler_talos_api::{cosi, lifecycle, machine as api};
 
 const POLL: Duration = Duration::from_millis(25);
 /// How long Bootstrap waits for the clock.
@@ -54,10 +54,18 @@ impl Call {
     fn authorize(&self, machine: &Machine) -> Result<(), Status> {
         let method = self.method.as_str();
         let denied = || Status::permission_denied("not authorized");
+        let minor = machine.boot().map_or(0, |boot| boot.image.version.minor);
+        let is_served = match method {
+            lifecycle::PULL | lifecycle::UPGRADE => minor >= 13,
+            // Upstream has announced its removal for that release.
+            api::UPGRADE => minor < 18,
+            _ => true,
+        };
+        if !is_served {
+            return Err(Status::unimplemented(format!("unknown method {method}")));
+        }
         if machine.config().is_none() {
-            let modern = machine
-                .boot()
-                .is_some_and(|boot| boot.image.version.minor >= 13);
+            let modern = minor >= 13;
             return match method {
                 api::APPLY_CONFIGURATION | api::DISKS | cosi::GET | cosi::LIST => Ok(()),
                 api::VERSION | api::SERVICE_LIST if modern => Ok(()),
@@ -99,7 +107,7 @@ impl Call {
                     false => Operation::Bootstrap,
                 },
             ),
-            api::UPGRADE => Some(Operation::Upgrade),
+            api::UPGRADE | lifecycle::UPGRADE => Some(Operation::Upgrade),
             api::ETCD_REMOVE_MEMBER => Some(Operation::RemoveMember),
             api::KUBECONFIG => Some(Operation::Kubeconfig),
             api::ETCD_SNAPSHOT => Some(Operation::Snapshot),
@@ -141,6 +149,14 @@ impl Call {
                     actor_id: random_uuid().to_string(),
                 }))
             }
+            lifecycle::PULL => {
+                let lifecycle::PullRequest { image_ref, .. } = self.request()?;
+                self.change(|fleet| fleet.pull(id, &image_ref))?;
+                Ok(Answer::stream(
+                    [None, Some(image_ref)].map(|name| lifecycle::Pulled { name }),
+                ))
+            }
+            lifecycle::UPGRADE => self.run_installer().await.map(Answer::stream),
             api::SERVICE_RESTART => {
                 let api::ServiceRestartRequest { id: service } = self.request()?;
                 self.change(|fleet| fleet.restart_service(id, &service))
@@ -192,6 +208,26 @@ impl Call {
             true => fleet.recover(self.post.machine),
             false => fleet.bootstrap(self.post.machine),
         })
+    }
+
+    async fn run_installer(&self) -> Result<[lifecycle::Upgraded; 2], Status> {
+        let request: lifecycle::UpgradeRequest = self.request()?;
+        let source = (request.source)
+            .ok_or_else(|| Status::invalid_argument("installer image name is required"))?;
+        sleep(self.look(|fleet, machine| Ok(fleet.pace.of(&machine.hardware.name).install))?).await;
+        let outcome =
+            self.change(|fleet| fleet.install_pulled(self.post.machine, &source.image_name))?;
+        let exit_code = Some(outcome.is_err().into());
+        let line = outcome
+            .err()
+            .unwrap_or_else(|| "installation complete".into());
+        Ok(
+            [(Some(line), None), (None, exit_code)].map(|(message, exit_code)| {
+                lifecycle::Upgraded {
+                    progress: Some(lifecycle::Progress { message, exit_code }),
+                }
+            }),
+        )
     }
 
     async fn remove_member(&self) -> Result<(), Status> {

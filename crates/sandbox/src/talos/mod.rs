@@ -250,7 +250,7 @@ mod tests {
             ("os:admin", Code::Ok),
             ("os:reader", Code::PermissionDenied),
         ] {
-            let request = cosi::GetRequest::of::<cosi::MachineConfig>();
+            let request = cosi::GetRequest::of::<cosi::MachineConfig>("v1alpha1");
             assert_eq!(
                 code(call(&datacenter, configured, role, cosi::GET, request)).await,
                 expected

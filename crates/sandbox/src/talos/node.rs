@@ -24,6 +24,13 @@ impl Node<'_> {
             .is_some_and(|config| config.role == Role::ControlPlane)
     }
 
+    /// Of the Talos that it runs.
+    pub fn minor(&self) -> u64 {
+        self.machine
+            .boot()
+            .map_or(0, |boot| boot.image.version.minor)
+    }
+
     /// Each link's addresses, a VIP that the node holds among them.
     pub fn addresses(&self) -> Vec<(&'static str, Ipv4Net)> {
         let own = [

@@ -6,7 +6,10 @@ use tonic::Status;
 use super::node::{LINK, Node};
 use crate::fleet;
 use butler_model::Mac;
-use butler_talos_api::control_plane::{ApiServerConfig, ControllerManagerConfig, SchedulerConfig};
+use butler_talos_api::block::{InstallStatus, SystemDisk, VolumeStatus};
+use butler_talos_api::control_plane::{
+    ApiServerConfig, ControllerManagerConfig, FINAL, SchedulerConfig,
+};
 use butler_talos_api::cosi::{
     AddressStatus, Disk, Found, GetRequest, IpPrefix, Kind, LinkStatus, ListRequest, MachineConfig,
     MachineStage, MachineStatus, Metadata, PrintColumn, Readiness, Resource, ResourceDefinition,
@@ -40,6 +43,9 @@ pub fn list(node: &Node, request: &ListRequest, admin: bool) -> Result<Vec<Found
         AddressStatus::TYPE => addresses(node),
         LinkStatus::TYPE => links(node),
         Disk::TYPE => disks(node),
+        SystemDisk::TYPE => Vec::from_iter(system_disk(node)),
+        VolumeStatus::TYPE => volumes(node),
+        InstallStatus::TYPE if node.minor() >= 14 => Vec::from_iter(install_status(node)),
         SystemInformation::TYPE => Vec::from_iter(system_information(node)),
         ApiServerConfig::TYPE => component(node, |_, image| ApiServerConfig { image }),
         ControllerManagerConfig::TYPE => component(node, |enabled, image| {
@@ -178,7 +184,7 @@ fn links(node: &Node) -> Vec<Found> {
 }
 
 fn disks(node: &Node) -> Vec<Found> {
-    let knows_links = (node.machine.boot()).is_some_and(|boot| boot.image.version.minor >= 10);
+    let knows_links = node.minor() >= 10;
     let describe = |disk: &fleet::Disk| {
         let wwn = disk.id.as_ref().and_then(|id| id.strip_prefix("wwn-0x"));
         let spec = Disk {
@@ -197,6 +203,30 @@ fn disks(node: &Node) -> Vec<Found> {
         resource(disk.device.trim_start_matches("/dev/"), &spec, &yaml)
     };
     node.machine.hardware.disks.iter().map(describe).collect()
+}
+
+fn system_disk(node: &Node) -> Option<Found> {
+    let dev_path = node.machine.system_disk()?.to_owned();
+    let yaml = json!({"devPath": dev_path});
+    Some(resource(SystemDisk::ID, &SystemDisk { dev_path }, &yaml))
+}
+
+fn volumes(node: &Node) -> Vec<Found> {
+    let describe = |(label, partition): (_, Option<String>)| {
+        let location = partition.unwrap_or_default();
+        let yaml = json!({"location": location});
+        resource(label, &VolumeStatus { location }, &yaml)
+    };
+    node.machine.volumes().into_iter().map(describe).collect()
+}
+
+fn install_status(node: &Node) -> Option<Found> {
+    let status = node.machine.install_status()?;
+    Some(resource(
+        InstallStatus::ID,
+        &status,
+        &json!({"error": status.error}),
+    ))
 }
 
 /// A board without SMBIOS tables has no such resource.
@@ -242,15 +272,22 @@ fn component<K: Singleton>(node: &Node, spec: impl Fn(bool, String) -> K) -> Vec
     let kubelet = node.machine.boot().map(|boot| &boot.kubelet);
     let updated = kubelet.and_then(|it| node.time(it.static_pods_changed));
     let component = kubelet.and_then(|it| it.wanted.component(K::ID));
-    Vec::from_iter(component.map(|it| {
-        let spec = spec(it.enabled, it.pod.image.clone());
-        versioned(
-            K::ID,
-            (it.pod.revision, updated),
-            &spec,
-            &json!({"image": it.pod.image}),
-        )
-    }))
+    let Some(it) = component else {
+        return Vec::new();
+    };
+    let (spec, yaml) = (
+        spec(it.enabled, it.pod.image.clone()),
+        json!({"image": it.pod.image}),
+    );
+    let describe = |id: &str, version| versioned(id, (version, updated), &spec, &yaml);
+    if node.minor() < 14 {
+        return vec![describe(K::ID, it.pod.revision)];
+    }
+    // The first counts on by itself, and no Pod shows its version.
+    vec![
+        describe(K::ID, it.pod.revision + 1),
+        describe(&format!("{FINAL}{}", K::ID), it.pod.revision),
+    ]
 }
 
 fn definitions() -> Vec<Found> {

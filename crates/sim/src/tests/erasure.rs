@@ -63,7 +63,7 @@ fn a_patch_cannot_add_its_own_key_to_butlers() {
         lab.file.pools[1].patches = patch(yaml);
         let said = failure(&mut lab, UP);
         assert!(
-            said.contains("lab-worker-1") && said.contains("healthy"),
+            said.contains("talos.diskEncryption") && said.contains("healthy"),
             "{said}"
         );
     }

@@ -29,6 +29,7 @@ pub fn use_talos_vip(file: &mut Spec) {
     file.network.endpoint = Endpoint::TalosVip {
         vip: VIP,
         endpoint: TalosVip::Chosen,
+        vip_link: None,
     };
 }
 

@@ -64,7 +64,9 @@ const fn stock(name: CniName) -> Option<Stock> {
 impl CniKeys {
     pub fn name(&self, context: Context<'_>) -> CniName {
         let was = context.recorded.map(|spec| &spec.network.cni.name);
-        self.name.or_recorded(was, CniName::KubeOvn)
+        context
+            .patched
+            .cni_or(self.name.or_recorded(was, CniName::KubeOvn))
     }
 
     pub fn resolve(&self, context: Context<'_>, report: &mut Report) -> Cni {

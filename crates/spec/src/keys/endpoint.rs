@@ -107,6 +107,11 @@ impl NetworkKeys {
             let what = "has no effect, as `network.endpoint` is not kube-vip";
             report.error(self.kube_vip.problem(what, "remove one of the two"));
         }
+        if !matches!(way, Way::TalosVip) && self.vip_link.get().is_some() {
+            let what = "has no effect, as `network.endpoint` is not talos-vip";
+            let fix = "remove it; kube-vip's link is `network.kubeVip.interface`";
+            report.error(self.vip_link.problem(what, fix));
+        }
         if let Way::External(endpoint) = way {
             self.check_external(&endpoint, context, report);
             return Some(Endpoint::External { endpoint });
@@ -129,6 +134,7 @@ impl NetworkKeys {
             Way::TalosVip => Endpoint::TalosVip {
                 vip,
                 endpoint: TalosVip::Chosen,
+                vip_link: self.vip_link.value(),
             },
             _ => Endpoint::KubeVip {
                 vip,

@@ -19,6 +19,8 @@ mod nat;
 mod network;
 mod nutanix;
 mod options;
+mod patch_checks;
+mod patched;
 mod patches;
 mod pin;
 mod pools;
@@ -42,6 +44,7 @@ use butler_model::Edition;
 use gitops::GitOpsKeys;
 use nat::Nat;
 use network::NetworkKeys;
+use patched::Patched;
 use pools::PoolKeys;
 use provider::{ProviderForm, ProviderKeys};
 use state::StateKeys;
@@ -59,9 +62,9 @@ block! {
         /// Addresses, ranges and the CNI.
         network: NetworkKeys = Nested::like("{vip: 192.0.2.10}"),
         /// The operating system.
-        talos: TalosKeys = Nested::like("{version: v1.12.6}"),
+        talos: TalosKeys = Nested::like("{version: v1.14.7}"),
         /// The Kubernetes release.
-        kubernetes: KubernetesKeys = Nested::like("{version: 1.34.3}"),
+        kubernetes: KubernetesKeys = Nested::like("{version: 1.36.3}"),
         /// Groups of like machines.
         pools: Vec<Key<PoolKeys>> = Required(List(pools::POOL)),
         /// Charts and manifests that must be there before Flux.
@@ -105,6 +108,7 @@ pub struct Context<'a> {
     cluster: &'a str,
     recorded: Option<&'a Spec>,
     supplied: Option<&'a Supplied>,
+    patched: &'a Patched,
     /// Unset while the file is only being checked.
     libvirt_host: Option<&'a LibvirtHost>,
     /// Where butler makes the nodes' network.
@@ -132,7 +136,9 @@ impl FileKeys {
     ) -> Option<Spec> {
         let sandbox = self.provider.get().and_then(ProviderKeys::sandbox);
         let libvirt = self.provider.get().and_then(|keys| keys.libvirt.get());
+        let patched = Patched::read(self, recorded, report);
         let mut context = Context {
+            patched: &patched,
             cluster: self.name.get().map_or("", String::as_str),
             recorded,
             // While the provider is in doubt, so is whether anything that it could supply is missing.
@@ -158,7 +164,7 @@ impl FileKeys {
             .provider
             .get()
             .and_then(|keys| keys.resolve(nodes, context, report));
-        let talos = (self.talos.keys()).resolve(&self.kubernetes.keys(), context, report);
+        let talos = self.talos.keys().resolve(self, context, report);
         let kubernetes =
             self.kubernetes
                 .keys()
@@ -210,7 +216,7 @@ impl FileKeys {
         let raises_services = |it: &Network| it.endpoint.kube_vip().is_some_and(|it| it.services);
         let begins_services = network.as_ref().is_some_and(raises_services)
             && recorded.is_some_and(|was| !raises_services(&was.network));
-        Some(Spec {
+        let spec = Spec {
             name: self.name.value()?,
             provider: provider?,
             network: network?,
@@ -224,7 +230,9 @@ impl FileKeys {
                 true => Edition::NEWEST,
                 false => recorded.map(|was| was.edition).unwrap_or_default(),
             },
-        })
+        };
+        patch_checks::check(self, &spec, report);
+        Some(spec)
     }
 
     /// The paths of the keys that the sandbox fills in.

@@ -8,7 +8,7 @@ use ipnet::Ipv4Net;
 use super::Context;
 use super::cni::{CNI, CniKeys};
 use super::endpoint::{KubeVipKeys, LoadBalancerKeys, WAY, Way};
-use crate::form::{Key, List, Nested, address, block, cidr};
+use crate::form::{Key, List, Nested, Word, address, block, cidr};
 use crate::problem::Report;
 use crate::{CniName, Network};
 
@@ -23,6 +23,9 @@ block! {
         endpoint: Way = WAY,
         /// A free address in the nodes' subnet, at which the Kubernetes API answers.
         vip: Ipv4Addr = address("192.0.2.10"),
+        /// With `talos-vip`, the link that takes the VIP. Unset, it is the one that a patch puts on
+        /// the VIP's network, or else the node's card.
+        vip_link: String = Word { example: "bond0", punctuation: "-_.", longest: 15 },
         /// The nodes' own subnet. Static addresses need it. On Hetzner, it is the private network.
         subnet: Ipv4Net = cidr("192.0.2.0/24"),
         /// The default gateway of nodes with static addresses.
@@ -137,7 +140,7 @@ impl NetworkKeys {
     }
 
     /// The ranges that are in use.
-    pub fn ranges(&self, context: Context<'_>) -> Vec<Range<'_>> {
+    pub fn ranges<'a>(&'a self, context: Context<'a>) -> Vec<Range<'a>> {
         let [pods, services, join] = self.all_ranges(context);
         let has_join = self.cni.keys().name(context) == CniName::KubeOvn;
         [pods, services]
@@ -147,15 +150,17 @@ impl NetworkKeys {
     }
 
     /// The ranges for Pods, for Services and for Kube-OVN's join network.
-    fn all_ranges(&self, context: Context<'_>) -> [Range<'_>; 3] {
+    fn all_ranges<'a>(&'a self, context: Context<'a>) -> [Range<'a>; 3] {
+        let pods = context.patched.pod_cidr.as_ref().unwrap_or(&self.pod_cidr);
+        let services = context
+            .patched
+            .service_cidr
+            .as_ref()
+            .unwrap_or(&self.service_cidr);
         let was = context.recorded.map(|spec| &spec.network);
         [
-            (&self.pod_cidr, was.map(|was| &was.pod_cidr), POD_CIDR),
-            (
-                &self.service_cidr,
-                was.map(|was| &was.service_cidr),
-                SERVICE_CIDR,
-            ),
+            (pods, was.map(|was| &was.pod_cidr), POD_CIDR),
+            (services, was.map(|was| &was.service_cidr), SERVICE_CIDR),
             (&self.join_cidr, was.map(|was| &was.join_cidr), JOIN_CIDR),
         ]
         .map(|(key, recorded, default)| Range {

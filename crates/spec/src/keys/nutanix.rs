@@ -30,7 +30,7 @@ block! {
         /// The name or UUID of the storage container for the machines' disks.
         storage_container: String = reference("default-container"),
         /// The name or UUID of a Talos ISO image that Prism has. Unset, one is downloaded.
-        image: String = reference("talos-v1.12.6.iso"),
+        image: String = reference("talos-v1.14.7.iso"),
         /// Where Prism downloads the image from. Unset, it is the Image Factory.
         image_url: Url = ISO_URL,
         /// The SHA-256 that a downloaded image must have.

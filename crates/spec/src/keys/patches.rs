@@ -7,9 +7,10 @@ use crate::credential::{HAS_PLACEHOLDER, HIDDEN, SHOW_SECRETS};
 use crate::excerpt::line_number;
 use crate::form::{Form, Key, Place, Reader};
 use crate::problem::{Problem, Problems, Report};
-use crate::talos_release::Release;
 use crate::yaml::{self, Node};
-use crate::{Patch, Version, limits};
+use crate::{Layout, Patch, Version, limits};
+use butler_model::Role;
+use butler_talos_config::Patches;
 
 #[derive(Clone)]
 pub struct TypedPatch {
@@ -160,32 +161,58 @@ pub fn resolve(patches: &Key<Vec<Key<TypedPatch>>>, owner: &str) -> Vec<Patch> {
         .collect()
 }
 
-pub fn check(file: &FileKeys, config_version: Version, report: &mut Report) {
-    let talos = file.talos.keys();
-    let Some(release) = Release::of(config_version) else {
-        return;
-    };
-    if release.takes_json_patches() || talos.version.is_faulty() || talos.config_version.is_faulty()
-    {
-        return;
-    }
+/// One patch of the file.
+pub struct Listed<'a> {
+    pub place: &'a Place,
+    pub patch: Patches<'a>,
+    /// Unset for one that every node gets.
+    pub role: Option<Role>,
+    typed: &'a TypedPatch,
+}
+
+/// Those under `talos`, and then each pool's.
+pub fn listed(file: &FileKeys) -> impl Iterator<Item = Listed<'_>> {
     let of_pools = file
         .pools
         .items()
-        .flat_map(|(_, pool)| pool.patches.items());
-    for (place, patch) in talos.patches.items().chain(of_pools) {
-        if patch.is_json_patch {
-            let what = format!(
-                "is a JSON patch, which talosctl refuses for Talos {}",
-                release.name()
-            );
-            let fix =
-                "write the part of the config to merge, with `$patch: delete` to remove a key";
-            report.error(
-                place
-                    .problem(&what, fix)
-                    .provisional_if(talos.config_version.is_unset()),
-            );
-        }
+        .map(|(_, pool)| (pool.role.value(), &pool.patches));
+    let lists = file
+        .talos
+        .get()
+        .map(|it| (None, &it.patches))
+        .into_iter()
+        .chain(of_pools);
+    lists.flat_map(|(role, list)| {
+        list.items().map(move |(place, typed)| Listed {
+            place,
+            patch: Patches::from_iter([typed.yaml.as_str()]),
+            role,
+            typed,
+        })
+    })
+}
+
+/// Whether they are written for the layout that Talos had before 1.14.
+pub fn need_main_document(file: &FileKeys) -> bool {
+    Patches::from_iter(listed(file).map(|it| it.typed.yaml.as_str())).need_main_document()
+}
+
+pub fn check(file: &FileKeys, format: Version, report: &mut Report) {
+    let talos = file.talos.keys();
+    if Layout::of(format) == Layout::Single
+        || talos.version.is_faulty()
+        || talos.config_version.is_faulty()
+    {
+        return;
+    }
+    for Listed { place, .. } in listed(file).filter(|it| it.typed.is_json_patch) {
+        let Version { major, minor, .. } = format;
+        let what = format!("is a JSON patch, which talosctl refuses for Talos {major}.{minor}");
+        let fix = "write the part of the config to merge, with `$patch: delete` to remove a key";
+        report.error(
+            place
+                .problem(&what, fix)
+                .provisional_if(talos.config_version.is_unset()),
+        );
     }
 }

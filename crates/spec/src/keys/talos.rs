@@ -9,13 +9,13 @@ use super::options::{CERTIFICATE_NAME, DISK_KEY, EXTENSION, FEATURE_GATES, MIRRO
 use super::patches::{self, PatchForm, TypedPatch};
 use super::pin::{Choices, Pin};
 use super::secrets::SecretsFile;
-use super::{Context, fixed_url};
+use super::{Context, FileKeys, fixed_url};
 use crate::form::{Flag, Key, List, SHA256, Scalar, Wrong, block, parse_url};
 use crate::problem::{Report, one_of};
 use crate::talos_release::{DEFAULT_TALOS, KUBERNETES_PATCHES, RELEASES, Release};
 use crate::{
-    DiskKey, Kubernetes, KubernetesOptions, Provider, Spec, SuppliedSecrets, Talos, TalosOptions,
-    Version, schematic,
+    DiskKey, Kubernetes, KubernetesOptions, Layout, Provider, Spec, SuppliedSecrets, Talos,
+    TalosOptions, Version, schematic,
 };
 use butler_model::Digest;
 
@@ -25,7 +25,7 @@ const GUEST_AGENT: &str = "siderolabs/qemu-guest-agent";
 
 block! {
     pub struct TalosKeys {
-        /// The Talos release, or a channel: `stable`, or a minor such as `1.12`.
+        /// The Talos release, or a channel: `stable`, or a minor such as `1.14`.
         version: Pin = TALOS_VERSION,
         /// The Talos release whose config format and defaults are generated. Upgrades leave it be.
         config_version: Pin = CONFIG_VERSION,
@@ -53,8 +53,8 @@ block! {
 
 block! {
     pub struct KubernetesKeys {
-        /// The Kubernetes release, or a channel: `stable`, or a minor such as `1.34`.
-        version: Pin = Scalar { example: "1.34.3", parse: Pin::parse },
+        /// The Kubernetes release, or a channel: `stable`, or a minor such as `1.36`.
+        version: Pin = Scalar { example: "1.36.3", parse: Pin::parse },
         /// Whether ordinary Pods may run on control planes. Unset, they may while there is no worker.
         schedule_on_control_planes: bool = Flag,
         /// Feature gates for every component.
@@ -67,20 +67,15 @@ block! {
 }
 
 impl TalosKeys {
-    pub fn resolve(
-        &self,
-        kubernetes: &KubernetesKeys,
-        context: Context<'_>,
-        report: &mut Report,
-    ) -> Talos {
+    pub fn resolve(&self, file: &FileKeys, context: Context<'_>, report: &mut Report) -> Talos {
         let was = context.recorded.map(|spec| &spec.talos);
-        let version = self.version(kubernetes, context, report);
-        if Release::of(version).is_none() {
-            let what = format!("is {version} in this cluster, which this butler cannot configure");
-            report.error(
-                self.version
-                    .problem(&what, "use the butler that built the cluster"),
-            );
+        let version = self.version(&file.kubernetes.keys(), context, report);
+        if !Release::is_known(version) {
+            let what = "is newer than any Talos that this butler knows, so it gets the config of an older one";
+            report.warn(self.version.problem(
+                what,
+                "look for a newer butler, and read Talos' release notes",
+            ));
         }
         let factory = (self.factory).or_recorded(was.map(|was| &was.factory), fixed_url(FACTORY));
         let (schematic, extensions) = self.schematic(context, report);
@@ -102,7 +97,7 @@ impl TalosKeys {
         let mirrors = self.registry_mirrors.value().into_iter().flatten();
         Talos {
             version,
-            config_version: self.config_version(version, context, report),
+            config_version: self.config_version(version, file, context, report),
             factory,
             schematic,
             options: TalosOptions {
@@ -171,16 +166,26 @@ impl TalosKeys {
             context.recorded.map(|spec| spec.kubernetes.version),
             kubernetes.version.pin().named(),
         ];
-        let runs_both = |release: &Release| to_run.iter().flatten().all(|it| release.runs(*it));
+        let runs_both = |release: Release| to_run.iter().flatten().all(|it| release.runs(*it));
         self.version.check_reach(&choices, report);
         (self.version).choose(&choices, |it| Release::of(it).is_some_and(runs_both))
     }
 
     /// Talos reads the configs of earlier releases, and not those of later ones.
-    fn config_version(&self, talos: Version, context: Context<'_>, report: &mut Report) -> Version {
+    fn config_version(
+        &self,
+        talos: Version,
+        file: &FileKeys,
+        context: Context<'_>,
+        report: &mut Report,
+    ) -> Version {
         let is_readable = |config: &Version| *config <= talos || config.same_minor(talos);
         let recorded = context.recorded.map(|spec| spec.talos.config_version);
-        let default = recorded.filter(is_readable).unwrap_or(talos);
+        let default = recorded.filter(is_readable).unwrap_or_else(|| {
+            Release::newest_format(talos, |it| {
+                it != Layout::Split || !patches::need_main_document(file)
+            })
+        });
         let choices = Choices {
             known: RELEASES.iter().map(|release| release.default).collect(),
             stable: default,
@@ -234,7 +239,7 @@ impl KubernetesKeys {
                 version.major,
                 version.minor
             );
-            let problem = blamed.problem(&what, suitable_pairs(release, version));
+            let problem = blamed.problem(&what, suitable_pairs(&release, version));
             report.error(problem.provisional_if(talos.version.is_stable()));
         }
         None
@@ -252,25 +257,27 @@ fn suitable_pairs(release: &Release, kubernetes: Version) -> String {
 }
 
 pub const TALOS_VERSION: Scalar<Pin> = Scalar {
-    example: "v1.12.6",
+    example: "v1.14.7",
     parse: |text| match Pin::parse(text)? {
         pin if pin.named().is_none_or(|it| Release::of(it).is_some()) => Ok(pin),
-        _ => Err(
-            Wrong::new("is not a Talos release that butler can configure").fix(format!(
-                "use {}",
-                one_of(RELEASES.iter().map(Release::name))
-            )),
-        ),
+        _ => {
+            Err(Wrong::new("is not a Talos release that butler can configure").fix(known_minors()))
+        }
     },
 };
 
 const CONFIG_VERSION: Scalar<Pin> = Scalar {
-    example: "v1.12.6",
-    parse: |text| match (TALOS_VERSION.parse)(text)? {
+    example: "v1.14.7",
+    parse: |text| match Pin::parse(text)? {
         Pin::Stable => Err(Wrong::new("takes a release or a minor, not `stable`")),
-        pin => Ok(pin),
+        pin if pin.named().is_some_and(Release::is_known) => Ok(pin),
+        _ => Err(Wrong::new("is not a config format that butler knows").fix(known_minors())),
     },
 };
+
+fn known_minors() -> String {
+    format!("use {}", one_of(RELEASES.iter().map(Release::name)))
+}
 
 const FACTORY_URL: Scalar<Url> = Scalar {
     example: FACTORY,

@@ -13,7 +13,7 @@ fn a_patch_that_names_an_address_is_refused() {
         "machine: {certSANs: [API.prod.example.net]}",
         "machine: {registries: {config: {'10.0.0.5:5000': {}}}}",
         "machine: {install: {extraKernelArgs: ['ip=10.0.0.5::10.0.0.1:255.0.0.0']}}",
-        "machine: {type: worker}\n---\nkind: KmsgLogConfig\nurl: tcp://[2001:db8::5]:3478/\n",
+        "machine: {sysctls: {a: b}}\n---\nkind: KmsgLogConfig\nurl: tcp://[2001:db8::5]:3478/\n",
         "- {op: add, path: /machine/certSANs/-, value: 10.0.0.5}",
     ] {
         for (pointer, origin) in [("/talos", "talos.patches[0]"), ("/pools/1", "patches[0]")] {
@@ -37,8 +37,16 @@ fn a_patch_with_productions_identity_secrets_or_add_ons_is_refused() {
             "an endpoint",
         ),
         (
-            "- {op: replace, path: /cluster/clusterName, value: prod}",
+            "- {op: replace, path: /cluster/id, value: prod}",
             "names a cluster",
+        ),
+        (
+            "{kind: KubeAPIServerCAConfig, issuingCA: {key: a}}",
+            "secrets",
+        ),
+        (
+            "{kind: KubeInlineManifestConfig, name: a, manifest: b}",
+            "add-ons",
         ),
         ("cluster: {ca: {key: a2V5}}", "secrets"),
         (
@@ -55,7 +63,7 @@ fn a_patch_that_suits_any_cluster_is_kept() {
     let patch = "\
 # Not 10.0.0.5 any more.
 machine: {registries: {mirrors: {docker.io: {endpoints: ['http://mirror.example.net:5000']}}}}
-cluster: {scheduler: {extraArgs: {bind-address: 0.0.0.0, master: '127.0.0.1:7445'}, image: 'a/b:v1.2.3'}}
+cluster: {scheduler: {extraArgs: {bind-address: 0.0.0.0, master: '127.0.0.1:7445'}, image: 'a/b:v1.34.3'}}
 ";
     let Derived { spec, .. } = derive(&edited("/talos", "patches", json!([patch])), VIP);
     assert!(spec.talos.patches[0].yaml.ends_with(patch));

@@ -61,7 +61,7 @@ impl Project {
             ("images", image("system", json!({}))),
             (
                 "images",
-                image("snapshot", json!({"os": "talos", "version": "v1.12.6"})),
+                image("snapshot", json!({"os": "talos", "version": "v1.14.7"})),
             ),
             (
                 "isos",

@@ -37,7 +37,7 @@ const BOOT: Choice<Boot> = Choice(&[
 ]);
 
 const IMAGE: Scalar<Url> = Scalar {
-    example: "http://images.example.net/talos/v1.12.6/metal-amd64.iso",
+    example: "http://images.example.net/talos/v1.14.7/metal-amd64.iso",
     parse: |text| parse_url(text, &["https", "http"]),
 };
 

@@ -1,0 +1,183 @@
+//! The network links that patches configure, and adding to one of them.
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+use serde_json::{Value, json};
+
+use super::Patches;
+use super::tree::items;
+
+const INTERFACES: &str = "/machine/network/interfaces";
+
+pub struct Link {
+    pub id: LinkId,
+    pub addresses: Vec<Ipv4Net>,
+    pub has_dhcp: bool,
+    /// It is a bond or a bridge, or a VLAN on one, so the cards below it can hold no address.
+    pub is_aggregate: bool,
+}
+
+/// How a patch refers to a link, which is how another has to if Talos is to merge the two.
+#[derive(Clone, PartialEq)]
+pub enum LinkId {
+    /// An entry of `machine.network.interfaces`, by a map with its `interface` or `deviceSelector`.
+    Entry {
+        key: Value,
+        vlan: Option<u64>,
+    },
+    Document {
+        kind: String,
+        name: String,
+    },
+}
+
+impl Patches<'_> {
+    pub fn links(&self) -> Vec<Link> {
+        let entries = self.items(INTERFACES);
+        let documents = self.documents(&[
+            "BondConfig",
+            "BridgeConfig",
+            "DHCPv4Config",
+            "LinkConfig",
+            "VLANConfig",
+        ]);
+        let own = documents
+            .iter()
+            .filter_map(|it| Link::of_document(it, &documents));
+        entries.iter().flat_map(Link::of_entry).chain(own).collect()
+    }
+
+    /// The links that may be on the network of `neighbour`: those with an address there, or else
+    /// the aggregates on DHCP.
+    pub fn links_near(&self, neighbour: Ipv4Addr) -> Vec<Link> {
+        let is_near = |it: &Link| it.addresses.iter().any(|it| it.contains(&neighbour));
+        let (near, mut others): (Vec<_>, Vec<_>) = self.links().into_iter().partition(is_near);
+        others.retain(|it| it.is_aggregate && it.has_dhcp);
+        let mut links = if near.is_empty() { others } else { near };
+        links.dedup_by(|a, b| a.id == b.id);
+        links
+    }
+
+    /// Whether they have Talos raise this VIP.
+    pub fn raise(&self, vip: Ipv4Addr) -> bool {
+        let (vip, entries) = (vip.to_string(), self.items(INTERFACES));
+        let mut links = entries
+            .iter()
+            .flat_map(|it| items(&it["vlans"]).chain([it]));
+        links.any(|it| it["vip"]["ip"] == vip)
+            || self
+                .documents(&["Layer2VIPConfig"])
+                .iter()
+                .any(|it| it["name"] == vip)
+    }
+}
+
+impl Link {
+    fn of_entry(entry: &Value) -> impl Iterator<Item = Self> {
+        let key = match &entry["interface"] {
+            Value::Null => json!({"deviceSelector": entry["deviceSelector"]}),
+            name => json!({"interface": name}),
+        };
+        [entry]
+            .into_iter()
+            .chain(items(&entry["vlans"]))
+            .map(move |link| Self {
+                id: LinkId::Entry {
+                    key: key.clone(),
+                    vlan: link["vlanId"].as_u64(),
+                },
+                addresses: items(&link["addresses"]).filter_map(subnet).collect(),
+                has_dhcp: link["dhcp"] == true,
+                is_aggregate: entry.get("bond").or(entry.get("bridge")).is_some(),
+            })
+    }
+
+    fn of_document(document: &Value, all: &[Value]) -> Option<Self> {
+        let (kind, name) = (document["kind"].as_str()?, document["name"].as_str()?);
+        let has = |kind: &str, name: &Value| {
+            all.iter()
+                .any(|it| it["kind"] == kind && it["name"] == *name)
+        };
+        let is_aggregate = match kind {
+            "BondConfig" | "BridgeConfig" => true,
+            "VLANConfig" => {
+                has("BondConfig", &document["parent"]) || has("BridgeConfig", &document["parent"])
+            }
+            "LinkConfig" => false,
+            _ => return None,
+        };
+        Some(Self {
+            id: LinkId::Document {
+                kind: kind.into(),
+                name: name.into(),
+            },
+            addresses: items(&document["addresses"])
+                .filter_map(|it| subnet(&it["address"]))
+                .collect(),
+            has_dhcp: has("DHCPv4Config", &document["name"]),
+            is_aggregate,
+        })
+    }
+}
+
+impl LinkId {
+    /// `None` if a selector finds it.
+    pub fn name(&self) -> Option<String> {
+        match self {
+            Self::Entry { key, vlan: None } => Some(key["interface"].as_str()?.to_owned()),
+            Self::Entry {
+                key,
+                vlan: Some(vlan),
+            } => Some(format!("{}.{vlan}", key["interface"].as_str()?)),
+            Self::Document { name, .. } => Some(name.clone()),
+        }
+    }
+
+    /// A patch that has Talos raise the VIP on it.
+    pub fn with_vip(&self, vip: Ipv4Addr) -> Value {
+        match self {
+            Self::Entry { key, vlan } => entry(key, *vlan, json!({"vip": {"ip": vip}})),
+            Self::Document { name, .. } => {
+                json!({"apiVersion": "v1alpha1", "kind": "Layer2VIPConfig", "name": vip, "link": name})
+            }
+        }
+    }
+
+    /// A patch that gives it a static address and the default route.
+    pub fn with_address(&self, address: Ipv4Net, gateway: Ipv4Addr) -> Value {
+        let address = address.to_string();
+        match self {
+            Self::Entry { key, vlan } => {
+                let routes = json!([{"network": "0.0.0.0/0", "gateway": gateway}]);
+                entry(
+                    key,
+                    *vlan,
+                    json!({"addresses": [address], "routes": routes}),
+                )
+            }
+            Self::Document { kind, name } => json!({
+                "apiVersion": "v1alpha1",
+                "kind": kind,
+                "name": name,
+                "addresses": [{"address": address}],
+                "routes": [{"gateway": gateway}],
+            }),
+        }
+    }
+}
+
+fn entry(key: &Value, vlan: Option<u64>, mut settings: Value) -> Value {
+    if let Some(vlan) = vlan {
+        settings["vlanId"] = vlan.into();
+        settings = json!({"vlans": [settings]});
+    }
+    for (name, value) in key.as_object().into_iter().flatten() {
+        settings[name] = value.clone();
+    }
+    json!({"machine": {"network": {"interfaces": [settings]}}})
+}
+
+fn subnet(address: &Value) -> Option<Ipv4Net> {
+    address.as_str()?.parse().ok()
+}

@@ -1,0 +1,188 @@
+//! People's patches beside butler's own settings, as real talosctl merges them.
+
+use std::path::Path;
+
+use serde_json::{Value, json};
+
+use butler_adapters::Generators;
+use butler_adapters::testing::{talos_secrets, toolbox};
+use butler_manifests::{cni, first_document, machine_config, merge};
+use butler_model::State;
+use butler_ports::{PortError, Renderer};
+use butler_spec::{Draft, Spec, Surroundings};
+use butler_talos_config::Settings;
+use secrecy::ExposeSecret;
+
+const NO_LOAD_BALANCERS: &str =
+    "/machine/nodeLabels/node.kubernetes.io~1exclude-from-external-load-balancers";
+const LINKS: &str = "/machine/network/interfaces";
+
+const FILE: &str = "
+name: lab
+provider: {proxmox: {endpoint: 127.0.0.1, token: 'a@pve!b=c', hosts: [pve1], storage: s}}
+network: {vip: 127.4.3.10}
+talos: {version: 1.12.6}
+pools: [{name: cp, role: control-plane, count: 1}, {name: worker, role: worker, count: 1}]
+";
+
+/// With more keys, and a patch for the control planes.
+fn spec(more: &str, patch: &str) -> Result<Spec, String> {
+    let mut file = first_document(FILE);
+    merge(&mut file, &first_document(more));
+    file["pools"][0]["patches"] = json!(Vec::from_iter(
+        (!patch.is_empty()).then(|| format!("{patch}\n"))
+    ));
+    let around = Surroundings {
+        folder: Path::new("/"),
+        home: None,
+        read: &|path| std::fs::read(path),
+    };
+    let draft = Draft::read("butler.yaml", file.to_string().as_bytes(), around);
+    (draft.and_then(|it| it.resolve(None, None))).map_err(|errors| errors.shown.concat())
+}
+
+async fn render(more: &str, patch: &str) -> Result<Settings, PortError> {
+    let (scratch, state) = (tempfile::tempdir().unwrap(), State::default());
+    let spec = spec(more, patch).unwrap();
+    let request = machine_config::request(&spec, &state, &spec.nodes(&state)[0]);
+    let generators = Generators::new(toolbox(), scratch.path());
+    let config = generators
+        .machine_config(talos_secrets().await, &request)
+        .await?;
+    Ok(Settings::parse(config.expose_secret()))
+}
+
+async fn setting(more: &str, patch: &str, pointer: &str) -> Value {
+    render(more, patch).await.unwrap().get(pointer).clone()
+}
+
+#[tokio::test]
+async fn a_pools_patch_has_to_fit_only_its_own_role() {
+    let json_patch = r#"[{op: add, path: /cluster/apiServer/extraArgs, value: {v: "2"}}]"#;
+    assert_eq!(
+        setting(
+            "talos: {version: 1.11.6}",
+            json_patch,
+            "/cluster/apiServer/extraArgs/v"
+        )
+        .await,
+        "2"
+    );
+}
+
+#[tokio::test]
+async fn control_planes_serve_load_balancers_if_alone_or_if_a_patch_says_so() {
+    const ALONE: &str = "pools: [{name: cp, role: control-plane, count: 1}]";
+    const SERVE: &str = "machine: {nodeLabels: {node.kubernetes.io/exclude-from-external-load-balancers: {$patch: delete}}}";
+    for (more, patch, is_excluded) in [
+        ("{}", "", true),
+        ("{}", SERVE, false),
+        (ALONE, "", false),
+        (ALONE, SERVE, false),
+    ] {
+        let label = setting(more, patch, NO_LOAD_BALANCERS).await;
+        assert_eq!(label.is_string(), is_excluded, "{more} {patch}");
+    }
+}
+
+#[tokio::test]
+async fn the_subnets_of_a_patch_take_the_place_of_butlers() {
+    let patch = "{machine: {kubelet: {nodeIP: {validSubnets: [127.4.3.0/24]}}}, \
+                 cluster: {etcd: {advertisedSubnets: [127.4.3.0/24]}}}";
+    let config = render("network: {cni: {name: flannel}}", patch)
+        .await
+        .unwrap();
+    for pointer in [
+        "/machine/kubelet/nodeIP/validSubnets",
+        "/cluster/etcd/advertisedSubnets",
+    ] {
+        assert_eq!(
+            *config.get(pointer),
+            json!(["127.4.3.0/24", "!127.4.3.10/32"])
+        );
+    }
+}
+
+#[test]
+fn the_cni_follows_the_patches() {
+    let values = |more, patch| cni::values(&spec(more, patch).unwrap(), &[]).unwrap();
+    let ranges =
+        "cluster: {network: {podSubnets: [198.18.0.0/16], serviceSubnets: [198.19.0.0/16]}}";
+    let kube_ovn = &values("{}", ranges)["ipv4"];
+    assert_eq!(
+        [&kube_ovn["POD_CIDR"], &kube_ovn["SVC_CIDR"]],
+        ["198.18.0.0/16", "198.19.0.0/16"]
+    );
+    let prism = "machine: {features: {kubePrism: {port: 7446}}}";
+    assert_eq!(
+        values("network: {cni: {name: cilium}}", prism)["k8sServicePort"],
+        7446
+    );
+}
+
+#[tokio::test]
+async fn a_misspelt_kind_is_named() {
+    let patch = "{apiVersion: v1alpha1, kind: UserVolumesConfig, name: data}";
+    let error = render("{}", patch).await.err().unwrap().to_string();
+    assert!(
+        error.contains(r#""UserVolumesConfig" "v1alpha1": not registered"#),
+        "{error}"
+    );
+}
+
+#[tokio::test]
+async fn talos_raises_its_vip_on_the_link_that_has_the_network() {
+    const OWN: &str = "network: {endpoint: talos-vip}";
+    const BOND: &str = "{interface: bond0, dhcp: true, bond: {mode: active-backup, interfaces: [eth0, eth1]}, \
+                        vlans: [{vlanId: 7, dhcp: false}]}";
+    let (vip, patch) = (json!({"ip": "127.4.3.10"}), |links| {
+        format!("machine: {{network: {{interfaces: [{links}]}}}}")
+    });
+    let links = setting(OWN, &patch(BOND.into()), LINKS).await;
+    assert_eq!(links.as_array().unwrap().len(), 1, "{links}");
+    assert_eq!(links[0]["vip"], vip);
+
+    let two = patch(BOND.replace("dhcp: false", "dhcp: true"));
+    assert!(spec(OWN, &two).unwrap_err().contains("vipLink"));
+    let links = setting(
+        "network: {endpoint: talos-vip, vipLink: bond0.7}",
+        &two,
+        LINKS,
+    )
+    .await;
+    assert_eq!(
+        [&links[0]["vip"], &links[0]["vlans"][0]["vip"]],
+        [&Value::Null, &vip]
+    );
+
+    let links = setting("network: {endpoint: talos-vip, vipLink: eth1}", "", LINKS).await;
+    assert_eq!(
+        links,
+        json!([{"interface": "eth1", "dhcp": true, "vip": vip}])
+    );
+
+    let documents = "{apiVersion: v1alpha1, kind: BondConfig, name: bond0, links: [eth0, eth1], bondMode: active-backup}\n\
+                     ---\n{apiVersion: v1alpha1, kind: DHCPv4Config, name: bond0}";
+    let config = render(OWN, documents).await.unwrap();
+    assert!(config.get(LINKS).is_null());
+    assert_eq!(
+        config.of_kind("Layer2VIPConfig").next().unwrap()["link"],
+        "bond0"
+    );
+}
+
+#[tokio::test]
+async fn a_mirror_with_an_api_path_is_taken_as_it_is() {
+    let mirrors = "talos: {registryMirrors: {docker.io: ['https://harbor.example.net/v2/hub', 'https://mirror.example.net'], \
+                   quay.io: ['https://mirror.example.net']}}";
+    assert_eq!(
+        setting(mirrors, "", "/machine/registries/mirrors").await,
+        json!({
+            "docker.io": {
+                "endpoints": ["https://harbor.example.net/v2/hub", "https://mirror.example.net/v2"],
+                "overridePath": true,
+            },
+            "quay.io": {"endpoints": ["https://mirror.example.net"]},
+        })
+    );
+}
