@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::{output, words};
 use crate::setup::global::Global;
 use butler_engine::{Activity, Progress};
-use butler_model::{Event, Phase, StepId};
+use butler_model::{Event, Phase, StepId, StepKind};
 
 /// In plain lines, a wait is mentioned only after this long without a line about its step.
 const NOTABLE_WAIT: Duration = Duration::from_secs(3);
@@ -121,6 +121,8 @@ impl View {
                     live.enable_steady_tick(Duration::from_millis(100));
                 }
             }
+            // Nothing is lost: they are synced again once the control planes have changed.
+            Event::StepAbandoned { step, .. } if step.id.kind == StepKind::TalosManifests => {}
             Event::StepAbandoned { .. } | Event::SnapshotSkipped { .. } => {
                 self.above(|| output::warning(&text));
             }

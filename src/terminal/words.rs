@@ -98,7 +98,7 @@ fn aim(intent: &Intent) -> String {
         Intent::Config(config) => format!(" with config {}", config.config.short()),
         Intent::Addon(addon) => format!(" with the SHA-256 {}", addon.content),
         Intent::Etcd(founder) => format!(" on {founder}"),
-        Intent::Upgrade(version) | Intent::KubeProxy(version) => format!(" for v{version}"),
+        Intent::Upgrade(version) | Intent::TalosManifests(version) => format!(" for v{version}"),
         Intent::KubeVip(vip) => format!(" for {}", vip.address),
         Intent::FluxManifests(target) | Intent::FluxSync(target) => {
             format!(" for {} on {}", target.path, target.branch)
@@ -141,7 +141,7 @@ fn finding(evidence: &Evidence) -> String {
         Evidence::Update(()) => "healthy again".to_owned(),
         Evidence::Upgrade(Some(version)) => format!("runs Talos v{version}"),
         Evidence::Upgrade(None) => "needs no upgrade now".to_owned(),
-        Evidence::KubeProxy(()) => "rolled out".to_owned(),
+        Evidence::TalosManifests(()) => "in sync".to_owned(),
         Evidence::OvnExit(()) | Evidence::EtcdExit(()) => "no longer a member".to_owned(),
         Evidence::Departed(()) => "Kubernetes and etcd have forgotten them".to_owned(),
         Evidence::Repository(()) => "exists".to_owned(),

@@ -81,14 +81,25 @@ pub async fn kubernetes_follows_the_config(ports: &Ports, spec: &Spec, node: Nod
     let is_new = |node: &Value| node["status"]["nodeInfo"]["kubeletVersion"] == format!("v{new}");
     until_object(ports, server, &NODE.named("lab-cp-1"), is_new).await;
 
-    let proxy = DAEMON_SET.within("kube-system", "kube-proxy");
-    let proxy = until_object(ports, server, &proxy, |_| true).await;
-    let image = &proxy["spec"]["template"]["spec"]["containers"][0]["image"];
-    assert_eq!(*image, format!("registry.k8s.io/kube-proxy:v{old}"));
+    let id = DAEMON_SET.within("kube-system", "kube-proxy");
+    let image = |it: &Value| it["spec"]["template"]["spec"]["containers"][0]["image"].clone();
+    let running = until_object(ports, server, &id, |_| true).await;
+    assert_eq!(
+        image(&running),
+        format!("registry.k8s.io/kube-proxy:v{old}")
+    );
+    let rendered = talos.bootstrap_manifests(node).await.unwrap();
+    let proxy = (rendered.iter()).find(|it| ObjectRef::of(it).as_ref() == Some(&id));
+    assert_eq!(
+        image(proxy.unwrap()),
+        format!("registry.k8s.io/kube-proxy:v{new}")
+    );
+    assert!(rendered.iter().all(|it| it["kind"] != "Secret"));
 }
 
 pub async fn some_changes_reboot_the_node(ports: &Ports, spec: &Spec, worker: NodeRef) {
     let talos = &ports.talos;
+    assert_unavailable(talos.bootstrap_manifests(worker).await);
     let mut patched = spec.clone();
     patched.talos.patches.push(Patch {
         origin: "talos.patches[0]".into(),

@@ -6,7 +6,9 @@ use serde_json::{Value, json};
 
 use super::{assert_unavailable, until};
 use butler_manifests::{cni, kube_vip};
-use butler_ports::{Kind, NodeRef, NodeStatus, ObjectRef, Package, PortError, Ports, Release};
+use butler_ports::{
+    DeprecatedRequest, Kind, NodeRef, NodeStatus, ObjectRef, Package, PortError, Ports, Release,
+};
 use butler_spec::Spec;
 
 pub const CONFIG_MAP: Kind = Kind::new("v1", "ConfigMap", "configmaps");
@@ -227,4 +229,21 @@ fn pod_on(node: &str, labels: &Value) -> Value {
             "containers": [{"name": "shop", "image": "shop"}],
         },
     })
+}
+
+pub async fn a_request_for_a_deprecated_api_is_remembered(ports: &Ports, server: Ipv4Addr) {
+    const DEPRECATED: Kind = Kind::new("v1", "ComponentStatus", "componentstatuses");
+    let request = DeprecatedRequest {
+        api_version: "v1".into(),
+        plural: "componentstatuses".into(),
+        removed_in: None,
+    };
+    let requests = async || ports.kube.deprecated_requests(server).await;
+    assert!(!requests().await.unwrap().contains(&request));
+    ports
+        .kube
+        .list(server, &DEPRECATED, None, "")
+        .await
+        .unwrap();
+    until(requests, |it| it.contains(&request)).await;
 }

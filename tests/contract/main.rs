@@ -127,6 +127,7 @@ async fn contract(ports: &Ports, spec: &Spec) {
     bootstrap_founds_etcd(ports, control_plane).await;
     kubernetes::objects_are_applied_patched_and_deleted(ports, control_plane.address).await;
     kubernetes::manifests_are_located_and_tried_out(ports, control_plane.address).await;
+    kubernetes::a_request_for_a_deprecated_api_is_remembered(ports, control_plane.address).await;
     kubernetes::the_vip_lets_a_worker_join(ports, spec, control_plane, worker).await;
     kubernetes::helm_keeps_its_releases_in_secrets(ports, spec, control_plane.address).await;
     kubernetes::a_budget_holds_back_an_eviction(ports, control_plane.address).await;

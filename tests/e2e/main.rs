@@ -39,6 +39,7 @@ mod signals;
 mod standalone;
 mod state_folder;
 mod status;
+mod talos_manifests;
 mod talosctl;
 mod teams;
 mod up;

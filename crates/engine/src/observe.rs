@@ -11,7 +11,9 @@ use butler_plan::{
 };
 use butler_ports::{self as ports, NodeStatus, PortError};
 use butler_spec::Spec;
-use butler_steps::{LOOKS_AT_ONCE, has_ovn_databases, published_head, talos_release};
+use butler_steps::{
+    LOOKS_AT_ONCE, has_ovn_databases, published_head, talos_release, uses_of_removed_apis,
+};
 use futures::stream::{self, StreamExt};
 
 use super::task::Task;
@@ -133,6 +135,10 @@ impl Engine {
             Query::Health => Answer::Health(Fact::Known(self.health().await)),
             Query::OvnDatabases => {
                 Answer::OvnDatabases(has_ovn_databases(cx).await.map_err(PortError::from).into())
+            }
+            Query::RemovedApis => {
+                let find = async || Ok(uses_of_removed_apis(cx).await?);
+                Answer::RemovedApis(insist(cx.spec.timeouts.settle.0, find).await)
             }
             Query::PublishedHead => {
                 let head = tokio::time::timeout(TIMEOUT, published_head(cx)).await;

@@ -23,12 +23,13 @@ pub trait Typed {
     fn evidence(any: &Evidence) -> Option<&Self::Evidence>;
 }
 
-/// Makes [`StepKind`], [`Intent`], [`Evidence`] and the markers in [`kind`] from one table.
+/// Makes [`StepKind`], [`Intent`], [`Evidence`] and the markers in [`kind`] from one table. `was`
+/// gives the name that a kind has in older journals.
 macro_rules! step_kinds {
-    ($($(#[$doc:meta])* $kind:ident $name:literal in $phase:ident: $intent:ty => $evidence:ty;)*) => {
+    ($($(#[$doc:meta])* $kind:ident $name:literal $(was $old:literal)? in $phase:ident: $intent:ty => $evidence:ty;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
         pub enum StepKind {
-            $($(#[$doc])* #[serde(rename = $name)] $kind,)*
+            $($(#[$doc])* #[serde(rename = $name $(, alias = $old)?)] $kind,)*
         }
 
         impl StepKind {
@@ -47,13 +48,13 @@ macro_rules! step_kinds {
         /// What a step is about to bring about. It is durable before the step acts.
         #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum Intent {
-            $(#[serde(rename = $name)] $kind($intent),)*
+            $(#[serde(rename = $name $(, alias = $old)?)] $kind($intent),)*
         }
 
         /// What a step saw once its work was done.
         #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
         pub enum Evidence {
-            $(#[serde(rename = $name)] $kind($evidence),)*
+            $(#[serde(rename = $name $(, alias = $old)?)] $kind($evidence),)*
         }
 
         impl Intent {
@@ -142,8 +143,8 @@ step_kinds! {
     Update "update" in Networked: Version => ();
     /// A node runs this release of Talos, if that is butler's to give. Evidence: what it runs.
     Upgrade "upgrade" in Networked: Version => Option<Version>;
-    /// kube-proxy runs this release.
-    KubeProxy "kube-proxy" in Networked: Version => ();
+    /// CoreDNS, kube-proxy and Flannel are as Talos renders them. Intent: Kubernetes' release.
+    TalosManifests "talos-manifests" was "kube-proxy" in Networked: Version => ();
     /// A retired control plane is no longer a member of Kube-OVN's databases. Intent: its address
     /// there, as the step may outlive its machine.
     OvnExit "ovn-exit" in Networked: Option<Ipv4Addr> => ();
@@ -210,7 +211,7 @@ impl StepKind {
                 | Self::Drain
                 | Self::Update
                 | Self::Upgrade
-                | Self::KubeProxy
+                | Self::TalosManifests
                 | Self::OvnExit
                 | Self::EtcdExit
                 | Self::Departed

@@ -1,6 +1,6 @@
 //! Why the planner or the gate will not go on, and what to do about it.
 
-use butler_model::{Consequence, ConsequenceKind, NodeName, Phase, StepId, bullets};
+use butler_model::{Consequence, ConsequenceKind, NodeName, Phase, StepId, Version, bullets};
 use butler_ports::PortError;
 
 use super::{Refusal, Remedy};
@@ -28,6 +28,13 @@ pub enum Blocker {
     OtherProvider(String),
     #[error("the cluster cannot take these changes to the file:{}", bullets(.0))]
     Impossible(Vec<Refusal>),
+    #[error("Kubernetes {}.{} removes APIs that are in use:{}", to.major, to.minor, bullets(uses))]
+    RemovedApis {
+        /// The control plane that was next.
+        node: NodeName,
+        to: Version,
+        uses: Vec<String>,
+    },
     #[error("cannot roll back to {target}: the cluster has only reached {phase}")]
     Ahead { target: Phase, phase: Phase },
     #[error(
@@ -77,6 +84,10 @@ impl Blocker {
                     .to_owned()
             }
             Self::Impossible(refusals) => remedy(refusals),
+            Self::RemovedApis { .. } => "move those objects and clients to a newer API, or remove \
+                them. An API server forgets requests only when it restarts: for that, keep the old \
+                `kubernetes.version`, and turn the API off with a patch to its `runtime-config`"
+                .to_owned(),
             Self::NoQuorum { .. } => "get the other control planes running; `butler up` starts those \
                                       that are off. If they are gone for good, `butler etcd restore` \
                                       brings back a snapshot"

@@ -84,7 +84,7 @@ impl Effect {
             StepKind::Drain => (format!("uncordon {subject}"), None, None),
             StepKind::Update
             | StepKind::Upgrade
-            | StepKind::KubeProxy
+            | StepKind::TalosManifests
             | StepKind::OvnExit
             | StepKind::EtcdExit
             | StepKind::Departed

@@ -101,6 +101,8 @@ facts! {
     Health health() => Health;
     /// Whether Kube-OVN's databases could let a member leave.
     OvnDatabases ovn_databases() => bool;
+    /// What the cluster uses of the APIs that the file's Kubernetes has removed.
+    RemovedApis removed_apis() => Vec<String>;
     /// The head of the journal that last changed the cluster.
     PublishedHead published_head() => Option<Digest>;
     Step step(step: StepId) => ObservedStatus;

@@ -13,6 +13,7 @@ pub mod gate;
 mod goal;
 mod guards;
 pub mod health;
+mod kubernetes;
 mod patched;
 mod planner;
 mod pools;

@@ -101,6 +101,9 @@ impl Planner<'_> {
         }
         let postponed = self.postponed_addons(phase);
         for wave in waves(phase, self.spec, &nodes, &[]) {
+            if wave.contains(&StepKind::Ready.id()) {
+                self.mend_manifests()?;
+            }
             self.ensure(wave.into_iter().filter(|id| !postponed.contains(id)))?;
         }
         if phase == Phase::Networked {

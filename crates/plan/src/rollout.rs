@@ -60,15 +60,12 @@ impl<'a> Planner<'a> {
             }
             let updates = updates(self.spec, self.state, &diff, &self.upgradable(&diff)?);
             if !updates.is_empty() {
+                self.refuse_removed_apis(&updates)?;
                 self.wait_for_in_flight()?;
-                return Action::Open(updates.iter().map(|it| StepKind::Update.of(it)).collect())
-                    .into();
+                return self.open_updates(&updates);
             }
         }
-        if self.lags_kube_proxy() {
-            self.wait_for_in_flight()?;
-            return Action::Ensure(vec![StepKind::KubeProxy.id()]).into();
-        }
+        self.sync_manifests()?;
         if self.progress.is_narrow {
             return Action::NextPass { looks_at_all: true }.into();
         }
@@ -101,26 +98,20 @@ impl<'a> Planner<'a> {
         Ok(upgradable)
     }
 
-    /// Talos creates kube-proxy once, and never changes it. A snapshot brings back the one of its day.
-    fn lags_kube_proxy(self) -> bool {
-        let state = self.state;
-        let is_current = state.is_done(&StepKind::KubeProxy.id())
-            && state.intent::<kind::KubeProxy>(None) == Some(&self.spec.kubernetes.version);
-        let has_rolled = self.goal.applies_edits() && self.live(StepKind::Update).next().is_some();
-        (has_rolled || state.restore().is_some()) && !is_current
+    fn open_updates(self, nodes: &[NodeName]) -> Rule {
+        self.outdate_manifests(nodes)?;
+        Action::Open(nodes.iter().map(|it| StepKind::Update.of(it)).collect()).into()
     }
 
     /// No pass ends while a node is broken, so one for which the file may have the cure cannot wait
     /// for its turn.
     pub(super) fn update_broken_nodes(self) -> Rule {
         let updating = BTreeSet::from_iter(self.state.updating());
-        let is_control_plane = |node: &NodeName| {
-            (self.state.machine(node)).is_some_and(|it| it.claim.role == Role::ControlPlane)
-        };
+        let is_control_plane = |node: &NodeName| self.is_control_plane(node);
         for node in self.broken_and_due()? {
             let waits = is_control_plane(&node) && updating.iter().any(is_control_plane);
             if !(waits || updating.contains(&node)) {
-                return Action::Open(vec![StepKind::Update.of(node)]).into();
+                return self.open_updates(&[node]);
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Result;
-use butler_model::ApiHost;
+use butler_model::{ApiHost, Version};
 
 pub const SIGNING_REQUEST: Kind = Kind::new(
     "certificates.k8s.io/v1",
@@ -77,6 +77,17 @@ pub trait Kube: Send + Sync {
     /// error is `Unavailable` and names the budget. A missing Pod, or another of the same name, is
     /// no error. Only its kubelet finishes the deletion, so on a dead node the Pod stays.
     async fn evict(&self, server: Ipv4Addr, pod: &ObjectRef, uid: &str) -> Result<()>;
+
+    /// The deprecated APIs that this one server has been asked for since it started, by anybody.
+    async fn deprecated_requests(&self, server: Ipv4Addr) -> Result<Vec<DeprecatedRequest>>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct DeprecatedRequest {
+    pub api_version: String,
+    pub plural: String,
+    /// The first release without it, if one has been announced.
+    pub removed_in: Option<Version>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

@@ -24,7 +24,7 @@ pub use forge::{Forge, ListedKey, PublicKey};
 pub use git::{Checkout, Commit, Git, GitAccess, Tree};
 pub use helm::{Helm, Package, Release, Rendering};
 pub use inspect::{Check, Checker, Finding, Inspectors, Network, NewMachine, Work};
-pub use kube::{Kind, Kube, ObjectRef, SIGNING_REQUEST};
+pub use kube::{DeprecatedRequest, Kind, Kube, ObjectRef, SIGNING_REQUEST};
 pub use log::Log;
 pub use membership::Membership;
 pub use provider::{

@@ -7,6 +7,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ipnet::Ipv4Net;
 use secrecy::SecretString;
+use serde_json::Value;
 use uuid::Uuid;
 
 use super::{ByteStream, ConfigChanges, Disk, Result, RuntimeStatus};
@@ -97,6 +98,11 @@ pub trait Talos: Send + Sync {
     /// `talos.dev/config-version` annotation of the Pod `kube-system/<component>-<node>` says once
     /// that runs the node's present config. The count starts again at each boot.
     async fn control_plane_revisions(&self, node: NodeRef) -> Result<BTreeMap<String, String>>;
+
+    /// The objects of Talos' own bootstrap manifests, as this control plane last rendered them.
+    /// That follows a new config a moment later, and not at all if it fails. Secrets are left out,
+    /// and so is what the config inlines or links to. `Unavailable` while there are none.
+    async fn bootstrap_manifests(&self, node: NodeRef) -> Result<Vec<Value>>;
 }
 
 /// A machine, and where it was last seen.

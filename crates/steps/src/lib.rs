@@ -28,7 +28,6 @@ mod images;
 mod info;
 mod install;
 mod inventory_host;
-mod kube_proxy;
 mod kube_vip;
 mod kubeconfig;
 mod kubernetes;
@@ -40,12 +39,14 @@ mod quorum;
 mod ready;
 mod registration;
 mod release;
+mod removed_apis;
 mod renewal;
 mod repository;
 mod rollout;
 mod schematic;
 mod secrets;
 mod services;
+mod talos_manifests;
 mod talosconfig;
 mod teardown;
 mod update;
@@ -67,7 +68,9 @@ pub use info::published_head;
 pub use kubernetes::{CONFIG_MAP, LEASE, NAMESPACE, NODE, Object, POD, SECRET, Server};
 pub use ovn_exit::has_ovn_databases;
 pub use release::CLUSTER_LABEL;
+pub use removed_apis::uses_of_removed_apis;
 pub use services::failing_service;
+pub use talos_manifests::synced_workloads;
 pub use upgrade::talos_release;
 
 use butler_model::{Impact, Node, Role, StepId, StepKind, Typed, some_of};
@@ -310,7 +313,9 @@ pub fn build<V: Visitor>(id: &StepId, nodes: &[Node], visitor: V) -> Option<V::O
         StepKind::Drain => visitor.visit(drain::Drain::new(node()?, control_planes())),
         StepKind::Update => visitor.visit(update::Update(node()?, control_planes())),
         StepKind::Upgrade => visitor.visit(upgrade::Upgrade::new(node()?)),
-        StepKind::KubeProxy => visitor.visit(kube_proxy::KubeProxy(control_planes())),
+        StepKind::TalosManifests => {
+            visitor.visit(talos_manifests::TalosManifests(control_planes()))
+        }
         StepKind::OvnExit => visitor.visit(ovn_exit::OvnExit(id.node()?, control_planes())),
         StepKind::EtcdExit => visitor.visit(etcd_exit::EtcdExit::new(node()?)),
         StepKind::Departed => visitor.visit(departed::Departed(control_planes())),

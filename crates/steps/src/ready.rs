@@ -9,8 +9,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use super::config::awaits_roll;
 use super::kubernetes::{NODE, Object, POD, Server};
 use super::{
-    Cni, Context, LOOKS_AT_ONCE, Observation, Past, Result, Step, StepError, kube_proxy, rollout,
-    services, some_of,
+    Cni, Context, LOOKS_AT_ONCE, Observation, Past, Result, Step, StepError, rollout, services,
+    some_of, talos_manifests,
 };
 use butler_model::{Node, NodeName, Quoted, Role, kind};
 use butler_spec::{CniName, Timeouts};
@@ -77,7 +77,7 @@ async fn agents_gap(cx: &Context, server: Server<'_>) -> Result<Option<String>> 
         }
     }
     if !cx.state().in_service() {
-        agents.extend(server.get(kube_proxy::daemon_set()).await?);
+        agents.extend(server.get(talos_manifests::kube_proxy()).await?);
     }
     rollout::gap(cx, server, &agents).await
 }

@@ -81,6 +81,9 @@ pub struct Metadata {
     pub id: String,
     #[prost(string, tag = "4")]
     pub version: String,
+    /// The controller that writes it.
+    #[prost(string, tag = "5")]
+    pub owner: String,
     #[prost(string, tag = "6")]
     pub phase: String,
     #[prost(message, optional, tag = "8")]

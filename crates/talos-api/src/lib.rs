@@ -21,6 +21,7 @@ pub mod keys;
 pub mod kubelet;
 pub mod lifecycle;
 pub mod machine;
+pub mod manifests;
 
 /// Where every node serves the API.
 pub const PORT: u16 = 50000;

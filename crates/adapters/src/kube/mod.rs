@@ -2,6 +2,7 @@
 
 mod admin;
 mod discovery;
+mod metrics;
 mod request;
 
 use std::collections::BTreeMap;
@@ -22,7 +23,9 @@ use request::{JSON, Request, group_path};
 pub(super) use request::{kind_path, object_path};
 
 use butler_model::{ApiHost, Digest};
-use butler_ports::{Kind, Kube, ObjectRef, PortError, Result, SIGNING_REQUEST, SecretStore};
+use butler_ports::{
+    DeprecatedRequest, Kind, Kube, ObjectRef, PortError, Result, SIGNING_REQUEST, SecretStore,
+};
 
 const READ_DEADLINE: Duration = Duration::from_secs(15);
 /// Admission webhooks alone may take thirty seconds.
@@ -315,5 +318,13 @@ impl Kube for KubeApi {
         self.send(server, request, &[StatusCode::NOT_FOUND])
             .await
             .map(drop)
+    }
+
+    async fn deprecated_requests(&self, server: Ipv4Addr) -> Result<Vec<DeprecatedRequest>> {
+        let request = Request::get("/metrics").accept("text/plain");
+        let body = self.send(server, request, &[]).await?.unwrap_or_default();
+        Ok(metrics::deprecated_requests(&String::from_utf8_lossy(
+            &body,
+        )))
     }
 }

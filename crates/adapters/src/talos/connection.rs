@@ -50,6 +50,18 @@ pub struct Stored<K> {
     pub metadata: cosi::Metadata,
 }
 
+impl<K: cosi::Kind> Stored<K> {
+    fn decode(found: cosi::Found) -> Option<Self> {
+        let cosi::Resource { metadata, spec } = found.resource?;
+        let spec = spec?;
+        Some(Self {
+            spec: K::decode(&*spec.proto_spec).ok()?,
+            yaml: spec.yaml_spec,
+            metadata: metadata?,
+        })
+    }
+}
+
 /// A call that did not succeed.
 #[derive(Debug)]
 pub struct Failure {
@@ -167,28 +179,20 @@ impl Connection {
         let found: Vec<cosi::Found> = self
             .collect(cosi::GET, cosi::GetRequest::of::<K>(id))
             .await?;
-        let decode = |found: cosi::Found| {
-            let cosi::Resource { metadata, spec } = found.resource?;
-            let spec = spec?;
-            Some(Stored {
-                spec: K::decode(&*spec.proto_spec).ok()?,
-                yaml: spec.yaml_spec,
-                metadata: metadata?,
-            })
-        };
-        (found.into_iter().find_map(decode)).ok_or_else(|| self.malformed(cosi::GET))
+        (found.into_iter().find_map(Stored::decode)).ok_or_else(|| self.malformed(cosi::GET))
     }
 
     /// Every resource of a kind, with its id.
     pub async fn resources<K: cosi::Kind>(&self) -> Result<Vec<(String, K)>, Failure> {
+        let all = self.all_stored().await?.into_iter();
+        Ok(all.map(|it| (it.metadata.id, it.spec)).collect())
+    }
+
+    pub async fn all_stored<K: cosi::Kind>(&self) -> Result<Vec<Stored<K>>, Failure> {
         let found: Vec<cosi::Found> = self
             .collect(cosi::LIST, cosi::ListRequest::of::<K>())
             .await?;
-        let decode = |found: cosi::Found| {
-            let cosi::Resource { metadata, spec } = found.resource?;
-            Some((metadata?.id, K::decode(&*spec?.proto_spec).ok()?))
-        };
-        let all: Option<_> = found.into_iter().map(decode).collect();
+        let all: Option<_> = found.into_iter().map(Stored::decode).collect();
         all.ok_or_else(|| self.malformed(cosi::LIST))
     }
 

@@ -6,6 +6,7 @@ mod changes;
 mod connection;
 mod dial;
 mod inspect;
+mod manifests;
 mod refusal;
 mod services;
 mod tls;
@@ -21,6 +22,7 @@ use futures::{StreamExt, TryStreamExt, future};
 use ipnet::Ipv4Net;
 use parking_lot::Mutex;
 use secrecy::SecretString;
+use serde_json::Value;
 use tokio::time::timeout;
 use tonic::Code;
 
@@ -290,6 +292,10 @@ impl Talos for GrpcTalos {
 
     async fn control_plane_revisions(&self, node: NodeRef) -> Result<BTreeMap<String, String>> {
         changes::control_plane_revisions(&self.configured(node).await?).await
+    }
+
+    async fn bootstrap_manifests(&self, node: NodeRef) -> Result<Vec<Value>> {
+        manifests::built_in(&self.configured(node).await?).await
     }
 
     async fn live_config(&self, node: NodeRef) -> Result<SecretString> {

@@ -74,7 +74,7 @@ impl Forecast<'_> {
         let (step, recorded) = (self.key(id), self.engine.cx.state().live(id).cloned());
         self.assume_settled(id)?;
         let (due, assumed) = self.stand_in(id).unzip();
-        let is_renewed = matches!(id.kind, StepKind::KubeProxy) || self.is_updating(id);
+        let is_renewed = matches!(id.kind, StepKind::TalosManifests) || self.is_updating(id);
         let standing = recorded.clone().map(|it| it.intent).filter(|_| !is_renewed);
         let (Some(intent), Some(evidence)) = (intent.or(standing).or(due), evidence.or(assumed))
         else {
@@ -139,9 +139,9 @@ impl Forecast<'_> {
                 let kubelet = machine_config::kubelet_release(spec, &state);
                 (Intent::Update(kubelet), Evidence::Update(()))
             }
-            StepKind::KubeProxy => (
-                Intent::KubeProxy(spec.kubernetes.version),
-                Evidence::KubeProxy(()),
+            StepKind::TalosManifests => (
+                Intent::TalosManifests(spec.kubernetes.version),
+                Evidence::TalosManifests(()),
             ),
             StepKind::Api => (Intent::Api(()), Evidence::Api(())),
             StepKind::Registration => (Intent::Registration(()), Evidence::Registration(())),

@@ -11,7 +11,7 @@ use butler_model::{
 use butler_plan::{ObservedStatus, lacks_config};
 use butler_ports::{self as ports, PortError};
 use butler_spec::CniName;
-use butler_steps::{Gap, LOOKS_AT_ONCE, joining_impact, worst_update_impact};
+use butler_steps::{Gap, LOOKS_AT_ONCE, joining_impact, synced_workloads, worst_update_impact};
 use futures::stream::{self, StreamExt};
 
 use super::change::addition;
@@ -60,8 +60,11 @@ impl Forecast<'_> {
         let has_touched_nodes = !(self.unobservable.is_empty() && self.updated.is_empty());
         let is_later = match id.kind {
             StepKind::Info | StepKind::Update | StepKind::EtcdExit | StepKind::OvnExit => true,
+            StepKind::TalosManifests if self.has_updated_a_control_plane() => true,
             _ if is_accounted_for && !is_changing => true,
-            StepKind::Upgrade | StepKind::KubeProxy if record.is_none() => self.is_unobservable(id),
+            StepKind::Upgrade | StepKind::TalosManifests if record.is_none() => {
+                self.is_unobservable(id)
+            }
             _ if record.is_none() && !self.may_predate_its_record(id) => return Look::New,
             StepKind::Departed | StepKind::Quorum | StepKind::Ready => {
                 has_touched_nodes || self.lacks_api
@@ -114,6 +117,9 @@ impl Forecast<'_> {
         {
             return self.account_for_update(id, &node, look).await;
         }
+        if id.kind == StepKind::TalosManifests && self.has_updated_a_control_plane() {
+            return self.account_for_manifests(id).await;
+        }
         let (seen, impact) = match look {
             Look::New => return self.add(id, addition(cx, id)).await,
             Look::Later => {
@@ -150,11 +156,6 @@ impl Forecast<'_> {
                 Some(Effect::Add.on(id).because("it has disappeared"))
             }
             ObservedStatus::Absent => Some(addition(cx, id)),
-            ObservedStatus::Drifted(_) if id.kind == StepKind::KubeProxy => Some(
-                Effect::Change
-                    .on(id)
-                    .because(format!("to {}", cx.spec.kubernetes.version)),
-            ),
             ObservedStatus::Drifted(how) => Some(Effect::Change.on(id).because(how)),
             ObservedStatus::Pending(why) => {
                 self.list_pending(id, &why, impact).await;
@@ -367,6 +368,31 @@ impl Forecast<'_> {
                     .because("it has yet to be seen healthy"),
             );
         }
+        self.assume_done(id, None, None)
+    }
+
+    fn has_updated_a_control_plane(&self) -> bool {
+        let all = control_planes(&self.engine.cx.state());
+        all.iter().any(|it| self.updated.contains_key(it))
+    }
+
+    /// Only the control planes can tell what they will render, and only by then.
+    async fn account_for_manifests(&mut self, id: &StepId) -> Result<()> {
+        let cx = &self.engine.cx;
+        let task = Task::new(id, &cx.state().nodes()).filter(|_| !self.lacks_api);
+        let (names, impact) = match task {
+            Some(task) => (
+                synced_workloads(cx).await.unwrap_or_default(),
+                task.impact(cx, &Gap::Absent).await,
+            ),
+            None => (Vec::new(), Ok(Impact::default())),
+        };
+        let mut why = "to what the control planes then render".to_owned();
+        if !names.is_empty() {
+            why += &format!(", which may restart {}", names.join(", "));
+        }
+        self.list_with(Effect::Change.on(id).because(why), impact)
+            .await;
         self.assume_done(id, None, None)
     }
 

@@ -117,6 +117,14 @@ impl Forecast<'_> {
                 .next();
             match decision {
                 Decision::Done => return Ok(()),
+                Decision::Blocked(ref blocker @ Blocker::RemovedApis { ref node, .. }) => {
+                    let refusal = PortError::refused(blocker.to_string(), blocker.hint());
+                    self.refuse(Effect::Change.on(&StepKind::Update.of(node)), refusal);
+                    // The rest has to be listed all the same.
+                    let query = Query::RemovedApis;
+                    self.answers.insert(query.clone(), query.later());
+                    facts.learn(query.clone(), query.later());
+                }
                 Decision::Blocked(blocker) => return Err(blocker.into()),
                 Decision::Need(queries) => self.answer(queries, &mut facts).await,
                 Decision::Do(action) => {
@@ -173,7 +181,9 @@ impl Forecast<'_> {
             Query::Machine(node) | Query::Gone(node) | Query::Node(node) | Query::Talos(node) => {
                 self.unobservable.contains(node)
             }
-            Query::Etcd | Query::Health | Query::OvnDatabases => self.lacks_api,
+            Query::Etcd | Query::Health | Query::OvnDatabases | Query::RemovedApis => {
+                self.lacks_api
+            }
             // It takes as long to find out as a reboot does, and the worst case is listed anyway.
             Query::Silence(_) => true,
             _ => false,

@@ -153,7 +153,7 @@ pools:
                 Intent::Config(machine_config::intent(spec, state, &node, Digest::ZERO))
             }
             (Intent::Update(_), _) => Intent::Update(machine_config::kubelet_release(spec, state)),
-            (Intent::KubeProxy(_), _) => Intent::KubeProxy(spec.kubernetes.version),
+            (Intent::TalosManifests(_), _) => Intent::TalosManifests(spec.kubernetes.version),
             (Intent::Upgrade(_), _) => Intent::Upgrade(spec.talos.version),
             (other, _) => other,
         };
@@ -164,7 +164,7 @@ pools:
     fn ensure(&mut self, id: &StepId) {
         let is_updating = self.state.updating().any(|it| Some(it) == id.node());
         let is_renewed =
-            id.kind == StepKind::KubeProxy || (id.kind == StepKind::Config && is_updating);
+            id.kind == StepKind::TalosManifests || (id.kind == StepKind::Config && is_updating);
         match self.state.status(id) {
             Some(Status::Done) if !is_renewed => return,
             Some(Status::Open) => {}

@@ -35,6 +35,8 @@ pub struct ClusterConfig {
     pub cni: TalosCni,
     /// `cluster.proxy.image`, unless the proxy is disabled.
     pub kube_proxy: Option<String>,
+    /// `cluster.proxy.extraArgs`.
+    pub kube_proxy_flags: serde_json::Value,
     /// `cluster.allowSchedulingOnControlPlanes`.
     pub schedule_on_control_planes: bool,
     /// `cluster.apiServer.certSANs`: names and addresses.

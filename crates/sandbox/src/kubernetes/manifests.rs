@@ -10,17 +10,14 @@ use super::config::{ClusterConfig, TalosCni};
 use super::objects::Object;
 use butler_model::Quoted;
 
-const SECRETS: &str = "/api/v1/namespaces/kube-system/secrets";
-const ACCOUNTS: &str = "/api/v1/namespaces/kube-system/serviceaccounts";
-const DAEMON_SETS: &str = "/apis/apps/v1/namespaces/kube-system/daemonsets";
-const DEPLOYMENTS: &str = "/apis/apps/v1/namespaces/kube-system/deployments";
-
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// Creates each object once. Like Talos, it changes nothing that exists.
 pub async fn install(api: &Api, config: &ClusterConfig) {
-    for (collection, manifest) in manifests(config) {
-        while let Err(error) = api.post::<Object>(collection, &manifest).await {
+    for manifest in render(config).iter().flat_map(|(_, objects)| objects) {
+        let collection = collection(manifest);
+        let path = format!("{collection}?fieldManager=talos");
+        while let Err(error) = api.post::<Object>(&path, manifest).await {
             if error.is(StatusCode::CONFLICT) {
                 break;
             }
@@ -33,69 +30,94 @@ pub async fn install(api: &Api, config: &ClusterConfig) {
     }
 }
 
-fn manifests(config: &ClusterConfig) -> Vec<(&'static str, Value)> {
-    let mut manifests = vec![(ACCOUNTS, account("coredns")), (DEPLOYMENTS, core_dns())];
-    manifests.extend(bootstrap_token(&config.bootstrap_token).map(|secret| (SECRETS, secret)));
-    if let Some(image) = &config.kube_proxy {
-        manifests.push((ACCOUNTS, account("kube-proxy")));
-        manifests.push((DAEMON_SETS, agent("kube-proxy", "kube-proxy", image)));
-    }
+/// The objects, by the id of the Talos resource that holds them.
+pub fn render(config: &ClusterConfig) -> Vec<(&'static str, Vec<Value>)> {
+    let token = Vec::from_iter(bootstrap_token(&config.bootstrap_token));
+    let mut manifests = vec![("00-kubelet-bootstrapping-token", token)];
     if config.cni == TalosCni::Flannel {
         let image = "ghcr.io/siderolabs/flannel:v0.27.4";
-        manifests.push((ACCOUNTS, account("flannel")));
-        manifests.push((DAEMON_SETS, agent("kube-flannel", "flannel", image)));
+        let container = json!({"name": "kube-flannel", "image": image});
+        manifests.push(("05-flannel", agent("kube-flannel", "flannel", &container)));
     }
+    if let Some(image) = &config.kube_proxy {
+        let range = format!("--cluster-cidr={}", config.pod_cidr);
+        let mut command = vec!["/usr/local/bin/kube-proxy".to_owned(), range];
+        for (name, value) in config.kube_proxy_flags.as_object().into_iter().flatten() {
+            let text = value.as_str().map_or(value.to_string(), str::to_owned);
+            command.push(format!("--{name}={text}"));
+        }
+        let container = json!({"name": "kube-proxy", "image": image, "command": command});
+        manifests.push((
+            "10-kube-proxy",
+            agent("kube-proxy", "kube-proxy", &container),
+        ));
+    }
+    manifests.push(("11-core-dns", core_dns()));
     manifests
+}
+
+fn collection(manifest: &Value) -> String {
+    let plural = manifest["kind"].as_str().unwrap_or_default().to_lowercase() + "s";
+    match manifest["apiVersion"] == "v1" {
+        true => format!("/api/v1/namespaces/kube-system/{plural}"),
+        false => format!("/apis/apps/v1/namespaces/kube-system/{plural}"),
+    }
+}
+
+fn object(api_version: &str, kind: &str, name: &str) -> Value {
+    let metadata = json!({"name": name, "namespace": "kube-system", "creationTimestamp": null});
+    json!({"apiVersion": api_version, "kind": kind, "metadata": metadata})
 }
 
 fn bootstrap_token(token: &str) -> Option<Value> {
     let (id, secret) = token.split_once('.')?;
-    Some(json!({
-        "metadata": {"name": format!("bootstrap-token-{id}")},
-        "type": "bootstrap.kubernetes.io/token",
-        "stringData": {
-            "token-id": id,
-            "token-secret": secret,
-            "usage-bootstrap-authentication": "true",
-            "auth-extra-groups": "system:bootstrappers:nodes",
-        },
-    }))
+    let mut token = object("v1", "Secret", &format!("bootstrap-token-{id}"));
+    token["type"] = "bootstrap.kubernetes.io/token".into();
+    token["stringData"] = json!({
+        "token-id": id,
+        "token-secret": secret,
+        "usage-bootstrap-authentication": "true",
+        "auth-extra-groups": "system:bootstrappers:nodes",
+    });
+    Some(token)
 }
 
 fn account(name: &str) -> Value {
-    json!({"metadata": {"name": name}})
+    object("v1", "ServiceAccount", name)
 }
 
-fn core_dns() -> Value {
+fn core_dns() -> Vec<Value> {
+    let mut settings = object("v1", "ConfigMap", "coredns");
+    settings["data"] = json!({"Corefile": ".:53 {\n    forward . /etc/resolv.conf\n}\n"});
     let pod = json!({
         "serviceAccountName": "coredns",
         "priorityClassName": "system-cluster-critical",
         "tolerations": [{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists"}],
         "containers": [{"name": "coredns", "image": "registry.k8s.io/coredns/coredns:v1.13.2"}],
     });
-    let mut deployment = workload("coredns", "kube-dns", &pod);
+    let mut deployment = workload("Deployment", "coredns", "kube-dns", &pod);
     deployment["spec"]["replicas"] = 2.into();
-    deployment
+    vec![account("coredns"), settings, deployment]
 }
 
-fn agent(name: &str, app: &str, image: &str) -> Value {
+fn agent(name: &str, app: &str, container: &Value) -> Vec<Value> {
     let pod = json!({
         "serviceAccountName": app,
         "priorityClassName": "system-node-critical",
         "hostNetwork": true,
         "tolerations": [{"operator": "Exists"}],
-        "containers": [{"name": name, "image": image}],
+        "containers": [container],
     });
-    workload(name, app, &pod)
+    vec![account(app), workload("DaemonSet", name, app, &pod)]
 }
 
-fn workload(name: &str, app: &str, pod: &Value) -> Value {
+fn workload(kind: &str, name: &str, app: &str, pod: &Value) -> Value {
     let labels = json!({"k8s-app": app});
-    json!({
-        "metadata": {"name": name, "labels": labels},
-        "spec": {
-            "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": pod},
-        },
-    })
+    let mut workload = object("apps/v1", kind, name);
+    workload["spec"] = json!({
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels, "creationTimestamp": null}, "spec": pod},
+    });
+    workload["metadata"]["labels"] = labels;
+    workload
 }

@@ -28,6 +28,7 @@ use tokio::task::JoinSet;
 pub use super::pki::Identity as CaPem;
 pub use chart::write_charts;
 pub use config::{ClusterConfig, Heartbeat, Member, Registered, StaticPod, System, TalosCni, Vip};
+pub use manifests::render as bootstrap_manifests;
 
 use super::moment;
 use super::pki::PkiError;

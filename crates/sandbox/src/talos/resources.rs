@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 use tonic::Status;
 
 use super::node::{LINK, Node};
-use crate::fleet;
+use crate::{fleet, kubernetes};
 use butler_model::Mac;
 use butler_talos_api::block::{InstallStatus, SystemDisk, VolumeStatus};
 use butler_talos_api::control_plane::{
@@ -17,6 +17,7 @@ use butler_talos_api::cosi::{
 };
 use butler_talos_api::kubelet::KubeletSpec;
 use butler_talos_api::machine::Timestamp;
+use butler_talos_api::manifests::Manifest;
 
 pub fn get(node: &Node, request: &GetRequest, admin: bool) -> Result<Found, Status> {
     let GetRequest {
@@ -55,6 +56,7 @@ pub fn list(node: &Node, request: &ListRequest, admin: bool) -> Result<Vec<Found
             component(node, |enabled, image| SchedulerConfig { enabled, image })
         }
         KubeletSpec::TYPE => Vec::from_iter(kubelet_spec(node)),
+        Manifest::TYPE => manifests(node),
         MachineConfig::TYPE if admin => Vec::from_iter(machine_config(node)),
         MachineConfig::TYPE => return Err(Status::permission_denied("not authorized")),
         other => {
@@ -91,6 +93,7 @@ fn versioned<K: Kind>(
         r#type: K::TYPE.into(),
         id: id.into(),
         version: version.to_string(),
+        owner: String::new(),
         phase: "running".into(),
         updated,
     };
@@ -268,6 +271,21 @@ fn kubelet_spec(node: &Node) -> Option<Found> {
 }
 
 /// A worker has none.
+fn manifests(node: &Node) -> Vec<Found> {
+    let config = node.machine.config().filter(|_| node.is_control_plane());
+    let cluster = config.and_then(|it| it.kubernetes(node.post.address).ok());
+    let describe = |(id, objects): (_, Vec<Value>)| {
+        let mut found = resource(id, &Manifest {}, &objects.into());
+        if let Some(metadata) = found.resource.as_mut().and_then(|it| it.metadata.as_mut()) {
+            metadata.owner = Manifest::BUILT_IN.into();
+        }
+        found
+    };
+    let rendered = cluster.iter().flat_map(kubernetes::bootstrap_manifests);
+    rendered.map(describe).collect()
+}
+
+/// A worker has none.
 fn component<K: Singleton>(node: &Node, spec: impl Fn(bool, String) -> K) -> Vec<Found> {
     let kubelet = node.machine.boot().map(|boot| &boot.kubelet);
     let updated = kubelet.and_then(|it| node.time(it.static_pods_changed));
@@ -313,6 +331,7 @@ fn definitions() -> Vec<Found> {
             &["ms"],
             &[("Stage", "stage"), ("Ready", "status.ready")],
         ),
+        definition::<Manifest>("Manifest", &[], &[]),
         definition::<ResourceDefinition>("ResourceDefinition", &["rd"], &[]),
         definition::<SystemInformation>("SystemInformation", &[], &[("UUID", "uuid")]),
     ]

@@ -10,7 +10,7 @@ use crate::wire::Flaw;
 use crate::world::{Store, World};
 use butler_manifests::merge;
 use butler_model::ApiHost;
-use butler_ports::{Kind, Kube, ObjectRef, PortError, Result, SIGNING_REQUEST};
+use butler_ports::{DeprecatedRequest, Kind, Kube, ObjectRef, PortError, Result, SIGNING_REQUEST};
 
 impl Memory {
     pub(super) async fn read<T>(
@@ -97,6 +97,16 @@ impl Kube for Memory {
             selected.map(|(_, object)| object.clone()).collect()
         };
         let mut objects: Vec<Value> = self.read(server, list).await?;
+        if kind.name == "ComponentStatus" {
+            self.wire
+                .world()
+                .deprecated_requests
+                .push(DeprecatedRequest {
+                    api_version: kind.api_version.to_string(),
+                    plural: kind.plural.to_string(),
+                    removed_in: None,
+                });
+        }
         if self.wire.trouble.flaw == Some(Flaw::IgnoresPruning) && kind.name == "Kustomization" {
             for object in &mut objects {
                 object["status"]["inventory"] = Value::Null;
@@ -181,5 +191,13 @@ impl Kube for Memory {
             _ => Ok(()),
         };
         self.mutate("evict a Pod", server, evict).await
+    }
+
+    async fn deprecated_requests(&self, server: Ipv4Addr) -> Result<Vec<DeprecatedRequest>> {
+        let ask = |world: &mut World| {
+            store(world, server)?;
+            Ok(world.deprecated_requests.clone())
+        };
+        self.wire.look(ask).await
     }
 }

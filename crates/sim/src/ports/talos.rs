@@ -8,11 +8,13 @@ use async_trait::async_trait;
 use futures::TryStreamExt;
 use ipnet::Ipv4Net;
 use secrecy::{ExposeSecret, SecretString};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{CANARY, Memory, streamed, unavailable};
 use crate::wire::Flaw;
-use crate::world::{Boot, COMPONENTS, Disruption, NodeConfig, VIP, Vm, World, version_of};
+use crate::world::{
+    Boot, COMPONENTS, Disruption, NodeConfig, VIP, Vm, World, bootstrap_manifests, version_of,
+};
 use butler_model::{Mac, Role, StepKind};
 use butler_ports::{
     Access, ByteStream, ConfigChanges, Disk, EtcdMember, NodeRef, NodeStatus, PortError, Result,
@@ -398,6 +400,18 @@ impl Talos for Memory {
             Ok(COMPONENTS
                 .map(|it| (it.to_owned(), vm.revision.to_string()))
                 .into())
+        };
+        self.wire.look(ask).await
+    }
+
+    async fn bootstrap_manifests(&self, node: NodeRef) -> Result<Vec<Value>> {
+        let ask = |world: &mut World| {
+            let vm = &world.vms[&connect(world, node, Access::Configured)?];
+            let Some(config) = vm.config.as_ref().filter(|it| it.role != Role::Worker) else {
+                return unavailable("it is a worker");
+            };
+            let stale = world.stale_manifests.clone();
+            Ok(stale.unwrap_or_else(|| bootstrap_manifests(config, vm.version)))
         };
         self.wire.look(ask).await
     }

@@ -83,7 +83,7 @@ fn a_plan_has_the_real_order_and_the_snapshot() {
         "Change config lab-cp-1",
         "Change config lab-cp-1",
         "Change config lab-worker-2",
-        "Change kube-proxy",
+        "Change talos-manifests",
     ];
     assert_eq!(plan(&lab), expected);
     assert_eq!(plan(&branch(&lab, |lab| lab.converge(UP))), [""; 0]);

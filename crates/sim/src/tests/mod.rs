@@ -5,6 +5,7 @@ mod editions;
 mod erasure;
 mod git;
 mod health;
+mod kubernetes;
 mod losses;
 mod neighbours;
 mod platform;

@@ -127,7 +127,11 @@ fn what_flux_has_taken_over_is_neither_mended_nor_removed() {
     ));
     let world = lab.world();
     let store = &world.etcds.values().next().unwrap().store;
-    assert_eq!(store.of_kind("Deployment").count(), 2);
+    let deployments = store.of_kind("Deployment").map(|(id, _)| &*id.name);
+    assert_eq!(
+        Vec::from_iter(deployments),
+        ["addon-chart", "addon-operator", "coredns"]
+    );
     assert!(!store.has("ConfigMap", "butler-addon-operator") && store.has("Namespace", "addons"));
 }
 

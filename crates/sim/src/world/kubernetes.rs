@@ -5,13 +5,12 @@ use std::collections::BTreeMap;
 use serde_json::{Value, json};
 
 use super::user_data::{self, is_user_data};
-use super::{Author, NodeConfig, World};
+use super::{Author, NodeConfig, World, manifests};
 use butler_manifests::merge;
 use butler_ports::{Kind, ObjectRef};
 
 pub const SECRET: Kind = Kind::new("v1", "Secret", "secrets");
 const LEASE: Kind = Kind::new("coordination.k8s.io/v1", "Lease", "leases");
-const DAEMON_SET: Kind = Kind::new("apps/v1", "DaemonSet", "daemonsets");
 pub(super) const POD: Kind = Kind::new("v1", "Pod", "pods");
 
 #[derive(Clone, Default)]
@@ -26,20 +25,11 @@ pub struct Store {
 }
 
 impl Store {
-    /// Talos creates kube-proxy's DaemonSet once, and never updates it.
+    /// Talos creates its bootstrap manifests, and never updates them.
     pub(super) fn new(founder: &NodeConfig) -> Self {
-        let kubernetes = founder.control_plane.unwrap();
-        let image = format!("registry.k8s.io/kube-proxy:v{kubernetes}");
-        let pod = json!({"containers": [{"name": "kube-proxy", "image": image}]});
         let mut store = Self::default();
-        let id = DAEMON_SET.within("kube-system", "kube-proxy");
-        let spec = json!({"template": {"spec": pod}, "crashes": founder.breaks_proxy});
-        store.apply(&id, &json!({"spec": spec}));
-        if founder.has_flannel {
-            store.apply(
-                &DAEMON_SET.within("kube-system", "kube-flannel"),
-                &json!({}),
-            );
+        for manifest in manifests::render(founder, founder.installer) {
+            store.apply(&ObjectRef::of(&manifest).unwrap(), &manifest);
         }
         store
     }

@@ -9,6 +9,7 @@ mod kubelets;
 mod kubernetes;
 mod ledger;
 mod machines;
+mod manifests;
 mod operators;
 mod referee;
 mod services;
@@ -27,11 +28,13 @@ pub use kubernetes::{SECRET, Store};
 pub use ledger::Disruption;
 use ledger::Ledger;
 pub use machines::{Boot, Vm};
+pub use manifests::render as bootstrap_manifests;
 use services::Services;
 pub use user_data::{Author, claim, with_data};
 
 use butler_model::{Consequence, Digest, Entry, State, StepId, Version};
-use butler_ports::SecretFile;
+use butler_ports::{DeprecatedRequest, SecretFile};
+use serde_json::Value;
 
 pub const VIP: Ipv4Addr = Ipv4Addr::new(127, 0, 0, 10);
 
@@ -67,6 +70,10 @@ pub struct World {
     pub pull: Duration,
     /// Every node has an extension whose service waits for a config of its own.
     pub has_extension: bool,
+    /// The control planes fail to render their bootstrap manifests, and go on showing these.
+    pub stale_manifests: Option<Vec<Value>>,
+    /// What the API servers have been asked for since they started.
+    pub deprecated_requests: Vec<DeprecatedRequest>,
 
     pub files: BTreeMap<SecretFile, String>,
     pub snapshot_files: BTreeMap<String, Vec<u8>>,
@@ -123,6 +130,8 @@ impl World {
             schematics: BTreeSet::new(),
             pull: Duration::ZERO,
             has_extension: false,
+            stale_manifests: None,
+            deprecated_requests: Vec::new(),
             files: BTreeMap::new(),
             snapshot_files: BTreeMap::new(),
             blobs: BTreeMap::new(),
