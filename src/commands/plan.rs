@@ -14,6 +14,7 @@ use crate::setup::recipients;
 use crate::setup::saved_plan;
 use crate::setup::scratch::Scratch;
 use crate::setup::session::Interrupt;
+use crate::setup::upgrade;
 use crate::setup::wiring::Site;
 use crate::terminal::failure::{Exit, Failure};
 use crate::terminal::output::{self, Format};
@@ -65,7 +66,11 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     let look = async {
         let history = cluster.history()?;
         let state = journal::replay(&history)?;
-        let file = (args.scope).applied_to(file, cluster.recorded_spec(&state)?.as_ref(), &state);
+        let recorded = cluster.recorded_spec(&state)?;
+        let file = match args.scope.upgrade {
+            true => upgrade::apply(global, file, (recorded.as_ref(), &state), None).await?,
+            false => file,
+        };
         match make(global, &file, &cluster, &history, &args).await {
             // A run that began meanwhile has made the cluster look ahead of its journal.
             Err(_) if cluster.history()?.len() != history.len() => {
@@ -129,6 +134,7 @@ async fn make(
         Some(_) => {
             let mut saved = engine.save(&plan, &file.folder()?, scope.upgrade).await?;
             saved.recipients = saved_plan::recipients(cluster);
+            saved.published = file.published();
             Some(saved)
         }
         None => None,

@@ -10,6 +10,7 @@ use crate::setup::origin;
 use crate::setup::saved_plan;
 use crate::setup::scratch::Scratch;
 use crate::setup::session::{Interrupt, Session};
+use crate::setup::upgrade;
 use crate::setup::wiring::Site;
 use crate::setup::write_lock::Need;
 use crate::terminal::failure::Failure;
@@ -61,9 +62,14 @@ pub async fn run(global: &Global, mut args: Args) -> Result<(), Failure> {
         let has_begun = (recorded.as_ref()).is_some_and(|it| saved.is_for(it, &folder));
         args.scope.upgrade = saved.upgrade && !has_begun;
     }
-    let file = args
-        .scope
-        .applied_to(file, recorded.as_ref(), &session.state);
+    let file = match args.scope.upgrade {
+        true => {
+            let past = (recorded.as_ref(), &session.state);
+            let published = saved.as_ref().map(|it| it.published.clone());
+            (interrupt.stops(upgrade::apply(global, file, past, published))).await?
+        }
+        false => file,
+    };
     let target = args.scope.target(&file.preview(recorded.as_ref())?.spec)?;
     let scratch = Scratch::claim(&session, &cluster);
     let reporter = Reporter::start(global);

@@ -2,12 +2,11 @@
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 
-use super::file::ClusterFile;
 use crate::terminal::failure::Failure;
 use crate::terminal::output;
 use butler_engine::{Engine, Error, Outcome, Plan, Verdict};
-use butler_model::{Phase, State};
-use butler_plan::{self as plan, Survey};
+use butler_model::Phase;
+use butler_plan::Survey;
 use butler_ports::{Check, Inspectors};
 use butler_spec::Spec;
 
@@ -35,19 +34,6 @@ fn check_parser() -> impl TypedValueParser<Value = Check> {
 }
 
 impl Scope {
-    /// An upgrade that was interrupted is finished, and not taken a minor further.
-    pub fn applied_to(
-        &self,
-        file: ClusterFile,
-        recorded: Option<&Spec>,
-        state: &State,
-    ) -> ClusterFile {
-        match self.upgrade && !recorded.is_some_and(|it| plan::is_rolling(it, state)) {
-            true => file.upgrading(),
-            false => file,
-        }
-    }
-
     pub fn target(&self, spec: &Spec) -> Result<Phase, Failure> {
         let last = spec.last_phase();
         match self.until {

@@ -11,7 +11,8 @@ use super::global::Global;
 use crate::terminal::failure::Failure;
 use crate::terminal::output;
 use butler_spec::{
-    Draft, Findings, LibvirtHost, Preview, Sandbox, Spec, Storage, Supplied, Surroundings, limits,
+    Draft, Findings, LibvirtHost, Preview, Published, Sandbox, Spec, Storage, Supplied,
+    Surroundings, limits,
 };
 
 const DEFAULT_NAME: &str = "butler.yaml";
@@ -47,9 +48,19 @@ impl ClusterFile {
     }
 
     /// See [`Draft::upgrading`].
-    pub fn upgrading(self) -> Self {
-        let draft = self.draft.upgrading();
+    pub fn upgrading(self, published: Published) -> Self {
+        let draft = self.draft.upgrading(published);
         Self { draft, ..self }
+    }
+
+    /// What it was last told by [`Self::upgrading`].
+    pub fn published(&self) -> Published {
+        self.draft.published()
+    }
+
+    /// See [`Draft::channels`].
+    pub fn channels(&self) -> (bool, bool) {
+        self.draft.channels()
     }
 
     /// If this is the Go Butler's bootstrap.yaml, the same as a butler.yaml.

@@ -23,7 +23,7 @@ pub struct Global {
     #[arg(value_enum, default_value_t, ignore_case = true)]
     pub output: Format,
 
-    /// Never install a missing program; keep `status` to the journal
+    /// Install no program, look for no release; keep `status` to the journal
     #[arg(long, global = true)]
     pub offline: bool,
 

@@ -17,5 +17,6 @@ pub mod session;
 pub mod snapshots;
 pub mod talosctl;
 pub mod unrecorded;
+pub mod upgrade;
 pub mod wiring;
 pub mod write_lock;

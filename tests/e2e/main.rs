@@ -15,6 +15,7 @@ mod web;
 mod acceptance;
 mod addons;
 mod certs;
+mod channels;
 mod commands;
 mod consent;
 mod daemon;

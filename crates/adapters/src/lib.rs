@@ -22,6 +22,7 @@ mod nutanix;
 mod pin;
 mod poll;
 mod proxmox;
+pub mod published;
 mod render;
 mod scrub;
 pub mod secret_store;

@@ -101,7 +101,7 @@ fn read(path: &Path) -> Result<Bytes> {
     }
 }
 
-fn client(url: &Url) -> Result<reqwest::Client> {
+pub(super) fn client(url: &Url) -> Result<reqwest::Client> {
     match url.scheme() {
         // No redirect may leave TLS.
         "https" => http::build(http::builder(None)?.https_only(true)),

@@ -6,7 +6,7 @@ use std::path::Path;
 use butler_model::{Consequence, Digest, Phase, StepId, StepKind, bullets};
 use butler_plan::Blocker;
 use butler_ports::PortError;
-use butler_spec::Spec;
+use butler_spec::{Published, Spec};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use uuid::Uuid;
@@ -28,6 +28,9 @@ pub struct SavedPlan {
     contents: BTreeMap<String, Digest>,
     pub target: Phase,
     pub upgrade: bool,
+    /// What that upgrade chose from, so that a later release does not outdate the plan.
+    #[serde(default, skip_serializing_if = "Published::is_empty")]
+    pub published: Published,
     /// Who is to be able to open the state, which is no business of the engine's.
     pub recipients: Vec<String>,
     steps: BTreeSet<StepId>,
@@ -75,6 +78,7 @@ impl Engine {
             contents,
             target: self.goal.target,
             upgrade,
+            published: Published::default(),
             recipients: Vec::new(),
             steps: steps.map(|id| without_cluster_id(&self.cx, id)).collect(),
             consequences: plan.consequences().cloned().collect(),

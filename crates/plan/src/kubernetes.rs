@@ -1,9 +1,20 @@
 //! What comes before and after a roll of the control planes: no API that is in use may go, and
 //! Talos' bootstrap manifests follow.
 
-use butler_model::{Event, NodeName, Note, Role, Status, StepKind, Version, kind};
+use butler_model::{Event, NodeName, Note, Role, State, Status, StepKind, Version, kind};
+use butler_spec::Spec;
 
 use super::{Action, Blocker, Planner, Rule};
+
+/// Whether a roll has yet to end with its sync.
+pub fn awaits_manifests(spec: &Spec, state: &State) -> bool {
+    state.live_of(StepKind::Update).next().is_some() && !is_synced(spec, state)
+}
+
+fn is_synced(spec: &Spec, state: &State) -> bool {
+    state.is_done(&StepKind::TalosManifests.id())
+        && state.intent::<kind::TalosManifests>(None) == Some(&spec.kubernetes.version)
+}
 
 impl Planner<'_> {
     /// For the nodes whose update is next.
@@ -38,15 +49,13 @@ impl Planner<'_> {
 
     /// Once no node is left to update. A snapshot brings back the manifests of its day.
     pub(super) fn sync_manifests(self) -> Rule {
-        let (state, id) = (self.state, StepKind::TalosManifests.id());
-        let is_current = state.is_done(&id)
-            && state.intent::<kind::TalosManifests>(None) == Some(&self.spec.kubernetes.version);
-        let has_rolled = self.goal.applies_edits() && self.live(StepKind::Update).next().is_some();
-        if is_current || !(has_rolled || state.restore().is_some()) {
+        let follows_roll = self.goal.applies_edits() && awaits_manifests(self.spec, self.state);
+        let follows_restore = self.state.restore().is_some() && !is_synced(self.spec, self.state);
+        if !(follows_roll || follows_restore) {
             return Ok(());
         }
         self.wait_for_in_flight()?;
-        Action::Ensure(vec![id]).into()
+        Action::Ensure(vec![StepKind::TalosManifests.id()]).into()
     }
 
     /// A sync that has not ended may have broken kube-proxy, and then no node's update ends either.

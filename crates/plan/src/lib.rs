@@ -34,6 +34,7 @@ pub use facts::{Answer, Fact, Facts, ObservedStatus, OwnedMachines, Query};
 pub use forward::{TargetNodes, predecessors, share_a_wave, waves};
 pub use goal::{Aim, Goal};
 pub use guards::{Survey, names};
+pub use kubernetes::awaits_manifests;
 pub use planner::Planner;
 pub use pools::{DiscoveredMachine, assign_pools};
 pub use progress::{Progress, Stage};

@@ -10,7 +10,7 @@ use super::keys::{self, FileKeys, Supplied, legacy};
 use super::problem::{Problem, Problems, Report};
 use super::schema::{KEY_PATHS, is_harmless};
 use super::yaml::{self, Node};
-use super::{Credential, LibvirtHost, Sandbox, Spec, Storage};
+use super::{Credential, LibvirtHost, Published, Sandbox, Spec, Storage};
 
 /// Errors or warnings for people, in the order of the file. Each has its line, excerpt and fix.
 #[derive(Debug, Default)]
@@ -39,7 +39,7 @@ pub struct Draft {
     keys: FileKeys,
     name: String,
     is_legacy: bool,
-    upgrading: bool,
+    upgrade: Option<Published>,
     warnings: Problems,
 }
 
@@ -66,7 +66,7 @@ impl Draft {
                 None,
                 Some(&Supplied::placeholder()),
                 None,
-                false,
+                None,
                 &mut report,
             );
             Some((keys.name.value()?, keys))
@@ -78,7 +78,7 @@ impl Draft {
                     keys,
                     name,
                     is_legacy,
-                    upgrading: false,
+                    upgrade: None,
                     warnings: report.warnings,
                 })
             }
@@ -87,11 +87,23 @@ impl Draft {
     }
 
     /// Lets a version that is a channel move on from what the cluster has recorded.
-    pub fn upgrading(self) -> Self {
+    pub fn upgrading(self, published: Published) -> Self {
         Self {
-            upgrading: true,
+            upgrade: Some(published),
             ..self
         }
+    }
+
+    pub fn published(&self) -> Published {
+        self.upgrade.clone().unwrap_or_default()
+    }
+
+    /// Whether the versions of Talos and of Kubernetes are channels.
+    pub fn channels(&self) -> (bool, bool) {
+        (
+            self.keys.talos.keys().version.is_channel(),
+            self.keys.kubernetes.keys().version.is_channel(),
+        )
     }
 
     pub fn name(&self) -> &str {
@@ -152,7 +164,7 @@ impl Draft {
         let mut report = Report::default();
         let spec = self
             .keys
-            .resolve(recorded, supplied, host, self.upgrading, &mut report);
+            .resolve(recorded, supplied, host, self.upgrade.as_ref(), &mut report);
         spec.filter(|_| report.errors.is_empty())
             .ok_or_else(|| Findings::of(report.errors, &self.source))
     }

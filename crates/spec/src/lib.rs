@@ -22,6 +22,7 @@ mod network;
 mod node_diff;
 mod options;
 mod problem;
+mod published;
 mod recipient;
 mod schema;
 #[cfg(test)]
@@ -47,6 +48,7 @@ pub use libvirt::{Libvirt, LibvirtHost, overlaps};
 pub use network::*;
 pub use node_diff::{Misfit, Node, NodeDiff, Outgoing};
 pub use options::*;
+pub use published::Published;
 pub use recipient::Recipient;
 pub use schema::schema;
 pub use storage::{Remote, Storage};

@@ -187,17 +187,54 @@ fn channels_move_only_when_upgrading() {
         };
         let draft = || read(&with_versions(file)).unwrap();
         assert_eq!(versions(draft()), recorded, "{file}");
-        assert_eq!(versions(draft().upgrading()), upgraded, "{file}");
+        assert_eq!(
+            versions(draft().upgrading(Published::default())),
+            upgraded,
+            "{file}"
+        );
     }
     let stable = resolve(&with_versions("Stable stable"), None);
     assert_eq!(stable, resolve(LEAST, None));
 }
 
 #[test]
+fn an_upgrade_takes_published_patches_and_no_minor_that_it_would_not_have_taken() {
+    let patch_90 = |minors: std::ops::Range<u16>| minors.map(|it| Version::new(1, it, 90));
+    let published = Published {
+        talos: patch_90(10..99).chain([Version::new(1, 9, 0)]).collect(),
+        kubernetes: patch_90(31..99).collect(),
+    };
+    let versions = |file: &str, recorded: Option<&Spec>| {
+        let draft = read(&with_versions(file)).unwrap();
+        let spec = draft.upgrading(published.clone()).resolve(recorded, None);
+        spec.map(|it| [it.talos.version, it.kubernetes.version])
+            .unwrap()
+    };
+    for (recorded, file, upgraded) in [
+        ("1.10.2 1.31.1", "1.10 1.31", "1.10.90 1.31.90"),
+        ("1.10.2 1.31.1", "stable stable", "1.11.90 1.32.90"),
+        ("1.10.2 1.31.1", "1.10.2 1.32", "1.10.2 1.32.90"),
+        ("1.10.91 1.31.91", "1.10 1.31", "1.10.91 1.31.91"),
+        // The table is ahead of this upstream.
+        ("1.9.1 1.30.1", "1.9 1.30", "1.9.6 1.30.14"),
+    ] {
+        let [talos, kubernetes] = versions(file, Some(&resolve(&with_versions(recorded), None)));
+        assert_eq!(format!("{talos} {kubernetes}"), upgraded, "{file}");
+    }
+    let default = resolve(LEAST, None);
+    let newest = [default.talos.version, default.kubernetes.version];
+    let newest = newest.map(|it| Version { patch: 90, ..it });
+    assert_eq!(versions("stable stable", None), newest);
+    assert_eq!(versions("stable stable", Some(&default)), newest);
+}
+
+#[test]
 fn an_upgrade_neither_skips_a_minor_nor_goes_back() {
     let was = resolve(&with_versions("1.11.2 1.31.1"), None);
     for file in ["1.11 1.33", "1.10 1.31"] {
-        let draft = read(&with_versions(file)).unwrap().upgrading();
+        let draft = read(&with_versions(file))
+            .unwrap()
+            .upgrading(Published::default());
         let errors = draft.resolve(Some(&was), None).unwrap_err().shown.concat();
         assert!(errors.contains("one minor at a time"), "{errors}");
     }

@@ -38,7 +38,7 @@ use url::Url;
 
 use super::form::{Key, List, Nested, Required, block, label};
 use super::problem::Report;
-use super::{CniName, Credential, LibvirtHost, Network, Spec};
+use super::{CniName, Credential, LibvirtHost, Network, Published, Spec};
 use addons::AddonKeys;
 use butler_model::Edition;
 use gitops::GitOpsKeys;
@@ -114,8 +114,8 @@ pub struct Context<'a> {
     /// Where butler makes the nodes' network.
     nat: Option<Nat>,
     in_sandbox: bool,
-    /// Channels move on from what is recorded.
-    upgrading: bool,
+    /// Channels move on from what is recorded, and may take these releases too.
+    upgrade: Option<&'a Published>,
     on_metal: bool,
     on_nutanix: bool,
     on_hetzner: bool,
@@ -131,7 +131,7 @@ impl FileKeys {
         recorded: Option<&Spec>,
         supplied: Option<&Supplied>,
         libvirt_host: Option<&LibvirtHost>,
-        upgrading: bool,
+        upgrade: Option<&Published>,
         report: &mut Report,
     ) -> Option<Spec> {
         let sandbox = self.provider.get().and_then(ProviderKeys::sandbox);
@@ -146,7 +146,7 @@ impl FileKeys {
             libvirt_host,
             nat: None,
             in_sandbox: sandbox.is_some(),
-            upgrading,
+            upgrade,
             on_metal: self.provider.keys().metal.get().is_some(),
             on_nutanix: self.provider.keys().nutanix.get().is_some(),
             on_hetzner: self.provider.keys().hetzner.get().is_some(),
@@ -226,7 +226,7 @@ impl FileKeys {
             addons,
             gitops,
             timeouts,
-            edition: match upgrading || begins_services {
+            edition: match upgrade.is_some() || begins_services {
                 true => Edition::NEWEST,
                 false => recorded.map(|was| was.edition).unwrap_or_default(),
             },

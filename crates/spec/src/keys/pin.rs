@@ -16,12 +16,13 @@ pub enum Pin {
 }
 
 /// What a channel chooses from.
-pub struct Choices {
+pub struct Choices<'a> {
     /// One release of each minor.
     pub known: Vec<Version>,
     pub stable: Version,
     pub recorded: Option<Version>,
-    pub upgrading: bool,
+    /// Set for an upgrade: the releases that upstream has published.
+    pub upgrade: Option<&'a [Version]>,
 }
 
 impl Pin {
@@ -66,14 +67,21 @@ impl Key<Pin> {
         !self.is_faulty() && self.pin() == Pin::Stable
     }
 
+    pub fn is_channel(&self) -> bool {
+        !matches!(self.pin(), Pin::Exact(_))
+    }
+
     /// The release that it stands for. Only `stable` is held back by what is not `allowed`.
-    pub fn choose(&self, choices: &Choices, allowed: impl Fn(Version) -> bool) -> Version {
-        let known = choices.known.iter().copied();
+    pub fn choose(&self, choices: &Choices<'_>, allowed: impl Fn(Version) -> bool) -> Version {
+        let published = choices.upgrade.unwrap_or_default().iter().copied();
+        let known = choices.known.iter().copied().chain(published.clone());
+        let patches = published.filter(|it| it.same_minor(choices.stable));
+        let stable = patches.fold(choices.stable, Version::max);
         let (recorded, newest) = match (self.pin(), choices.recorded) {
             (Pin::Exact(version), _) => return version,
-            (Pin::Stable, None) => return choices.stable,
+            (Pin::Stable, None) => return stable,
             (Pin::Stable, Some(was)) => {
-                let is_next = |it| is_next(was, it) && it <= choices.stable && allowed(it);
+                let is_next = |it| is_next(was, it) && it <= stable && allowed(it);
                 let reachable = known.filter(|it| it.same_minor(was) || is_next(*it));
                 (was, reachable.max())
             }
@@ -85,13 +93,14 @@ impl Key<Pin> {
                 }
             }
         };
-        (newest.filter(|_| choices.upgrading)).map_or(recorded, |newest| newest.max(recorded))
+        (newest.filter(|_| choices.upgrade.is_some()))
+            .map_or(recorded, |newest| newest.max(recorded))
     }
 
     /// Reports a minor in which there is no release that the cluster could be upgraded to.
-    pub fn check_reach(&self, choices: &Choices, report: &mut Report) {
-        if let (Pin::Minor(minor), Some(was), true) =
-            (self.pin(), choices.recorded, choices.upgrading)
+    pub fn check_reach(&self, choices: &Choices<'_>, report: &mut Report) {
+        if let (Pin::Minor(minor), Some(was), Some(_)) =
+            (self.pin(), choices.recorded, choices.upgrade)
             && !(minor.same_minor(was) || is_next(was, minor))
         {
             let what = format!("is neither the minor of this cluster's {was} nor the next");

@@ -159,7 +159,7 @@ impl TalosKeys {
             known: RELEASES.iter().map(|release| release.default).collect(),
             stable: DEFAULT_TALOS,
             recorded: context.recorded.map(|spec| spec.talos.version),
-            upgrading: context.upgrading,
+            upgrade: context.upgrade.map(|it| &*it.talos),
         };
         // Talos is upgraded first, so it has to run the old Kubernetes as well as the new.
         let to_run = [
@@ -190,7 +190,7 @@ impl TalosKeys {
             known: RELEASES.iter().map(|release| release.default).collect(),
             stable: default,
             recorded: Some(default),
-            upgrading: false,
+            upgrade: None,
         };
         let version = self.config_version.choose(&choices, |_| true);
         if !is_readable(&version) && !self.version.is_faulty() {
@@ -214,7 +214,7 @@ impl KubernetesKeys {
             known: KUBERNETES_PATCHES.into(),
             stable: release.default_kubernetes,
             recorded: context.recorded.map(|spec| spec.kubernetes.version),
-            upgrading: context.upgrading,
+            upgrade: context.upgrade.map(|it| &*it.kubernetes),
         };
         self.version.check_reach(&choices, report);
         let version = self.version.choose(&choices, |it| release.runs(it));
