@@ -207,9 +207,10 @@ fn an_upgrade_rolls_through_the_nodes_and_stops_at_a_disruption_budget() {
     kubectl(&lab, "delete poddisruptionbudget keep-shop-open");
     let up = lab.spawn("up").until(is("snapshot-saved"));
     up.until_step("step-intended", "upgrade").kill();
-    // A budget that comes after the plan is met at the gate.
+    // A budget that comes after the plan is met at the gate. The VIP is about to go down.
+    let last = format!("-s https://{}:6443", lab.address("lab-cp-3"));
     let up = lab.spawn("up").until_step("step-intended", "upgrade");
-    kubectl(&lab, "apply -f shop.yaml");
+    kubectl(&lab, &format!("{last} apply -f shop.yaml"));
     up.finish().exits(1, &["lab-worker-1", "keep-shop-open"]);
     assert_eq!(
         versions(&lab),
