@@ -5,8 +5,8 @@ use serde_json::json;
 use crate::lab::{Lab, cluster};
 
 const FILE: &str = "\
-talos: {version: 1.12.6}
-kubernetes: {version: 1.33.7, featureGates: {Old: true}}
+talos: {version: 1.14.9}
+kubernetes: {version: 1.35.8, featureGates: {Old: true}}
 network: {cni: flannel}";
 
 #[test]
@@ -18,7 +18,15 @@ fn a_sync_brings_images_and_flags_and_leaves_what_others_have_set() {
         let found = kubectl(&format!("get {object} -o jsonpath={{{path}}}"));
         found.trim().to_owned()
     };
-    assert!(read("ds/kube-proxy", "..command").contains("--feature-gates=Old=true"));
+    // Its flags, and in Talos 1.14's own config format the file that it reads.
+    let proxy_settings = || {
+        let file = match &*read("ds/kube-proxy", "..configMap.name") {
+            "" => String::new(),
+            name => read(&format!("cm/{name}"), ".data"),
+        };
+        read("ds/kube-proxy", "..command") + &file
+    };
+    assert!(proxy_settings().contains("Old"));
 
     // What an earlier Talos had rendered.
     let dns = read("deploy/coredns", "..image");
@@ -31,15 +39,22 @@ fn a_sync_brings_images_and_flags_and_leaves_what_others_have_set() {
     let corefile = json!({"data": {"Corefile": "mine"}});
     kubectl(&format!("patch cm/coredns -p {corefile}"));
 
-    lab.edit("1.33.7, featureGates: {Old: true}", "1.34.3");
+    lab.edit(
+        "1.35.8, featureGates: {Old: true}",
+        "1.36.3, featureGates: {New: true}",
+    );
     let plan = lab.butler("plan").ok();
     assert!(plan.contains("may restart kube-proxy, coredns\n"), "{plan}");
     let up = lab.spawn("up");
     up.until_step("step-intended", "talos-manifests").kill();
     lab.butler("up").ok();
 
-    assert!(read("ds/kube-proxy", "..image").ends_with(":v1.34.3"));
-    assert!(!read("ds/kube-proxy", "..command").contains("Old"));
+    assert!(read("ds/kube-proxy", "..image").ends_with(":v1.36.3"));
+    let settings = proxy_settings();
+    assert!(
+        settings.contains("New") && !settings.contains("Old"),
+        "{settings}"
+    );
     assert_eq!(read("deploy/coredns", "..image"), dns);
     assert_eq!(read("deploy/coredns", "..env"), "");
     assert_eq!(read("deploy/coredns", ".spec.replicas"), "3");

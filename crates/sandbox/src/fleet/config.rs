@@ -297,6 +297,8 @@ impl Config {
             kube_proxy: (!self.is_set("/cluster/proxy/disabled"))
                 .then(|| self.image("/cluster/proxy", "registry.k8s.io/kube-proxy")),
             kube_proxy_flags: self.main["cluster"]["proxy"]["extraArgs"].clone(),
+            kube_proxy_file: (self.documents("KubeProxyConfig").next())
+                .map(|it| it["config"].clone()),
             schedule_on_control_planes: self.is_set("/cluster/allowSchedulingOnControlPlanes")
                 || self.is_set("/cluster/allowSchedulingOnMasters"),
             certificate_names: names.map(str::to_owned).collect(),

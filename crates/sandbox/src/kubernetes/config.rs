@@ -37,6 +37,8 @@ pub struct ClusterConfig {
     pub kube_proxy: Option<String>,
     /// `cluster.proxy.extraArgs`.
     pub kube_proxy_flags: serde_json::Value,
+    /// The `config` of a `KubeProxyConfig`, if there is such a document.
+    pub kube_proxy_file: Option<serde_json::Value>,
     /// `cluster.allowSchedulingOnControlPlanes`.
     pub schedule_on_control_planes: bool,
     /// `cluster.apiServer.certSANs`: names and addresses.

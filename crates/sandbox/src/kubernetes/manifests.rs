@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::api::Api;
 use super::config::{ClusterConfig, TalosCni};
 use super::objects::Object;
-use butler_model::Quoted;
+use butler_model::{Digest, Quoted};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
@@ -40,17 +40,7 @@ pub fn render(config: &ClusterConfig) -> Vec<(&'static str, Vec<Value>)> {
         manifests.push(("05-flannel", agent("kube-flannel", "flannel", &container)));
     }
     if let Some(image) = &config.kube_proxy {
-        let range = format!("--cluster-cidr={}", config.pod_cidr);
-        let mut command = vec!["/usr/local/bin/kube-proxy".to_owned(), range];
-        for (name, value) in config.kube_proxy_flags.as_object().into_iter().flatten() {
-            let text = value.as_str().map_or(value.to_string(), str::to_owned);
-            command.push(format!("--{name}={text}"));
-        }
-        let container = json!({"name": "kube-proxy", "image": image, "command": command});
-        manifests.push((
-            "10-kube-proxy",
-            agent("kube-proxy", "kube-proxy", &container),
-        ));
+        manifests.push(("10-kube-proxy", kube_proxy(config, image)));
     }
     manifests.push(("11-core-dns", core_dns()));
     manifests
@@ -84,6 +74,30 @@ fn bootstrap_token(token: &str) -> Option<Value> {
 
 fn account(name: &str) -> Value {
     object("v1", "ServiceAccount", name)
+}
+
+/// A file of settings is named after its content, so that a change restarts the Pods.
+fn kube_proxy(config: &ClusterConfig, image: &str) -> Vec<Value> {
+    let first = match config.kube_proxy_file {
+        Some(_) => "--config=/var/lib/kube-proxy/config.conf".to_owned(),
+        None => format!("--cluster-cidr={}", config.pod_cidr),
+    };
+    let mut command = vec!["/usr/local/bin/kube-proxy".to_owned(), first];
+    for (name, value) in config.kube_proxy_flags.as_object().into_iter().flatten() {
+        let text = value.as_str().map_or(value.to_string(), str::to_owned);
+        command.push(format!("--{name}={text}"));
+    }
+    let container = json!({"name": "kube-proxy", "image": image, "command": command});
+    let mut objects = agent("kube-proxy", "kube-proxy", &container);
+    if let Some((file, workload)) = config.kube_proxy_file.as_ref().zip(objects.last_mut()) {
+        let name = format!("kube-proxy-config-{}", Digest::of(file.to_string()).short());
+        let volume = json!({"name": "config", "configMap": {"name": name}});
+        workload["spec"]["template"]["spec"]["volumes"] = json!([volume]);
+        let mut settings = object("v1", "ConfigMap", &name);
+        settings["data"] = json!({"config.conf": file.to_string()});
+        objects.insert(0, settings);
+    }
+    objects
 }
 
 fn core_dns() -> Vec<Value> {

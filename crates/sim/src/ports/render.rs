@@ -83,6 +83,7 @@ impl Renderer for Memory {
             ("bad-apiserver-flag", "breaksApiServer"),
             ("bad-scheduler-flag", "breaksScheduler"),
             ("bad-proxy-flag", "breaksProxy"),
+            ("KubeProxyConfig", "hasProxyFile"),
             ("luks2", "encrypts"),
             ("ExtensionServiceConfig", "configuresExtension"),
         ] {

@@ -44,11 +44,15 @@ fn planned_sync(lab: &Lab) -> String {
 
 #[test]
 fn the_manifests_follow_the_node_that_renders_them_in_its_own_format() {
-    let lab = at_work(1, 1, upgrade);
+    let mut lab = at_work(1, 1, upgrade);
     assert_says(&planned_sync(&lab), &["coredns, kube-proxy"]);
     let id = lab.world().id_of("lab-cp-1");
     lab.world().upgrade_talos(id, Version::new(1, 14, 0));
     lab.wait(lab.file.timeouts.silence.0);
+    patch(
+        &mut lab.file,
+        "{apiVersion: v1alpha1, kind: KubeProxyConfig}",
+    );
     let lab = up(&lab);
     assert_eq!(
         images(&lab),

@@ -20,7 +20,7 @@ pub fn render(config: &NodeConfig, talos: Version) -> Vec<Value> {
     if let Some(image) = ConfigView::parse(&(*config.text).into()).kube_proxy_image() {
         let mut proxy = workload("DaemonSet", "kube-proxy", image);
         proxy["spec"]["crashes"] = config.breaks_proxy.into();
-        if talos.minor >= 14 {
+        if config.text.contains("hasProxyFile") {
             let name = format!("kube-proxy-config-{}", Digest::of(proxy.to_string()));
             proxy["spec"]["template"]["spec"]["volumes"] = json!([{"configMap": {"name": name}}]);
             objects.push(object("v1", "ConfigMap", &name));
