@@ -1,17 +1,19 @@
 //! People's patches beside butler's own settings, as real talosctl merges them.
 
+use std::net::Ipv4Addr;
 use std::path::Path;
 
+use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use butler_adapters::Generators;
 use butler_adapters::testing::{talos_secrets, toolbox};
-use butler_manifests::{cni, first_document, machine_config, merge};
-use butler_model::State;
+use butler_manifests::config_view::ConfigView;
+use butler_manifests::{cni, first_document, host_network, machine_config, merge};
+use butler_model::{Mac, State};
 use butler_ports::{PortError, Renderer};
-use butler_spec::{Draft, Spec, Surroundings};
+use butler_spec::{Draft, Patch, Spec, Surroundings};
 use butler_talos_config::Settings;
-use secrecy::ExposeSecret;
 
 const NO_LOAD_BALANCERS: &str =
     "/machine/nodeLabels/node.kubernetes.io~1exclude-from-external-load-balancers";
@@ -41,14 +43,19 @@ fn spec(more: &str, patch: &str) -> Result<Spec, String> {
     (draft.and_then(|it| it.resolve(None, None))).map_err(|errors| errors.shown.concat())
 }
 
-async fn render(more: &str, patch: &str) -> Result<Settings, PortError> {
+/// The first control plane's config.
+async fn render_with(spec: &Spec, last: Option<Patch>) -> Result<SecretString, PortError> {
     let (scratch, state) = (tempfile::tempdir().unwrap(), State::default());
-    let spec = spec(more, patch).unwrap();
-    let request = machine_config::request(&spec, &state, &spec.nodes(&state)[0]);
+    let mut request = machine_config::request(spec, &state, &spec.nodes(&state)[0]);
+    request.patches.extend(last);
     let generators = Generators::new(toolbox(), scratch.path());
-    let config = generators
+    generators
         .machine_config(talos_secrets().await, &request)
-        .await?;
+        .await
+}
+
+async fn render(more: &str, patch: &str) -> Result<Settings, PortError> {
+    let config = render_with(&spec(more, patch).unwrap(), None).await?;
     Ok(Settings::parse(config.expose_secret()))
 }
 
@@ -169,6 +176,34 @@ async fn talos_raises_its_vip_on_the_link_that_has_the_network() {
         config.of_kind("Layer2VIPConfig").next().unwrap()["link"],
         "bond0"
     );
+}
+
+#[tokio::test]
+async fn a_borrowed_machine_has_its_address_and_a_lent_vip_on_the_bond() {
+    const METAL: &str = "
+provider: {proxmox: null, metal: {hardware: [
+  {ipAddress: 127.4.3.11, mac: '02:00:00:00:00:01', netmask: 24, gateway: 127.4.3.1}]}}
+pools: [{name: cp, role: control-plane, count: 1}]";
+    for bond in [
+        "machine: {network: {interfaces: [{interface: bond0, dhcp: true, bond: {mode: active-backup, interfaces: [eth0]}}]}}",
+        "{apiVersion: v1alpha1, kind: BondConfig, name: bond0, links: [eth0], bondMode: active-backup}\n\
+         ---\n{apiVersion: v1alpha1, kind: DHCPv4Config, name: bond0}",
+    ] {
+        let (spec, vip) = (spec(METAL, bond).unwrap(), Ipv4Addr::new(127, 4, 3, 10));
+        let loan = host_network::holding(
+            vip,
+            &spec.patches(&spec.pools[0]),
+            Mac([2, 0, 0, 0, 0, 1]),
+            None,
+        );
+        let config = render_with(&spec, Some(loan)).await.unwrap();
+        assert!(ConfigView::parse(&config).holds(vip));
+        let text = config.expose_secret();
+        assert!(
+            text.contains("127.4.3.11/24") && !text.contains("hardwareAddr"),
+            "{bond}"
+        );
+    }
 }
 
 #[tokio::test]

@@ -96,11 +96,14 @@ impl ConfigView {
         })
     }
 
-    /// Whether a card, or a VLAN on it, has this address alone as a static one.
+    /// Whether a link has this address alone as a static one.
     pub fn holds(&self, address: Ipv4Addr) -> bool {
         let cards = self.setting("/machine/network/interfaces").into_iter();
         let links = (cards.flat_map(items)).flat_map(|it| items(&it["vlans"]).chain([it]));
-        (links.flat_map(|it| items(&it["addresses"]))).any(|it| *it == format!("{address}/32"))
+        let mut addresses = links
+            .chain(self.documents())
+            .flat_map(|it| items(&it["addresses"]));
+        addresses.any(|it| *it.get("address").unwrap_or(it) == format!("{address}/32"))
     }
 
     /// The earlier endpoint that its service account tokens are pinned to.
@@ -141,7 +144,7 @@ impl ConfigView {
                 "its config has Talos 1.14's documents, and butler would render the format of {format}, \
                  which `talos.configVersion` and the talosctl at hand decide"
             )),
-            (false, true) => Some("its config has a format from before Talos 1.14, which `talos.configVersion` has to name".into()),
+            (false, true) => Some("its config has the format of a Talos before 1.14: name that in `talos.configVersion`".into()),
             _ => None,
         });
         // Talos' default.

@@ -42,7 +42,7 @@ impl Card<'_> {
         {
             own = None;
             if !bond.addresses.contains(&address) {
-                elsewhere.push(bond.id.with_address(address, link.gateway));
+                elsewhere.push(bond.id.with_address(address, Some(link.gateway)));
             }
         }
         let mut on_card = own.map(|(address, link)| {
@@ -78,14 +78,22 @@ impl Card<'_> {
 }
 
 /// Has a control plane hold the VIP itself, while there is no kube-vip to raise it.
-pub fn holding(vip: Ipv4Addr, mac: Mac, link: Option<Link>) -> Patch {
+pub fn holding(vip: Ipv4Addr, patches: &Patches<'_>, mac: Mac, link: Option<Link>) -> Patch {
+    let bond = patches
+        .links_near(vip)
+        .into_iter()
+        .find(|it| it.is_aggregate);
     let mut settings = json!({"addresses": [format!("{vip}/32")]});
     if link.is_none() {
         settings["dhcp"] = true.into();
     }
+    let loan = match bond {
+        Some(bond) => bond.id.with_address(vip.into(), None),
+        None => interface(Some(mac), link, settings),
+    };
     Patch {
         origin: "butler's loan of the VIP".to_owned(),
-        yaml: interface(Some(mac), link, settings).to_string(),
+        yaml: loan.to_string(),
     }
 }
 

@@ -12,7 +12,7 @@ use super::datacenter::State;
 use super::fleet::{BootDevice, CloudNetwork, Disk, Hardware, Image, Machine, MachineId, Platform};
 use super::report::MachineReport;
 use butler_model::Mac;
-use butler_spec::{Size, Version};
+use butler_spec::{DEFAULT_TALOS, Size, Version};
 
 #[derive(Clone, Debug, Subcommand, Serialize, Deserialize)]
 pub enum MachineCommand {
@@ -101,7 +101,7 @@ pub struct Build {
     /// The address of a Talos ISO. Nothing is fetched: the build is read from the address
     #[arg(long, value_name = "URL", conflicts_with_all = ["talos", "platform"])]
     iso: Option<Url>,
-    /// The version of Talos [default: 1.12.6]
+    /// The version of Talos [default: that of a file which names none]
     #[arg(long, value_name = "VERSION")]
     talos: Option<Version>,
     /// The platform that Talos is built for [default: metal]
@@ -116,10 +116,12 @@ impl Build {
                 .ok_or_else(|| format!("{url} does not end in <version>/<platform>-amd64.iso"));
         }
         let mut image = Image::STOCK;
-        if let Some(talos) = self.talos {
-            image.version =
-                semver::Version::new(talos.major.into(), talos.minor.into(), talos.patch.into());
-        }
+        let Version {
+            major,
+            minor,
+            patch,
+        } = self.talos.unwrap_or(DEFAULT_TALOS);
+        image.version = semver::Version::new(major.into(), minor.into(), patch.into());
         image.platform = self.platform.unwrap_or(image.platform);
         Ok(image)
     }

@@ -88,7 +88,11 @@ impl Remedy {
                 let link = wanted
                     .allocation
                     .and_then(|allocation| allocation.host.link);
-                (request.patches).extend(node.mac.map(|mac| host_network::holding(vip, mac, link)));
+                let patches = cx.spec.patches(wanted.pool);
+                (request.patches).extend(
+                    node.mac
+                        .map(|mac| host_network::holding(vip, &patches, mac, link)),
+                );
                 let secrets = cx.secrets().await?;
                 let config = ports.renderer.machine_config(secrets, &request).await?;
                 let apply = (ports.talos).apply_config((&node).into(), Access::Configured, &config);

@@ -144,12 +144,13 @@ impl LinkId {
         }
     }
 
-    /// A patch that gives it a static address and the default route.
-    pub fn with_address(&self, address: Ipv4Net, gateway: Ipv4Addr) -> Value {
+    /// A patch that gives it a static address, and with a gateway the default route.
+    pub fn with_address(&self, address: Ipv4Net, gateway: Option<Ipv4Addr>) -> Value {
         let address = address.to_string();
+        let routes = |route: fn(Ipv4Addr) -> Value| Value::from_iter(gateway.map(route));
         match self {
             Self::Entry { key, vlan } => {
-                let routes = json!([{"network": "0.0.0.0/0", "gateway": gateway}]);
+                let routes = routes(|it| json!({"network": "0.0.0.0/0", "gateway": it}));
                 entry(
                     key,
                     *vlan,
@@ -161,7 +162,7 @@ impl LinkId {
                 "kind": kind,
                 "name": name,
                 "addresses": [{"address": address}],
-                "routes": [{"gateway": gateway}],
+                "routes": routes(|it| json!({"gateway": it})),
             }),
         }
     }

@@ -94,7 +94,7 @@ impl<'a> Script<'a> {
         let Self { vip, installer, .. } = self;
         self.run(&format!(
             "talosctl gen config lab https://{vip}:6443 --install-image {installer} \
-             --kubernetes-version 1.34.3 --config-patch @patch.yaml"
+             --kubernetes-version 1.36.3 --config-patch @patch.yaml"
         ));
         let files = [(control_planes, "controlplane"), (workers, "worker")];
         let nodes = files
