@@ -34,7 +34,7 @@ pub async fn refuse_machines(
         return Ok(());
     }
     let scratch = Scratch::temporary()?;
-    let site = Site::of(global, file, None).await?;
+    let site = Site::resolve(global, file, None).await?;
     let (ports, _) = site
         .without_gitops()
         .adapters(global, cluster, &scratch.0)?;

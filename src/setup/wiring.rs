@@ -51,7 +51,8 @@ impl Site {
         Ok(site)
     }
 
-    async fn resolve(
+    /// For a command that renders no config.
+    pub async fn resolve(
         global: &Global,
         file: &ClusterFile,
         recorded: Option<&Spec>,

@@ -110,6 +110,17 @@ async fn the_subnets_of_a_patch_take_the_place_of_butlers() {
     }
 }
 
+#[tokio::test]
+async fn a_json_patch_finds_the_subnets_that_it_replaces() {
+    let pointer = "/machine/kubelet/nodeIP/validSubnets";
+    let patch = format!("[{{op: replace, path: {pointer}, value: [127.4.3.0/24]}}]");
+    let older = "{talos: {version: 1.11.6}, network: {cni: {name: flannel}}}";
+    assert_eq!(
+        setting(older, &patch, pointer).await,
+        json!(["127.4.3.0/24", "!127.4.3.10/32"])
+    );
+}
+
 #[test]
 fn the_cni_follows_the_patches() {
     let values = |more, patch| cni::values(&spec(more, patch).unwrap(), &[]).unwrap();

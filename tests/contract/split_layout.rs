@@ -22,7 +22,7 @@ use butler_ports::{
     Access, Kube, NodeRef, NodeStatus, PortError, SecretFile, SecretStore, Stage, Talos, Wipe,
 };
 use butler_sandbox::{Handle, MachineCommand};
-use butler_spec::{DiskKey, Spec};
+use butler_spec::{DiskKey, Patch, Spec};
 use butler_talos_api::keys::decode_field;
 use butler_talos_config::Settings;
 
@@ -116,6 +116,23 @@ fn a_partition_for_etcd_is_encrypted_as_ephemeral_is() {
     assert_eq!(
         encryption(&spec, false),
         Some(json!({"slot": 0, "tpm": {}}))
+    );
+}
+
+#[test]
+fn the_issuer_follows_a_patched_endpoint_as_in_the_other_layouts() {
+    let (mut spec, state) = (sample("talos-1.14/butler"), State::default());
+    let endpoint = "https://api.example.net:6443";
+    let yaml = json!({"kind": "KubeClusterConfig", "endpoint": endpoint}).to_string();
+    spec.talos.patches.push(Patch {
+        origin: "a.yaml".into(),
+        yaml,
+    });
+    let request = machine_config::request(&spec, &state, &spec.nodes(&state)[0]);
+    let own = Settings::parse(&request.patches[0].yaml);
+    assert_eq!(
+        own.of_kind("KubeServiceAccountConfig").next().unwrap()["issuer"]["issuerURL"],
+        endpoint
     );
 }
 

@@ -116,10 +116,11 @@ impl Scrubber {
     }
 }
 
-/// An address, a subnet or a device, without which an error would be of little use.
+/// An address, a subnet, a device or a plain path, without which an error would be of little use.
 fn is_place(text: &str) -> bool {
     let address = text.split('/').next().unwrap_or(text);
-    text.starts_with("/dev/") || address.parse::<IpAddr>().is_ok()
+    let is_path = text.starts_with('/') && text.chars().all(|c| c.is_ascii_lowercase() || c == '/');
+    is_path || text.starts_with("/dev/") || address.parse::<IpAddr>().is_ok()
 }
 
 /// Keeps both ends: some programs name the cause first, and others last.
@@ -143,11 +144,12 @@ mod tests {
     fn values_are_hidden_and_keys_stay() {
         let mut scrubber = Scrubber::default();
         scrubber.hide_values(
-            &json!({"mode": "none", "password": "pw1", "x": ["first line\nsecond line"]}),
+            &json!({"mode": "none", "password": "pw1", "x": ["first line\nsecond line", "/healthz"]}),
         );
         assert_eq!(
-            scrubber.scrub("mode none, password pw1 or cHcx, \"first line\\nsecond line\""),
-            "mode none, password <hidden> or <hidden>, \"<hidden>\\n<hidden>\""
+            scrubber
+                .scrub("mode none, password pw1 or cHcx, \"first line\\nsecond line\" /healthz"),
+            "mode none, password <hidden> or <hidden>, \"<hidden>\\n<hidden>\" /healthz"
         );
     }
 

@@ -28,7 +28,8 @@ pub async fn explain(cx: &Context, step: &StepId, waited: Duration, awaited: &st
     if step.kind.phase() >= Phase::Bootstrapped
         && waited >= cx.spec.timeouts.settle.0
         && let Some((node, service)) = steps::failing_service(cx, step).await
-        && !awaited.contains(&service)
+        // A step may have said so itself, a crash earlier.
+        && !(awaited.contains(&service) || awaited.contains(&format!("on {node}, ")))
     {
         text += &format!("; on {node}, {service}");
     }

@@ -7,11 +7,12 @@ use serde_json::{Value, json};
 
 use super::{endpoint, issuer, release_of};
 use butler_model::{Releases, Role, State, Version};
-use butler_spec::{Layout, Spec};
+use butler_spec::Spec;
 use butler_talos_config::pointer::{
-    CNI, ENDPOINT, INSTALL_DISK, INSTALL_DISK_SELECTOR, KUBERNETES_IMAGES,
+    CNI, ENDPOINT, INSTALL_DISK, INSTALL_DISK_SELECTOR, KUBERNETES_IMAGES, POD_SUBNETS,
+    SERVICE_SUBNETS,
 };
-use butler_talos_config::{Settings, items};
+use butler_talos_config::{Settings, ipv4_range, items};
 
 /// The control plane's static Pods.
 pub const COMPONENTS: [&str; 3] = [
@@ -120,26 +121,31 @@ impl ConfigView {
         let endpoint =
             endpoint::host(spec, &State::default()).map(|it| json!(format!("https://{it}:6443")));
         let endpoint = issuer::patched_endpoint(spec).or(endpoint);
+        let range = |pointer| ipv4_range(self.0.get(pointer)).map(|it| json!(it));
         let fixed = [
-            ("the API's endpoint", ENDPOINT, endpoint),
+            (
+                "the API's endpoint",
+                self.setting(ENDPOINT).cloned(),
+                endpoint,
+            ),
             (
                 "network.podCidr",
-                "/cluster/network/podSubnets/0",
+                range(POD_SUBNETS),
                 Some(json!(network.pod_cidr)),
             ),
             (
                 "network.serviceCidr",
-                "/cluster/network/serviceSubnets/0",
+                range(SERVICE_SUBNETS),
                 Some(json!(network.service_cidr)),
             ),
         ];
-        let differs = |(name, pointer, wanted): (&str, &str, Option<Value>)| {
-            let (live, wanted) = (self.setting(pointer)?, wanted?);
-            (*live != wanted).then(|| format!("{name} is {live}, and the file has {wanted}"))
+        let differs = |(name, live, wanted): (&str, Option<Value>, Option<Value>)| {
+            let (live, wanted) = (live?, wanted?);
+            (live != wanted).then(|| format!("{name} is {live}, and the file has {wanted}"))
         };
         let mut found = Vec::from_iter(fixed.into_iter().filter_map(differs));
         let format = spec.talos.config_version;
-        found.extend(match (self.0.is_split(), Layout::of(format) == Layout::Split) {
+        found.extend(match (self.0.is_split(), spec.talos.is_split()) {
             (true, false) => Some(format!(
                 "its config has Talos 1.14's documents, and butler would render the format of {format}, \
                  which `talos.configVersion` and the talosctl at hand decide"

@@ -33,7 +33,10 @@ impl Card<'_> {
         patches: &Patches<'_>,
         vip: Option<(Ipv4Addr, Option<&str>)>,
     ) -> Addresses {
-        let near = |address| patches.links_near(address).into_iter().next();
+        let near = |address| {
+            let mut links = patches.links_near(address);
+            links.pop().filter(|_| links.is_empty())
+        };
         let mut own = self.host.and_then(|it| it.static_address().zip(it.link));
         let has_address = own.is_some() || self.has_platform_address;
         let mut elsewhere = Vec::new();

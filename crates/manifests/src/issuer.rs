@@ -41,10 +41,16 @@ pub fn is_patched(spec: &Spec) -> bool {
     of_control_planes(spec, FLAG).is_some()
 }
 
-pub fn settings(endpoint: Ipv4Addr) -> Value {
-    let url = format!("https://{endpoint}:6443");
+/// `former` is from [`former_endpoint`]. In Talos 1.14's layout the issuer is a setting of its own,
+/// and would not follow a patched endpoint as it does in the others.
+pub fn settings(spec: &Spec, former: Option<Ipv4Addr>) -> Option<Value> {
+    let url = match former {
+        Some(endpoint) => json!(format!("https://{endpoint}:6443")),
+        None if spec.talos.is_split() => patched_endpoint(spec)?,
+        None => return None,
+    };
     let flags = json!({"service-account-issuer": url, "api-audiences": url});
-    json!({"cluster": {"apiServer": {"extraArgs": flags}}})
+    Some(json!({"cluster": {"apiServer": {"extraArgs": flags}}}))
 }
 
 /// The endpoint in a URL that [`settings`] wrote.

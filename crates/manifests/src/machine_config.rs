@@ -11,7 +11,7 @@ use super::{
 };
 use butler_model::{ConfigIntent, Digest, Edition, Releases, Role, State, Typed, Version, kind};
 use butler_ports::ConfigRequest;
-use butler_spec::{Endpoint, Layout, Node, Patch, Spec, hostname_patch};
+use butler_spec::{Endpoint, Node, Patch, Spec, hostname_patch};
 use butler_talos_config::{Patches, split};
 
 /// A kubelet must not be newer than any API server, so in an upgrade the kubelets stay behind until
@@ -106,7 +106,7 @@ pub fn request_for(
     node: &Node<'_>,
 ) -> ConfigRequest {
     let role = node.pool.role;
-    let is_split = Layout::of(spec.talos.config_version) == Layout::Split;
+    let is_split = spec.talos.is_split();
     let ours = |origin: &str, settings: Value| {
         let documents = if is_split {
             split(settings, role)
@@ -229,7 +229,9 @@ fn settings(basis: Basis, spec: &Spec, node: &Node<'_>, card: Option<Value>) -> 
         add(erasure::settings());
     }
     if role == Role::ControlPlane {
-        basis.issuer.map(issuer::settings).into_iter().for_each(add);
+        issuer::settings(spec, basis.issuer)
+            .into_iter()
+            .for_each(add);
     }
     settings
 }

@@ -33,9 +33,11 @@ pub fn settings(spec: &Spec, state: &State, node: &Node<'_>, edition: Edition) -
             .iter()
             .filter_map(Value::as_str)
             .any(|it| !is_exclusion(it));
-        if edition < Edition::THIRD || !includes {
+        let yields = edition >= Edition::THIRD && includes;
+        if !yields || patches.operate_on(pointer) {
             put(&mut before, pointer, json!(rules));
-        } else if !exclusions.is_empty() {
+        }
+        if yields && !exclusions.is_empty() {
             put(&mut after, pointer, json!(exclusions));
         }
     }

@@ -5,7 +5,7 @@ use url::Url;
 
 use super::{emulation, encryption, merge, node_marks};
 use butler_model::{Edition, Role};
-use butler_spec::{Layout, Pool, Spec};
+use butler_spec::{Pool, Spec};
 use butler_talos_config::{deletion, put};
 
 const NO_LOAD_BALANCERS: &str =
@@ -87,9 +87,8 @@ pub fn settings(spec: &Spec, pool: &Pool, edition: Edition) -> Value {
     // A key can be deleted only once.
     let patches = spec.patches(pool);
     let is_left = |pointer| !patches.removes(pointer) && patches.setting(pointer).is_none();
-    let is_split = Layout::of(spec.talos.config_version) == Layout::Split;
     set(
-        is_control_plane && schedules && (!is_split || is_left(CONTROL_PLANE_TAINT)),
+        is_control_plane && schedules && (!spec.talos.is_split() || is_left(CONTROL_PLANE_TAINT)),
         "cluster.allowSchedulingOnControlPlanes",
         true.into(),
     );

@@ -209,6 +209,8 @@ mod tests {
             "apiUrl": "https://example.net/?join=CANARY",
             "vars": [{"name": "DB_PASSWORD", "value": "CANARY"}],
             "note": "CANARY8f3a9c1d77",
+            "variables": {"LICENSE": "CANARY"},
+            "provider": "CANARY8f3a9c1d778f3a9c1d77",
             "script": "one\nCANARY",
             "pinToken": 424242,
         });

@@ -53,15 +53,15 @@ pub fn is_secret_key(key: &str) -> bool {
         "auth", "cert", "content", "cred", "crt", "header", "key", "pass", "private", "psk",
         "secret", "token",
     ];
-    const NAMES: [&str; 4] = ["env", "environment", "id", "identity"];
+    const NAMES: [&str; 5] = ["env", "environment", "id", "identity", "variables"];
     let key = key.to_ascii_lowercase();
     !key.ends_with("sans")
         && (NAMES.contains(&key.as_str()) || PARTS.iter().any(|it| key.contains(it)))
 }
 
-/// Whether a key takes one of a program's own words, such as a kind or an enum, and so no secret.
-fn is_vocabulary_key(key: &str) -> bool {
-    const NAMES: [&str; 6] = ["$patch", "apiversion", "auto", "kind", "op", "version"];
+/// Whether a key takes one of a program's own words, and so no secret.
+fn is_enum_key(key: &str) -> bool {
+    const NAMES: [&str; 4] = ["$patch", "auto", "op", "version"];
     const ENDINGS: [&str; 7] = [
         "algorithm",
         "format",
@@ -81,12 +81,21 @@ pub fn is_label(key: &str, map: &Map<String, Value>) -> bool {
         it.chars()
             .all(|c| c.is_ascii_alphanumeric() || "-_./+~".contains(c))
     };
-    let has_role = match key {
+    /// A longer word under a key that only ends like an enum's may be anything.
+    const LONGEST_ENUM: usize = 20;
+    let Some(text) = map
+        .get(key)
+        .and_then(Value::as_str)
+        .filter(|it| is_word(it))
+    else {
+        return false;
+    };
+    match key {
+        "kind" | "apiVersion" => true,
         "path" | "from" => map.contains_key("op"),
         "name" => map.contains_key("kind"),
-        _ => is_vocabulary_key(key) && !is_secret_key(key),
-    };
-    has_role && map.get(key).and_then(Value::as_str).is_some_and(is_word)
+        _ => is_enum_key(key) && !is_secret_key(key) && text.len() <= LONGEST_ENUM,
+    }
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::edits::{Refusal, Remedy, changed, kubernetes_leap};
 use butler_manifests::{encryption, install_disk, issuer, release_of};
 use butler_model::{State, StepKind, kind};
-use butler_spec::{Layout, Node, Pool, Spec};
+use butler_spec::{Node, Pool, Spec};
 use butler_talos_config::pointer::{KUBERNETES_IMAGES, POD_SUBNETS, SERVICE_SUBNETS};
 
 /// A node's spec and pool: as recorded, and as in the file.
@@ -18,7 +18,7 @@ pub fn refusals(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
     }
     let mut configured = spec.node_diff(state).kept;
     configured.retain(|it| state.live(&StepKind::Config.of(&it.name)).is_some());
-    configured.dedup_by_key(|it| &it.pool.name);
+    configured.dedup_by_key(|it| (&it.pool.name, it.allocation.map(|it| &it.host.disk)));
     for node in &configured {
         let Some(was) = recorded.pools.iter().find(|it| it.name == node.pool.name) else {
             continue;
@@ -62,12 +62,12 @@ fn moved_issuer(recorded: &Spec, spec: &Spec, state: &State) -> Option<Refusal> 
     (has_moved && state.in_service() && !issuer::is_patched(spec)).then(|| Refusal {
         field: "cluster.controlPlane.endpoint".to_owned(),
         change: "is changed by a patch, and every Pod's token names the old one".to_owned(),
-        remedy: Remedy::Instead(match Layout::of(spec.talos.config_version) {
-            Layout::Split => {
+        remedy: Remedy::Instead(match spec.talos.is_split() {
+            true => {
                 "also set `issuer.issuerURL` in KubeServiceAccountConfig to the URL that the \
                  endpoint has had"
             }
-            Layout::Single | Layout::WithHostname => {
+            false => {
                 "also set `service-account-issuer` and `api-audiences` in \
                  `cluster.apiServer.extraArgs` to the URL that the endpoint has had"
             }
@@ -82,7 +82,7 @@ fn moved_disk(edit: Edit<'_>, node: &Node<'_>) -> Option<Refusal> {
             .unwrap_or_else(|| own.unwrap_or(&spec.talos.install_disk).into())
     });
     // Each layout has its own way to write a selector.
-    let [was, now] = edit.map(|(spec, _)| Layout::of(spec.talos.config_version) == Layout::Split);
+    let [was, now] = edit.map(|(spec, _)| spec.talos.is_split());
     let is_comparable = was == now || disks.iter().all(Value::is_string);
     let texts = disks.map(|it| it.as_str().map_or_else(|| it.to_string(), str::to_owned));
     changed("talos.installDisk", texts, StepKind::Config).filter(|_| is_comparable)

@@ -286,6 +286,28 @@ fn the_config_version_stays_put_and_never_passes_talos() {
 }
 
 #[test]
+fn a_patch_that_a_cluster_has_run_with_is_not_refused() {
+    for yaml in [
+        "{apiVersion: v1alpha1, kind: HostnameConfig, auto: stable}",
+        "machine: {kubelet: {image: 'a/kubelet:v1.28.0'}}",
+        "cluster: {network: {podSubnets: {$patch: delete}}}",
+        "cluster: {network: {podSubnets: [198.18.0.0/16], cni: {name: flannel}}}",
+    ] {
+        let file = format!(
+            "{LEAST}talos: {{version: 1.12.6, patches: [{}]}}",
+            serde_json::json!(yaml)
+        );
+        let mut was = resolve(&format!("{LEAST}talos: {{version: 1.12.6}}"), None);
+        let origin = "talos.patches[0]".into();
+        was.talos.patches.push(Patch {
+            origin,
+            yaml: yaml.into(),
+        });
+        assert_eq!(resolve(&file, Some(&was)), was, "{yaml}");
+    }
+}
+
+#[test]
 fn only_workers_may_be_unavailable_together() {
     let pools = |pools: &str| LEAST.replace("role: control-plane}", pools);
     let workers = pools("role: cp}, {name: w, role: worker, maxUnavailable: 3}");

@@ -8,7 +8,7 @@ use url::Url;
 
 use super::credential::HIDDEN;
 use super::{
-    Addon, Credential, GitOps, Hetzner, KubernetesOptions, Labels, Libvirt, Metal, Network,
+    Addon, Credential, GitOps, Hetzner, KubernetesOptions, Labels, Layout, Libvirt, Metal, Network,
     Nutanix, Size, Span, SuppliedSecrets, Taint, TalosOptions, Version,
 };
 use butler_model::{Digest, Edition, Phase, Role};
@@ -332,6 +332,11 @@ impl Provider {
 }
 
 impl Talos {
+    /// Whether its configs have Talos 1.14's own layout.
+    pub fn is_split(&self) -> bool {
+        Layout::of(self.config_version) == Layout::Split
+    }
+
     /// Where Talos goes unless the file says otherwise.
     pub const USUAL_DISK: &str = "/dev/sda";
     /// And the same on libvirt, whose disks are virtio's.

@@ -22,5 +22,5 @@ pub use patches::Patches;
 pub use reboot::waits_for_reboot;
 pub use settings::{Settings, release_of};
 pub use split::split;
-pub use tree::{deletion, items, put};
+pub use tree::{deletion, ipv4_range, items, put};
 pub use yaml::documents;

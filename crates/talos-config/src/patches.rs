@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::fold::fold;
 use super::moved::{INSTALL, KINDS, REPLACED, VOLUME};
-use super::tree::{below, is_deletion, items};
+use super::tree::{below, ipv4_range, is_deletion};
 use super::yaml;
 
 /// Their texts, in the order in which they are applied.
@@ -19,6 +19,10 @@ impl<'a> FromIterator<&'a str> for Patches<'a> {
 }
 
 impl Patches<'_> {
+    pub fn has(&self, text: &str) -> bool {
+        self.0.contains(&text)
+    }
+
     /// The last of [`Self::settings`].
     pub fn setting(&self, pointer: &str) -> Option<Value> {
         self.settings(pointer).pop()
@@ -40,15 +44,13 @@ impl Patches<'_> {
 
     /// The IPv4 range of a list of ranges, which each patch replaces.
     pub fn subnet(&self, pointer: &str) -> Option<Ipv4Net> {
-        let range = |setting: &Value| {
-            let mut ranges = items(setting).chain([setting]);
-            ranges.find_map(|it| it.as_str()?.parse::<Ipv4Net>().ok())
-        };
-        self.settings(pointer)
-            .iter()
-            .rev()
-            .find_map(range)
-            .map(|it| it.trunc())
+        self.settings(pointer).iter().rev().find_map(ipv4_range)
+    }
+
+    /// Whether a JSON patch sets it, which may count on what was there before.
+    pub fn operate_on(&self, pointer: &str) -> bool {
+        self.mentioning(["path"])
+            .any(|it| it.is_array() && !set_by(&it, pointer).is_empty())
     }
 
     /// The items that they add to a list.

@@ -9,7 +9,7 @@ use super::pointer::{CNI, INSTALL_DISK};
 use super::tree::{deletion, items, put, take};
 use butler_model::Role;
 
-const CONTROL_PLANE_TAINT: &str = "/taints/node-role.kubernetes.io~1control-plane";
+const TAINT_IN_DOCUMENT: &str = "/taints/node-role.kubernetes.io~1control-plane";
 
 /// The patch's documents, starting with what stays in the main one.
 pub fn split(mut main: Value, role: Role) -> Vec<Value> {
@@ -34,7 +34,7 @@ pub fn split(mut main: Value, role: Role) -> Vec<Value> {
         set(PROXY, "/config/featureGates", gates.into());
     }
     if taken("/cluster/allowSchedulingOnControlPlanes").is_some_and(|it| it == true) {
-        set(NODE, CONTROL_PLANE_TAINT, deletion());
+        set(NODE, TAINT_IN_DOCUMENT, deletion());
     }
     if let Some(addresses) = taken("/machine/network/nameservers") {
         let servers = items(&addresses).map(|it| json!({"address": it}));

@@ -1,5 +1,6 @@
 //! Editing a document by JSON pointers.
 
+use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
 /// What a patch puts in the place of a key to remove it.
@@ -14,6 +15,16 @@ pub fn is_deletion(value: &Value) -> bool {
 /// A list's items. Anything else has none.
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> + Clone {
     list.as_array().into_iter().flatten()
+}
+
+/// The IPv4 one among a list of ranges, or a range alone.
+pub fn ipv4_range(setting: &Value) -> Option<Ipv4Net> {
+    let mut ranges = items(setting).chain([setting]);
+    Some(
+        ranges
+            .find_map(|it| it.as_str()?.parse::<Ipv4Net>().ok())?
+            .trunc(),
+    )
 }
 
 /// Sets a value, and makes the maps that lead to it.

@@ -231,7 +231,7 @@ impl FileKeys {
                 false => recorded.map(|was| was.edition).unwrap_or_default(),
             },
         };
-        patch_checks::check(self, &spec, report);
+        patch_checks::check(self, &spec, recorded, report);
         Some(spec)
     }
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::FileKeys;
 use super::patches::{self, Listed};
 use crate::problem::Report;
-use crate::{Endpoint, Spec, talos_runs};
+use crate::{CniName, Endpoint, Spec, talos_runs};
 use butler_model::Role;
 use butler_talos_config::pointer::{API_SERVER_IMAGE, CLUSTER_NAME, KUBERNETES_IMAGES};
 use butler_talos_config::{Patches, release_of};
@@ -30,38 +30,64 @@ const KUBELET_LABELS: [&str; 10] = [
     "topology.kubernetes.io/zone",
 ];
 
-pub fn check(file: &FileKeys, spec: &Spec, report: &mut Report) {
-    for Listed {
-        place, patch, role, ..
-    } in patches::listed(file)
-    {
+pub fn check(file: &FileKeys, spec: &Spec, recorded: Option<&Spec>, report: &mut Report) {
+    let versions = |it: &Spec| (it.talos.version, it.kubernetes.version);
+    for listed in patches::listed(file) {
+        let Listed {
+            place,
+            ref patch,
+            role,
+            ..
+        } = listed;
         let pools = spec.pools.iter().map(|it| it.role);
         let roles = Vec::from_iter(pools.filter(|it| role.is_none_or(|role| role == *it)));
-        if let Some((what, fix)) = owned_setting(&patch, &spec.name, &roles) {
-            report.error(place.problem(what, fix));
+        let owned =
+            owned_setting(patch, &spec.name, &roles).or_else(|| needed_by_cilium(patch, spec));
+        if let Some((what, fix)) = owned.filter(|_| !listed.is_in(recorded)) {
+            report.error(place.problem(what, fix).provisional_if(true));
         }
-        if let Some((what, fix)) = misfit_image(&patch, spec) {
+        let has_run_so = listed.is_in(recorded.filter(|was| versions(was) == versions(spec)));
+        if let Some((what, fix)) = misfit_image(patch, spec).filter(|_| !has_run_so) {
             report.error(place.problem(&what, fix).provisional_if(true));
         }
-        if let Some((what, fix)) = node_mark(&patch).filter(|_| roles.contains(&Role::Worker)) {
+        if let Some((what, fix)) = node_mark(patch).filter(|_| roles.contains(&Role::Worker)) {
             report.warn(place.problem(&what, fix));
         }
     }
-    if let Endpoint::TalosVip {
+    // A cluster that has run without the key keeps the VIP on the card.
+    if lacks_vip_link(spec) && !recorded.is_some_and(lacks_vip_link) {
+        let what = "is missing, and the patches configure several links that could hold the VIP";
+        let problem =
+            (file.network.keys().vip_link).problem(what, "name one, as in `vipLink: bond0`");
+        report.error(problem.provisional_if(true));
+    }
+}
+
+fn lacks_vip_link(spec: &Spec) -> bool {
+    let Endpoint::TalosVip {
         vip,
         vip_link: None,
         ..
     } = spec.network.endpoint
-    {
-        let control_planes = spec.pools.iter().filter(|it| it.role == Role::ControlPlane);
-        let is_ambiguous = |it: Patches<'_>| !it.raise(vip) && it.links_near(vip).len() > 1;
-        if control_planes.map(|it| spec.patches(it)).any(is_ambiguous) {
-            let what =
-                "is missing, and the patches configure several links that could hold the VIP";
-            let key = &file.network.keys().vip_link;
-            report.error(key.problem(what, "name one, as in `vipLink: bond0`"));
-        }
-    }
+    else {
+        return false;
+    };
+    let control_planes = spec.pools.iter().filter(|it| it.role == Role::ControlPlane);
+    (control_planes.map(|it| spec.patches(it)))
+        .any(|it| !it.raise(vip) && it.links_near(vip).len() > 1)
+}
+
+/// Without kube-proxy, Cilium has no other way to the API.
+fn needed_by_cilium(patch: &Patches<'_>, spec: &Spec) -> Option<(&'static str, &'static str)> {
+    const KUBE_PRISM: &str = "/machine/features/kubePrism/enabled";
+    let cni = &spec.network.cni;
+    let has_own_way = cni.helm.as_ref()?.values.contains_key("k8sServiceHost");
+    let is_off =
+        patch.removes(KUBE_PRISM) || patch.setting(KUBE_PRISM).is_some_and(|it| it == false);
+    (cni.name == CniName::Cilium && is_off && !has_own_way).then_some((
+        "turns KubePrism off, through which Cilium reaches the API",
+        "remove that, or set `k8sServiceHost` and `k8sServicePort` in `network.cni.values`",
+    ))
 }
 
 /// What the patch does to a value that butler has to choose, and what to do instead.

@@ -8,6 +8,7 @@ use super::patches::{self, Listed};
 use crate::form::Key;
 use crate::problem::Report;
 use crate::{CniName, Network, Spec};
+use butler_talos_config::Patches;
 use butler_talos_config::pointer::{CNI, POD_SUBNETS, SERVICE_SUBNETS};
 
 /// Each is set where a patch takes the place of a key that the file leaves out.
@@ -27,7 +28,7 @@ impl Patched {
             let tolerated = recorded.and_then(|was| {
                 (was.all_patches().subnet(pointer)).filter(|it| *it != of(&was.network))
             });
-            range(file, pointer, key, tolerated, report)
+            range(file, pointer, key, (recorded, tolerated), report)
         };
         Self {
             pod_cidr: range(POD_SUBNETS, &network.pod_cidr, |it| it.pod_cidr),
@@ -50,17 +51,22 @@ fn range(
     file: &FileKeys,
     pointer: &str,
     key: &Key<Ipv4Net>,
-    tolerated: Option<Ipv4Net>,
+    (recorded, tolerated): (Option<&Spec>, Option<Ipv4Net>),
     report: &mut Report,
 ) -> Option<Key<Ipv4Net>> {
     let mut chosen = key.clone();
     let name = pointer.rsplit('/').next().unwrap_or_default();
-    for Listed { place, patch, .. } in patches::listed(file) {
+    for listed in patches::listed(file) {
+        let Listed {
+            place, ref patch, ..
+        } = listed;
         let Some(range) = patch.subnet(pointer) else {
-            if patch.removes(pointer) || patch.setting(pointer).is_some_and(|it| it.is_array()) {
+            let is_lost =
+                patch.removes(pointer) || patch.setting(pointer).is_some_and(|it| it.is_array());
+            if is_lost && !listed.is_in(recorded) {
                 let what = format!("leaves `{name}` without an IPv4 range that butler can read");
                 let fix = format!("name the range there, or in `{}`", key.place.path);
-                report.error(place.problem(&what, fix));
+                report.error(place.problem(&what, fix).provisional_if(true));
             }
             continue;
         };
@@ -85,10 +91,15 @@ fn range(
 }
 
 fn cni(file: &FileKeys, recorded: Option<&Spec>, report: &mut Report) -> Option<String> {
-    let named = |it: Listed<'_>| Some((it.place.clone(), it.patch.text(CNI)?));
+    // Without the setting, Talos installs Flannel.
+    let chosen = |it: &Patches<'_>| {
+        it.text(CNI)
+            .or_else(|| it.removes(CNI).then(|| "flannel".into()))
+    };
+    let named = |it: Listed<'_>| Some((it.place.clone(), chosen(&it.patch)?));
     let (place, name) = patches::listed(file).filter_map(named).last()?;
     let is_tolerated = |was: &Spec| {
-        was.all_patches().text(CNI).as_ref() == Some(&name) && !suits(&name, was.network.cni.name)
+        chosen(&was.all_patches()).as_ref() == Some(&name) && !suits(&name, was.network.cni.name)
     };
     if recorded.is_some_and(is_tolerated) {
         return None;
@@ -113,7 +124,7 @@ fn cni(file: &FileKeys, recorded: Option<&Spec>, report: &mut Report) -> Option<
 /// Whether Talos' setting leaves the cluster with exactly this CNI.
 fn suits(setting: &str, cni: CniName) -> bool {
     match cni {
-        CniName::None => true,
+        CniName::None => setting != "flannel",
         CniName::Flannel => setting == "flannel",
         CniName::KubeOvn | CniName::Cilium => setting == "none",
     }

@@ -8,7 +8,7 @@ use crate::excerpt::line_number;
 use crate::form::{Form, Key, Place, Reader};
 use crate::problem::{Problem, Problems, Report};
 use crate::yaml::{self, Node};
-use crate::{Layout, Patch, Version, limits};
+use crate::{Layout, Patch, Spec, Version, limits};
 use butler_model::Role;
 use butler_talos_config::Patches;
 
@@ -168,6 +168,13 @@ pub struct Listed<'a> {
     /// Unset for one that every node gets.
     pub role: Option<Role>,
     typed: &'a TypedPatch,
+}
+
+impl Listed<'_> {
+    /// A patch that an earlier butler took must not keep its cluster from being run or destroyed.
+    pub fn is_in(&self, recorded: Option<&Spec>) -> bool {
+        recorded.is_some_and(|was| was.all_patches().has(&self.typed.yaml))
+    }
 }
 
 /// Those under `talos`, and then each pool's.
