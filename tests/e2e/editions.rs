@@ -33,7 +33,10 @@ fn an_old_cluster_is_imported_unchanged_and_a_harmful_default_goes_with_an_upgra
     lab.butler("render --show-secrets").ok();
     let config = lab.read("rendered/talos/lab-cp-1.yaml");
     lab.write("old.yaml", &String::from_iter(config.lines().map(widen)));
-    lab.run("talosctl apply-config -f old.yaml").ok();
+    let label = "node.kubernetes.io/exclude-from-external-load-balancers";
+    let patch = json!({"machine": {"nodeLabels": {label: ""}}});
+    lab.run(&format!("talosctl apply-config -f old.yaml -p {patch}"))
+        .ok();
 
     lab.lose_state_and_import();
     let changes = lab.sandbox().changes;
