@@ -89,6 +89,7 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
         return output::raw(lines.as_bytes());
     }
     if records.is_empty() {
+        cluster.absence().iter().for_each(|it| output::warning(it));
         return output::text(&format!("{} has no history yet.", cluster.name));
     }
     let is_running = cluster.holder().is_some();

@@ -9,6 +9,7 @@ use crate::setup::checks::{self, Scope};
 use crate::setup::clusters::Selected;
 use crate::setup::file::ClusterFile;
 use crate::setup::global::Global;
+use crate::setup::kept;
 use crate::setup::origin;
 use crate::setup::recipients;
 use crate::setup::saved_plan;
@@ -51,6 +52,8 @@ struct Plan {
     recipients: Vec<recipients::Change>,
     checks: Vec<Outcome>,
     warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    kept: Vec<String>,
     running: Option<Holder>,
     #[serde(skip)]
     saved: Option<SavedPlan>,
@@ -153,6 +156,7 @@ async fn make(
         recipients,
         checks,
         warnings,
+        kept: kept::describe(file, cluster, history),
         running,
         saved,
     })

@@ -6,6 +6,7 @@ use crate::setup::checks::Scope;
 use crate::setup::clusters::Selected;
 use crate::setup::file::ClusterFile;
 use crate::setup::global::Global;
+use crate::setup::kept;
 use crate::setup::origin;
 use crate::setup::saved_plan;
 use crate::setup::scratch::Scratch;
@@ -95,9 +96,13 @@ pub async fn run(global: &Global, mut args: Args) -> Result<(), Failure> {
         origin::remember(&cluster, &file)?;
         Ok::<_, Failure>((engine, plan))
     };
-    let (engine, plan) = interrupt.stops(prepare).await?;
+    let explain = |failure| {
+        let history = cluster.history().unwrap_or_default();
+        kept::added_to(failure, &kept::describe(&file, &cluster, &history))
+    };
+    let (engine, plan) = interrupt.stops(prepare).await.map_err(explain)?;
     let work = async |run: &Run| run.carry_out(plan).await;
-    let state = session.run(engine, &mut interrupt, work).await?;
+    let state = (session.run(engine, &mut interrupt, work).await).map_err(explain)?;
 
     reporter.conclude(&cluster.name, state.phase());
     if state.phase() >= Phase::Bootstrapped && reporter.saw_changes() {

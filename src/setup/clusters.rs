@@ -9,7 +9,7 @@ use crate::terminal::failure::Failure;
 use crate::terminal::output;
 use butler_adapters::secret_store::{EncryptedDir, FolderStore, Keyring};
 use butler_journal::{self as journal, Folder, Holder, Record};
-use butler_model::{Quoted, State};
+use butler_model::{Digest, Quoted, State};
 use butler_remote::{Remote, Snapshots};
 use butler_spec::{Spec, Storage};
 
@@ -132,6 +132,20 @@ impl Selected {
         Ok(self.storage.remote.as_ref().map(connect).transpose()?)
     }
 
+    /// Says where butler has looked, if it found no state there.
+    pub fn absence(&self) -> Option<String> {
+        let path = self.folder.path();
+        let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
+        (!self.folder.exists()).then(|| {
+            format!(
+                "found no state of {} in {}. If `butler up` ran from another folder, name \
+                 its state folder with --state-dir",
+                self.name,
+                path.display()
+            )
+        })
+    }
+
     pub fn secret_store(&self) -> FolderStore {
         FolderStore(self.encrypted_dir.clone())
     }
@@ -151,9 +165,10 @@ impl Selected {
 
     /// The spec that `up` last worked towards.
     pub fn recorded_spec(&self, state: &State) -> Result<Option<Spec>, Failure> {
-        let Some(digest) = state.spec() else {
-            return Ok(None);
-        };
+        (state.spec()).map_or(Ok(None), |digest| self.stored_spec(digest))
+    }
+
+    pub fn stored_spec(&self, digest: Digest) -> Result<Option<Spec>, Failure> {
         serde_json::from_slice(&self.secret_store().spec(digest)?).map_err(|error| {
             Failure::new(format!("cannot read the recorded spec: {}", Quoted(error)))
                 .hint("if a newer butler recorded it, upgrade this one")

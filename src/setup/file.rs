@@ -11,7 +11,7 @@ use super::global::Global;
 use crate::terminal::failure::Failure;
 use crate::terminal::output;
 use butler_spec::{
-    Draft, Findings, LibvirtHost, Preview, Published, Sandbox, Spec, Storage, Supplied,
+    Draft, Findings, Kept, LibvirtHost, Preview, Published, Sandbox, Spec, Storage, Supplied,
     Surroundings, limits,
 };
 
@@ -107,6 +107,11 @@ impl ClusterFile {
     pub fn resolve_on(&self, host: &LibvirtHost, recorded: Option<&Spec>) -> Result<Spec, Failure> {
         let spec = self.draft.resolve_on(host, recorded);
         spec.map_err(|errors| refusal(&self.path, &errors))
+    }
+
+    /// See [`Draft::kept`].
+    pub fn kept(&self, recorded: &Spec) -> Vec<Kept> {
+        self.draft.kept(recorded)
     }
 
     /// The spec as far as it is known without a running sandbox.

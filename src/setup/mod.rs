@@ -7,6 +7,7 @@ pub mod file;
 pub mod global;
 pub mod holder;
 pub mod interrupt;
+pub mod kept;
 pub mod operation;
 pub mod origin;
 pub mod recipients;

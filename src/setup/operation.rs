@@ -103,8 +103,9 @@ impl<'a> Subject<'a> {
     }
 
     fn never_built(&self) -> Failure {
+        let elsewhere = self.cluster.absence().map(|it| format!("{it}. Otherwise "));
         Failure::bad_input(format!("{} has not been brought up", self.cluster.name))
-            .hint("run `butler up`")
+            .hint(format!("{}run `butler up`", elsewhere.unwrap_or_default()))
     }
 }
 

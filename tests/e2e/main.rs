@@ -44,6 +44,7 @@ mod talos_manifests;
 mod talosctl;
 mod teams;
 mod up;
+mod values;
 
 fn binary() -> &'static std::path::Path {
     env!("CARGO_BIN_EXE_butler").as_ref()

@@ -130,3 +130,19 @@ fn an_edit_that_deletes_a_machine_needs_consent() {
     lab.butler("up --until provisioned --yes").ok();
     lab.assert_in("provisioned", 2);
 }
+
+#[test]
+fn a_value_that_left_the_file_is_named_by_the_plan_and_by_the_error() {
+    const WRONG: &str = "talos: {installDisk: /dev/vdz}\n";
+    let lab = Lab::new(&cluster(1, 0));
+    lab.butler("up --until provisioned").ok();
+    lab.edit("gitops:", &format!("{WRONG}gitops:"));
+    lab.butler("up --until talos-configured")
+        .exits(1, &["no disk /dev/vdz"]);
+
+    lab.edit(WRONG, "timeouts: {settle: 2s}\n");
+    let kept = ["/dev/vdz is kept from run 2", "`installDisk: /dev/sda`"];
+    lab.butler("up --until talos-configured").exits(1, &kept);
+    let plan = lab.butler("plan --until healthy").ok();
+    assert!(kept.iter().all(|it| plan.contains(it)), "{plan}");
+}

@@ -2,7 +2,7 @@
 
 use serde_json::{Value as Json, json};
 
-use crate::lab::{Lab, eventually};
+use crate::lab::{Lab, cluster, eventually};
 
 impl Lab {
     /// Asks until the answer says `phrase`: on a busy computer, a node can miss its two seconds.
@@ -64,4 +64,13 @@ pub fn it_follows_the_cluster_down_to_its_journal(lab: &Lab) {
         lab.butler("sandbox inspect -o json").json()["running"],
         false
     );
+}
+
+#[test]
+fn without_state_it_says_where_it_looked() {
+    let lab = Lab::new(&cluster(1, 0));
+    let folder = lab.path("state/lab").display().to_string();
+    for (command, code) in [("status", 0), ("history", 0), ("etcd snapshot", 2)] {
+        (lab.butler(command)).exits(code, &["found no state", &folder, "--state-dir"]);
+    }
 }

@@ -36,6 +36,7 @@ pub enum Source {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct HelmChart {
     pub chart: Chart,
     /// Only a registry or a repository offers several. Unset, it is their newest.
@@ -43,6 +44,9 @@ pub struct HelmChart {
     pub version: Option<String>,
     #[serde(default, skip_serializing_if = "serde_json::Map::is_empty")]
     pub values: serde_json::Map<String, serde_json::Value>,
+    /// Unset where `values` may have text for a number such as `0440`, as earlier butlers read it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub read_as_helm: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -80,6 +84,13 @@ impl Addon {
 }
 
 impl Source {
+    pub fn chart(&self) -> Option<&HelmChart> {
+        match self {
+            Self::Chart(helm) => Some(helm),
+            Self::Manifest { .. } | Self::Kustomize { .. } => None,
+        }
+    }
+
     /// Whether the user edits it beside butler.yaml.
     pub fn is_local(&self) -> bool {
         match self {

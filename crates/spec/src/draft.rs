@@ -8,9 +8,9 @@ use super::excerpt::{Exposure, Source};
 use super::form::{Form, Place, Reader, Surroundings};
 use super::keys::{self, FileKeys, Supplied, legacy};
 use super::problem::{Problem, Problems, Report};
-use super::schema::{KEY_PATHS, is_harmless};
-use super::yaml::{self, Node};
-use super::{Credential, LibvirtHost, Published, Sandbox, Spec, Storage};
+use super::schema::is_harmless;
+use super::yaml::{self, Entry, Node};
+use super::{Credential, Kept, LibvirtHost, Published, Sandbox, Spec, Storage, homes, outline};
 
 /// Errors or warnings for people, in the order of the file. Each has its line, excerpt and fix.
 #[derive(Debug, Default)]
@@ -47,8 +47,12 @@ impl Draft {
     /// Reads and checks a file, which messages call `name`. If its only errors involve defaults,
     /// they are left to [`Self::resolve`]: the cluster may have recorded other values.
     pub fn read(name: &str, bytes: &[u8], around: Surroundings<'_>) -> Result<Self, Findings> {
-        let mut reader = Reader::new(around, &KEY_PATHS);
-        let (mut source, root) = load(name, bytes, &mut reader.report.errors)?;
+        let mut errors = Problems::default();
+        let (mut source, root) = load(name, bytes, &mut errors)?;
+        let home_of = |entry: &Entry, place: &Place| homes::home_of(entry, place, &root, around);
+        let mut reader = Reader::new(around, &source.text, &home_of);
+        reader.report.errors = errors;
+        outline::expose(&root, &source.text, &mut reader.exposure);
         let place = Place {
             path: String::new(),
             at: root.at.start..root.at.start,
@@ -59,8 +63,8 @@ impl Draft {
         } else {
             keys::FILE.read(&root, &place, &mut reader)
         };
+        let (mut report, swallowed) = (reader.report, reader.swallowed);
         source.exposure = reader.exposure;
-        let mut report = reader.report;
         let named = keys.and_then(|keys| {
             keys.resolve(
                 None,
@@ -82,7 +86,14 @@ impl Draft {
                     warnings: report.warnings,
                 })
             }
-            _ => Err(Findings::of(report.errors, &source)),
+            _ => {
+                // A file with errors gets no warnings, and these say why a credential is missing.
+                for cause in swallowed {
+                    report.errors.kept.retain(|it| it.at != cause.at);
+                    report.error(cause);
+                }
+                Err(Findings::of(report.errors, &source))
+            }
         }
     }
 
@@ -169,6 +180,23 @@ impl Draft {
             .ok_or_else(|| Findings::of(report.errors, &self.source))
     }
 
+    /// What it takes from `recorded`, and a new cluster would not get.
+    pub fn kept(&self, recorded: &Spec) -> Vec<Kept> {
+        // Today's defaults may clash with the file, so the errors do not count.
+        let resolve = |recorded| {
+            let (supplied, mut report) = (Supplied::placeholder(), Report::default());
+            (self.keys).resolve(
+                recorded,
+                Some(&supplied),
+                None,
+                self.upgrade.as_ref(),
+                &mut report,
+            )
+        };
+        let specs = resolve(Some(recorded)).zip(resolve(None));
+        specs.map_or_else(Vec::new, |(spec, fresh)| Kept::between(&spec, &fresh))
+    }
+
     /// Resolves without a running sandbox.
     pub fn preview(&self, recorded: Option<&Spec>) -> Result<Preview, Findings> {
         let metal = self.keys.provider.keys().metal.keys().into_owned();
@@ -194,7 +222,16 @@ pub struct Preview {
 impl Preview {
     /// The spec without its placeholders, and with the path of any supplied secrets.
     pub fn to_json(&self) -> serde_json::Result<Json> {
-        let mut json = serde_json::to_value(&self.spec)?;
+        let mut spec = self.spec.clone();
+        let addons = spec
+            .addons
+            .iter_mut()
+            .filter_map(|it| match &mut it.source {
+                crate::Source::Chart(helm) => Some(helm),
+                _ => None,
+            });
+        (addons.chain(&mut spec.network.cni.helm)).for_each(|it| it.read_as_helm = false);
+        let mut json = serde_json::to_value(&spec)?;
         json.as_object_mut().map(|keys| keys.remove("edition"));
         for (parent, key) in self.pending.iter().filter_map(|path| path.rsplit_once('.')) {
             let pointer = format!("/{}", parent.replace('.', "/"));

@@ -132,6 +132,10 @@ impl Source {
         let mut mask = None;
         for (index, c) in line.char_indices() {
             let verdict = verdicts.get(index).copied().unwrap_or(Verdict::Secret);
+            // Or the caret would be under the value of an earlier key.
+            if at.start == start + index && verdict == Verdict::Unknown && !shown.ends_with(MASK) {
+                mask = None;
+            }
             let mut from = shown.len();
             match verdict {
                 Verdict::Public => {

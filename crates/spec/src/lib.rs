@@ -12,15 +12,22 @@ mod form;
 #[cfg(test)]
 mod git_tests;
 mod gitops;
+mod homes;
 mod inventory;
+mod kept;
+#[cfg(test)]
+mod kept_tests;
 mod keys;
 mod libvirt;
 #[cfg(test)]
 mod libvirt_tests;
 pub mod limits;
+#[cfg(test)]
+mod message_tests;
 mod network;
 mod node_diff;
 mod options;
+mod outline;
 mod problem;
 mod published;
 mod recipient;
@@ -43,6 +50,7 @@ pub use draft::{Draft, Findings, Preview};
 pub use form::Surroundings;
 pub use gitops::*;
 pub use inventory::{Allocation, Bmc, Boot, Host, Labels, Link, Metal, Tinkerbell};
+pub use kept::Kept;
 pub use keys::Supplied;
 pub use libvirt::{Libvirt, LibvirtHost, overlaps};
 pub use network::*;

@@ -42,8 +42,7 @@ impl Problem {
 
     /// Completes `what` with the key's name, unless that could be part of a credential.
     pub fn about_key(at: &Extent, what: &str, name: &str, fix: impl Into<String>) -> Self {
-        let is_wordy = |c: char| c.is_alphanumeric() || "-_./ ".contains(c);
-        if name.len() > 40 || !name.chars().all(is_wordy) {
+        if !is_wordy(name) {
             return Self::new(at, what, fix);
         }
         Self {
@@ -104,6 +103,11 @@ impl Report {
     pub fn warn(&mut self, problem: Problem) {
         self.warnings.push(problem);
     }
+}
+
+/// Whether it reads like a name, and not like a part of a credential.
+pub fn is_wordy(name: &str) -> bool {
+    name.len() <= 40 && (name.chars()).all(|c| c.is_alphanumeric() || "-_./ ".contains(c))
 }
 
 /// Joins names as in "`a`, `b` or `c`".

@@ -48,17 +48,38 @@ fn collect_paths(schema: &Json, path: &str, paths: &mut BTreeSet<String>) {
 
 /// Whether `name` is a key of ours that never holds a credential.
 pub fn is_harmless(name: &str) -> bool {
+    static NAMES: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
+        let keys = KEY_PATHS.iter().filter_map(|path| path.rsplit('.').next());
+        keys.filter(|it| !names_secret(it)).map(fold).collect()
+    });
+    NAMES.contains(&fold(name))
+}
+
+/// Whether a key of this name has keys below it.
+pub fn is_block(name: &str) -> bool {
+    let mut blocks = KEY_PATHS.iter().flat_map(|path| path.rsplit('.').skip(1));
+    blocks.any(|it| it.trim_end_matches("[]").eq_ignore_ascii_case(name))
+}
+
+/// Whether a key, ours or not, sounds as if it held a credential.
+pub fn names_secret(name: &str) -> bool {
+    const WORDS: &str = "token pass secret key env identity recipients auth cred gitpat";
     let name = fold(name);
-    let mut keys = KEY_PATHS.iter().filter_map(|path| path.rsplit('.').next());
-    let secret = [
-        "token",
-        "password",
-        "secret",
-        "key",
-        "env",
-        "identity",
-        "recipients",
-    ];
-    !secret.iter().any(|word| name.contains(word))
-        && keys.any(|key| key.eq_ignore_ascii_case(&name))
+    WORDS.split(' ').any(|word| name.contains(word))
+}
+
+/// Whether `text` is among the few values that some key takes.
+pub fn is_choice(text: &str) -> bool {
+    static CHOICES: LazyLock<BTreeSet<String>> = LazyLock::new(|| {
+        let (schema, mut choices) = (schema(), BTreeSet::new());
+        let mut parts = vec![&schema];
+        while let Some(part) = parts.pop() {
+            let listed = part["enum"].as_array().into_iter().flatten();
+            choices.extend(listed.filter_map(Json::as_str).map(fold));
+            parts.extend(part.as_object().into_iter().flat_map(|it| it.values()));
+            parts.extend(part.as_array().into_iter().flatten());
+        }
+        choices
+    });
+    CHOICES.contains(&fold(text))
 }

@@ -22,7 +22,7 @@ const PLATFORM: &str = include_str!("../../../fixtures/platform.yaml");
 const BOOTSTRAP: &str = include_str!("../../../fixtures/spec/bootstrap.yaml");
 
 /// Sets nothing that has a default.
-const LEAST: &str = "\
+pub const LEAST: &str = "\
 name: full
 provider: {proxmox: {endpoint: pve1, token: {env: T}, hosts: [pve1], storage: ceph}}
 network: {vip: 198.51.100.10}
@@ -30,7 +30,7 @@ pools: [{name: cp, role: control-plane}]
 gitops: {url: 'https://git.example.net/ops/fleet.git', token: {env: T}}
 ";
 
-fn read(text: &str) -> Result<Draft, Findings> {
+pub fn read(text: &str) -> Result<Draft, Findings> {
     let around = Surroundings {
         folder: Path::new("/ops/lab"),
         home: Some(Path::new("/home/ops")),
@@ -42,7 +42,7 @@ fn read(text: &str) -> Result<Draft, Findings> {
     Draft::read("butler.yaml", text.as_bytes(), around)
 }
 
-fn resolve(text: &str, recorded: Option<&Spec>) -> Spec {
+pub fn resolve(text: &str, recorded: Option<&Spec>) -> Spec {
     let supplied = Supplied {
         vip: Ipv4Addr::new(127, 9, 0, 10),
         git_url: "https://127.9.0.2/fleet.git".parse().unwrap(),

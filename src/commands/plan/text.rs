@@ -28,6 +28,10 @@ pub(super) fn describe(plan: &Plan) -> String {
         });
         blocks.push(format!("State{}", lines.collect::<String>()));
     }
+    if !plan.kept.is_empty() {
+        let lines = plan.kept.iter().map(|it| format!("\n  {}", one_line(it)));
+        blocks.push(format!("Kept{}", lines.collect::<String>()));
+    }
     if !plan.checks.is_empty() {
         let rows = plan.checks.iter().map(row);
         blocks.push(output::table(["CHECK", "RESULT", "DETAIL"], rows));

@@ -52,7 +52,8 @@ impl Live {
         }
         let spec = cluster.recorded_spec(state).ok().flatten();
         let spec = spec.filter(|_| state.machines().next().is_some());
-        let warnings = spec.map(|it| advice(&it, state)).unwrap_or_default();
+        let mut warnings = spec.map(|it| advice(&it, state)).unwrap_or_default();
+        warnings.extend(cluster.absence());
         warnings.iter().for_each(|it| output::warning(it));
         let heard = heard.unwrap_or_default();
         let has_answered = |it: &Health| it.api || it.nodes.iter().any(|node| node.answers);

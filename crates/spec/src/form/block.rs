@@ -4,7 +4,7 @@ use std::marker::PhantomData;
 
 use serde_json::{Map, Value as Json, json};
 
-use super::{Form, Key, Place, Reader};
+use super::{Form, Key, Place, Reader, secret};
 use crate::problem::{Problem, one_of};
 use crate::yaml::{Entry, Node};
 
@@ -150,6 +150,12 @@ impl<'a> Fields<'a, '_> {
     pub fn read<F: Form>(&mut self, field: &str, form: &F) -> Key<F::Value> {
         let name = camel_case(field);
         let entry = self.entry(&name);
+        if let Some(entry) = entry.filter(|_| form.is_credential()) {
+            let place = self.place.child(&name, &entry.key.at);
+            if secret::is_swallowed(entry, &place, self.reader) {
+                return Key::absent(place, true);
+            }
+        }
         if let Some(Entry { key, value }) = entry.filter(|entry| !entry.value.is_blank()) {
             let at = if value.text().is_some() {
                 &value.at
@@ -206,7 +212,7 @@ impl<'a> Fields<'a, '_> {
     fn refuse(&mut self, entry: &Entry) {
         let (typed, at) = (entry.name(), &entry.key.at);
         let meant = nearest(typed, &self.names).cloned();
-        let (what, fix) = match (&meant, self.home_of(typed)) {
+        let (what, fix) = match (&meant, (self.reader.home_of)(entry, self.place)) {
             (Some(name), _) => ("unknown key", format!("did you mean `{name}`?")),
             (None, Some(path)) => ("misplaced key", format!("move it to `{path}`")),
             (None, None) => (
@@ -227,16 +233,6 @@ impl<'a> Fields<'a, '_> {
         self.reader.report.error(problem);
         self.misspelt
             .extend(meant.filter(|name| !self.misspelt.contains(name)));
-    }
-
-    /// The one place where a key of this name belongs.
-    fn home_of(&self, typed: &str) -> Option<&str> {
-        let paths = self.reader.key_paths.iter();
-        let mut homes = paths.filter(|path| path.rsplit('.').next() == Some(typed));
-        homes
-            .next()
-            .filter(|_| homes.next().is_none())
-            .map(String::as_str)
     }
 }
 

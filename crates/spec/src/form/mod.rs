@@ -21,11 +21,10 @@ pub use scalar::*;
 pub use secret::Secret;
 pub use table::{Flag, Table};
 
-use super::credential::{HAS_PLACEHOLDER, HIDDEN, SHOW_SECRETS};
 use super::excerpt::Exposure;
 use super::limits;
-use super::problem::Report;
-use super::yaml::Node;
+use super::problem::{Problem, Report};
+use super::yaml::{Entry, Node};
 
 pub trait Form {
     type Value;
@@ -41,6 +40,10 @@ pub trait Form {
     fn is_required(&self) -> bool {
         false
     }
+
+    fn is_credential(&self) -> bool {
+        false
+    }
 }
 
 /// What lies around the file.
@@ -54,6 +57,9 @@ pub struct Surroundings<'a> {
     pub read: &'a dyn Fn(&Path) -> io::Result<Vec<u8>>,
 }
 
+/// The path where an entry belongs, given the block that it was found in.
+pub type HomeOf<'a> = &'a dyn Fn(&Entry, &Place) -> Option<&'static str>;
+
 /// All that builds up while a file is read.
 pub struct Reader<'a> {
     pub around: Surroundings<'a>,
@@ -61,20 +67,25 @@ pub struct Reader<'a> {
     pub exposure: Exposure,
     /// Read from patch files so far.
     pub patch_bytes: usize,
-    /// The path of every key, to tell where a misplaced one belongs.
-    pub key_paths: &'a [String],
+    /// The whole file.
+    pub text: &'a str,
+    pub home_of: HomeOf<'a>,
+    /// Credentials that YAML may have taken for comments.
+    pub swallowed: Vec<Problem>,
     /// Any spelling of a key will do, and an unknown key is only a warning.
     pub lenient: bool,
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(around: Surroundings<'a>, key_paths: &'a [String]) -> Self {
+    pub fn new(around: Surroundings<'a>, text: &'a str, home_of: HomeOf<'a>) -> Self {
         Self {
             around,
             report: Report::default(),
             exposure: Exposure::default(),
             patch_bytes: 0,
-            key_paths,
+            text,
+            home_of,
+            swallowed: Vec::new(),
             lenient: false,
         }
     }
@@ -129,6 +140,10 @@ impl<F: Form> Form for Required<F> {
 
     fn is_required(&self) -> bool {
         true
+    }
+
+    fn is_credential(&self) -> bool {
+        self.0.is_credential()
     }
 }
 
@@ -190,34 +205,5 @@ impl Form for FilePath {
 
     fn example(&self) -> String {
         self.example.into()
-    }
-}
-
-/// A map that belongs to another program, whose keys butler does not know.
-pub struct FreeMap;
-
-impl Form for FreeMap {
-    type Value = serde_json::Map<String, Json>;
-
-    fn read(&self, node: &Node, place: &Place, reader: &mut Reader<'_>) -> Option<Self::Value> {
-        match node.to_json() {
-            json if json.to_string().contains(HIDDEN) => {
-                reader.refuse(place, HAS_PLACEHOLDER, SHOW_SECRETS)
-            }
-            Json::Object(map) => Some(map),
-            _ => reader.refuse(
-                place,
-                &format!("must be a map, not {}", node.kind()),
-                format!("write it like `{}`", self.example()),
-            ),
-        }
-    }
-
-    fn schema(&self) -> Json {
-        json!({"type": "object"})
-    }
-
-    fn example(&self) -> String {
-        "{key: value}".into()
     }
 }

@@ -5,7 +5,7 @@ use serde_json::{Value as Json, json};
 use super::{Form, Place, Reader, fold};
 use crate::Credential;
 use crate::credential::HIDDEN;
-use crate::yaml::Node;
+use crate::yaml::{Entry, Node};
 
 pub struct Secret {
     /// The environment variable that examples name.
@@ -108,6 +108,41 @@ impl Form for Secret {
     fn example(&self) -> String {
         format!("{{env: {}}}", self.variable)
     }
+
+    fn is_credential(&self) -> bool {
+        true
+    }
+}
+
+/// Reports a credential whose start YAML takes for an anchor or a comment, and says whether that
+/// is an error.
+pub fn is_swallowed(entry: &Entry, place: &Place, reader: &mut Reader<'_>) -> bool {
+    const QUOTE: &str = "quote the value, in single quotes";
+    let rest = reader.text.get(entry.key.at.end..).unwrap_or_default();
+    let typed = rest.trim_start_matches([' ', '\t']).strip_prefix(':');
+    let typed = typed.unwrap_or_default().trim_start_matches([' ', '\t']);
+    let word = typed.split(char::is_whitespace).next().unwrap_or_default();
+    match (word.split_at_checked(1), entry.value.is_blank()) {
+        (Some(("&", _)), true) => {
+            let what = "starts with `&`, which makes it a YAML anchor";
+            reader.report.error(place.problem(what, QUOTE));
+            return true;
+        }
+        (Some(("&", name)), false)
+            if entry.value.text().is_some() && !reader.text.contains(&format!("*{name}")) =>
+        {
+            let what = "loses its first word, which starts with `&` and so is a YAML anchor";
+            reader.report.warn(place.problem(what, QUOTE));
+        }
+        (Some(("#", comment)), true) if !comment.is_empty() => {
+            let what = "starts with `#`, which makes it a YAML comment";
+            let problem = place.problem(what, format!("{QUOTE}; or put a space after the `#`"));
+            reader.report.warn(problem.clone());
+            reader.swallowed.push(problem);
+        }
+        _ => {}
+    }
+    false
 }
 
 fn is_variable(name: &str) -> bool {

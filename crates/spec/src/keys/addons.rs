@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Map, Value as Json};
-
+use super::Context;
 use super::chart::{CHART_VERSION, ChartForm, MANIFEST};
+use super::values::{Values, ValuesForm};
 use crate::form::{
-    Choice, FilePath, FreeMap, Key, List, Nested, Place, Required, SHA256, block, label, nearest,
+    Choice, FilePath, Key, List, Nested, Place, Required, SHA256, block, label, nearest,
 };
 use crate::problem::{Report, one_of};
-use crate::{Addon, Chart, Cni, HelmChart, Location, PodSecurity, Source, limits, tiers};
+use crate::{Addon, Chart, Cni, Location, PodSecurity, Source, limits, tiers};
 use butler_model::Digest;
 
 pub const ADDON: Nested<AddonKeys> = Nested::like("{name: operator, manifest: operator.yaml}");
@@ -32,7 +32,7 @@ block! {
         /// The chart's version. Unset, it is the newest at the first install.
         version: String = CHART_VERSION,
         /// The chart's values.
-        values: Map<String, Json> = FreeMap,
+        values: Values = ValuesForm,
         /// In place of a chart, the path or the address of a file of manifests.
         manifest: Location = MANIFEST,
         /// In place of a chart, the path of a kustomize folder.
@@ -51,6 +51,7 @@ block! {
 pub fn resolve(
     list: &Key<Vec<Key<AddonKeys>>>,
     cni: Option<&Cni>,
+    context: Context<'_>,
     report: &mut Report,
 ) -> Vec<Addon> {
     if list.items().count() > limits::ADDONS {
@@ -62,7 +63,7 @@ pub fn resolve(
     let (mut addons, mut their_keys) = (Vec::new(), Vec::new());
     for (place, keys) in list.items() {
         keys.check_after(&names, report);
-        if let Some(addon) = keys.resolve(place, report) {
+        if let Some(addon) = keys.resolve(place, context, report) {
             keys.check_against(&addon, &addons, cni, report);
             addons.push(addon);
             their_keys.push(keys);
@@ -83,8 +84,8 @@ pub fn resolve(
 }
 
 impl AddonKeys {
-    fn resolve(&self, place: &Place, report: &mut Report) -> Option<Addon> {
-        let (source, name) = (self.source(place, report)?, self.name.value()?);
+    fn resolve(&self, place: &Place, context: Context<'_>, report: &mut Report) -> Option<Addon> {
+        let (source, name) = (self.source(place, context, report)?, self.name.value()?);
         if name.len() > LONGEST_NAME {
             let what = format!("is longer than {LONGEST_NAME} characters");
             report.error(self.name.problem(&what, "shorten it"));
@@ -108,7 +109,7 @@ impl AddonKeys {
         })
     }
 
-    fn source(&self, place: &Place, report: &mut Report) -> Option<Source> {
+    fn source(&self, place: &Place, context: Context<'_>, report: &mut Report) -> Option<Source> {
         let fix = "give it one of `chart`, `manifest` and `kustomize`";
         match (
             self.chart.is_unset(),
@@ -116,11 +117,10 @@ impl AddonKeys {
             self.kustomize.is_unset(),
         ) {
             (false, true, true) => {
-                return Some(Source::Chart(HelmChart {
-                    chart: self.chart.value()?,
-                    version: self.version.value(),
-                    values: self.values.value().unwrap_or_default(),
-                }));
+                let was = (context.recorded.zip(self.name.get()))
+                    .and_then(|(spec, name)| spec.addon(name)?.source.chart());
+                let chart = (self.chart.value()?, self.version.value());
+                return Some(Source::Chart(self.values.given_to(chart, was, context)));
             }
             (true, false, true) | (true, true, false) => {}
             (true, true, true) => report.error(place.problem("has nothing to install", fix)),

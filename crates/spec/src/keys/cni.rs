@@ -1,11 +1,10 @@
 //! `network.cni`.
 
-use serde_json::{Map, Value as Json};
-
 use super::chart::{CHART_VERSION, ChartForm};
 use super::pin::Pin;
+use super::values::{Values, ValuesForm};
 use super::{Context, fixed_url};
-use crate::form::{Choice, FreeMap, Key, Nested, Shorthand, block};
+use crate::form::{Choice, Key, Nested, Shorthand, block};
 use crate::problem::Report;
 use crate::{Chart, Cni, CniName, HelmChart, Version};
 
@@ -30,7 +29,7 @@ block! {
         /// The chart: an `oci://` reference, an archive's address, a path, or a repository and a name.
         chart: Chart = ChartForm,
         /// Helm values, merged over butler's own.
-        values: Map<String, Json> = FreeMap,
+        values: Values = ValuesForm,
     }
 }
 
@@ -53,7 +52,7 @@ const fn stock(name: CniName) -> Option<Stock> {
         }),
         CniName::Cilium => Some(Stock {
             chart: "oci://quay.io/cilium/charts/cilium",
-            version: "1.20.1",
+            version: "1.20.6",
             version_prefix: "",
             oldest_kubernetes: Version::new(1, 21, 0),
         }),
@@ -100,13 +99,8 @@ impl CniKeys {
             }
             _ => (self.version).or_recorded(was.and_then(|it| it.version.as_ref()), stock.version),
         };
-        Some(HelmChart {
-            chart: self
-                .chart
-                .or_recorded(supplied.as_ref().or(recorded), default),
-            version: Some(version),
-            values: self.values.value().unwrap_or_default(),
-        })
+        let chart = (self.chart).or_recorded(supplied.as_ref().or(recorded), default);
+        Some(self.values.given_to((chart, Some(version)), was, context))
     }
 
     pub fn check_kubernetes(

@@ -30,6 +30,7 @@ mod secrets;
 mod state;
 mod talos;
 mod timeouts;
+mod values;
 
 use std::net::Ipv4Addr;
 use std::path::PathBuf;
@@ -171,7 +172,7 @@ impl FileKeys {
                 .resolve((&self.talos.keys(), talos.version), context, report);
         let network = self.network.keys().resolve(nodes, context, report);
         let cni = network.as_ref().map(|network| &network.cni);
-        let addons = addons::resolve(&self.addons, cni, report);
+        let addons = addons::resolve(&self.addons, cni, context, report);
         if cni.is_some_and(|it| it.name == CniName::None)
             && self.addons.is_unset()
             && talos.patches.is_empty()

@@ -48,8 +48,7 @@ impl Node {
         }
     }
 
-    /// The value as Helm would read it, except that a number which would lose digits, such as
-    /// `1.30`, stays text.
+    /// With YAML 1.1's words for booleans. A number that is not in its shortest form stays text.
     pub fn to_json(&self) -> Json {
         match &self.value {
             _ if self.is_null() => Json::Null,

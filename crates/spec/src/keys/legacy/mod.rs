@@ -27,6 +27,7 @@ use crate::form::{
     block, fold, label, size,
 };
 use crate::problem::Report;
+use crate::schema::names_secret;
 use crate::talos_release::DEFAULT_TALOS;
 use crate::yaml::{Node, Value};
 use crate::{Size, limits};
@@ -131,7 +132,7 @@ pub fn is_legacy(root: &Node) -> bool {
 
 pub fn read(root: &Node, place: &Place, reader: &mut Reader<'_>) -> Option<FileKeys> {
     reader.lenient = true;
-    reader.key_paths = &[];
+    reader.home_of = &|_, _| None;
     let file: OldFile = Nested::like("").read(root, place, reader)?;
     let old = file.management_cluster.get()?;
     let provider = old.provider(reader);
@@ -315,6 +316,9 @@ impl Form for NoEffect {
     type Value = ();
 
     fn read(&self, node: &Node, place: &Place, reader: &mut Reader<'_>) -> Option<()> {
+        if let Some(text) = node.text().filter(|_| !names_secret(&place.path)) {
+            reader.exposure.show(&node.at, text);
+        }
         if has_content(node) {
             reader.report.warn(place.problem("has no effect", self.0));
         }
