@@ -180,7 +180,9 @@ async fn flux_files(renderer: &dyn Renderer, spec: &Spec) -> Result<Files, Failu
     let files = [
         (
             flux::COMPONENTS_FILE,
-            renderer.flux_components(&target.extras).await?,
+            renderer
+                .flux_components(&flux::export(spec, &target))
+                .await?,
         ),
         (flux::SYNC_FILE, flux::sync_file(&target)),
         (flux::KUSTOMIZATION_FILE, flux::kustomization_file()),

@@ -111,6 +111,7 @@ impl Site {
             url: was.url,
             branch: was.branch,
             path: was.path,
+            namespace: was.namespace,
             forge: was.forge,
             extra_components: was.extra_components,
             sops_age_key: was.sops_age_key.and(now.sops_age_key),

@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value as Json;
 
 use crate::lab::{Lab, cluster, eventually};
-use crate::web;
+use crate::{flux_layouts, web};
 
 /// Its container has the name by which the sandbox knows a CNI's agent.
 const NETWORK: &str = "\
@@ -95,7 +95,7 @@ fn about(event_type: &str, addon: &str) -> impl Fn(&Json) -> bool {
 fn traces(lab: &Lab) -> Vec<String> {
     let names = lab.kubectl("get namespaces,crds,configmaps,secrets,daemonsets -A -o name");
     let is_trace = |name: &&str| {
-        ["shop", "stock", "addon", "agent"]
+        ["shop", "stock", "addon", "agent", "fleet"]
             .iter()
             .any(|it| name.contains(it))
     };
@@ -131,6 +131,7 @@ addons:
     lab.butler("up").exits(1, &["operator", &pin, &wrong]);
     assert_eq!(lab.sandbox().changes, 0);
     lab.edit(&wrong, &pin);
+    flux_layouts::prepare(&lab);
 
     lab.spawn("up")
         .until(about("step-intended", "operator"))
@@ -143,6 +144,7 @@ addons:
     fs::rename(&served, &hidden).unwrap();
     lab.butler("up").ok();
     assert_eq!(lab.phase(), "gitops");
+    flux_layouts::assert_it_runs_as_prepared(&lab);
     assert_eq!(lab.objects("hardware,tools -n shop").len(), 3);
     assert!(
         lab.kubectl("get namespace shop --show-labels")

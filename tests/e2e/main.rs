@@ -21,6 +21,7 @@ mod consent;
 mod daemon;
 mod destroy;
 mod editions;
+mod flux_layouts;
 mod gates;
 mod git;
 mod history;

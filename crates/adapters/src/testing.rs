@@ -45,6 +45,7 @@ pub fn gitops(url: url::Url, branch: &str, token: &str) -> GitOps {
         url,
         branch: branch.into(),
         path: "clusters/lab".into(),
+        namespace: None,
         username: "git".into(),
         token: Some(Credential::Literal(token.into())),
         ca_file: None,

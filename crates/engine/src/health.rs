@@ -73,7 +73,7 @@ impl Examiner<'_> {
         let (objects, cni, flux) = tokio::join!(
             async { self.ask(server?.list(&[NODE], None, "")).await },
             async { self.cni(server?, spec.network.cni.name).await },
-            async { self.flux(server?).await },
+            async { self.flux(server?, &flux::live_namespace(spec, state)).await },
         );
         let by_name: BTreeMap<_, _> = (objects.iter().flatten())
             .map(|object| (object.id.name.as_str(), object))
@@ -174,9 +174,9 @@ impl Examiner<'_> {
         })
     }
 
-    async fn flux(&self, server: Server<'_>) -> Option<FluxHealth> {
+    async fn flux(&self, server: Server<'_>, namespace: &str) -> Option<FluxHealth> {
         let [source, sync] =
-            [GIT_REPOSITORY, KUSTOMIZATION].map(|kind| kind.within(flux::NAME, flux::NAME));
+            [GIT_REPOSITORY, KUSTOMIZATION].map(|kind| kind.within(namespace, namespace));
         let both = async { tokio::try_join!(server.get(source), server.get(sync)) };
         let (source, sync) = self.ask(both).await?;
         let sync = sync?;

@@ -16,7 +16,7 @@ use super::{Engine, Progress, retry};
 use butler_model::{MachineIntent, Role, StepKind, some_of};
 use butler_plan::Survey;
 use butler_ports::{Check, Finding, Inspectors, PortError, Result, Work};
-use butler_steps::{Context, Sighting, check_addon, find_node};
+use butler_steps::{Context, Sighting, check_addon, doubt_layout, find_node};
 
 /// How long a check keeps asking something that gives no answer.
 const TIMEOUT: Duration = Duration::from_secs(3);
@@ -291,13 +291,19 @@ impl Preflight<'_> {
         let Some(task) = Task::new(&StepKind::FluxManifests.id(), &[]) else {
             return Ok(None);
         };
-        match task.inspect(self.cx).await {
-            Ok(seen) if seen.status.holds() => Ok(Some(Finding::Fine(
+        let access = match task.inspect(self.cx).await {
+            Ok(seen) if seen.status.holds() => Some(Finding::Fine(
                 "Flux's manifests are there already, so reading is enough".into(),
-            ))),
-            Err(refused @ PortError::Refused { .. }) => Err(refused),
-            _ => self.ask(Check::Git).await,
-        }
+            )),
+            Err(refused @ PortError::Refused { .. }) => return Err(refused),
+            _ => self.ask(Check::Git).await?,
+        };
+        Ok(match (doubt_layout(self.cx).await.ok().flatten(), access) {
+            (Some(doubt), Some(Finding::Doubtful(other))) => {
+                Some(Finding::Doubtful(format!("{doubt}. Also, {other}")))
+            }
+            (doubt, access) => doubt.map(Finding::Doubtful).or(access),
+        })
     }
 }
 

@@ -7,22 +7,20 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::{Value, json};
 
 use super::{covers, documents, merge};
-use butler_model::FluxTarget;
-use butler_ports::GitAccess;
-use butler_spec::GitOps;
+use butler_model::{FluxTarget, State, StepKind, Typed, kind};
+use butler_ports::{FluxExport, GitAccess};
+use butler_spec::{FLUX_NAMESPACE, GitOps, Spec};
 
-/// The namespace, and the name of the Secret, the GitRepository and the Kustomization.
-pub const NAME: &str = "flux-system";
+/// The Secret with the Git credentials, in whichever namespace.
+pub const GIT_SECRET: &str = "flux-system";
 
 /// The field manager that Flux's own controllers know to take over from.
 pub const MANAGER: &str = "flux";
 
-pub const SELECTOR: &str = "app.kubernetes.io/part-of=flux,app.kubernetes.io/instance=flux-system";
-
 /// The Secret with the age identity, named as in Flux's guide to SOPS.
 pub const AGE_SECRET: &str = "sops-age";
 
-/// The label that tells an [`AGE_SECRET`] of butler's from one of the user's.
+/// The label that tells a Secret of butler's from one of the user's.
 pub const MARK: (&str, &str) = ("app.kubernetes.io/managed-by", "butler");
 
 pub const COMPONENTS_FILE: &str = "gotk-components.yaml";
@@ -33,18 +31,67 @@ pub fn target(gitops: &GitOps) -> FluxTarget {
     FluxTarget {
         url: gitops.url.to_string(),
         branch: gitops.branch.clone(),
-        path: gitops.path.clone(),
+        path: match gitops.path.as_str() {
+            "." => String::new(),
+            path => path.into(),
+        },
+        namespace: gitops.namespace.clone(),
         extras: gitops.extra_components.clone(),
         decrypts: gitops.sops_age_key.is_some(),
     }
 }
 
+pub fn export(spec: &Spec, target: &FluxTarget) -> FluxExport {
+    FluxExport {
+        namespace: namespace(target).into(),
+        dns_domain: spec.dns_domain(),
+        extras: target.extras.clone(),
+    }
+}
+
+/// It is also the name of Flux's folder, of the GitRepository and of the Kustomization.
+pub fn namespace(target: &FluxTarget) -> &str {
+    target.namespace.as_deref().unwrap_or(FLUX_NAMESPACE)
+}
+
+/// Where Flux is, whatever the file says by now, or else where it is to be.
+pub fn live_namespace(spec: &Spec, state: &State) -> String {
+    let pushed = (state.live(&StepKind::Flux.id()))
+        .and(state.last_intent(&StepKind::FluxManifests.id()))
+        .and_then(kind::FluxManifests::intent);
+    let target = pushed.cloned().or(spec.gitops.as_ref().map(target));
+    namespace(&target.unwrap_or_default()).into()
+}
+
+/// For all that a Flux consists of.
+pub fn selector(namespace: &str) -> String {
+    format!("app.kubernetes.io/part-of=flux,app.kubernetes.io/instance={namespace}")
+}
+
 /// Where one of Flux's files is in the repository.
 pub fn path_of(target: &FluxTarget, file: &str) -> String {
+    let folder = namespace(target);
     match target.path.as_str() {
-        "" => format!("{NAME}/{file}"),
-        path => format!("{path}/{NAME}/{file}"),
+        "" => format!("{folder}/{file}"),
+        path => format!("{path}/{folder}/{file}"),
     }
+}
+
+/// Whether a file only holds a place, as those do that Flux's guides have people commit first.
+pub fn is_placeholder(file: &str) -> bool {
+    let mut lines = file.trim_start_matches('\u{feff}').lines();
+    lines.all(|line| {
+        matches!(
+            line.split('#').next().map(str::trim),
+            Some("" | "---" | "...")
+        )
+    })
+}
+
+/// The names of the controllers among these objects.
+pub fn controllers(objects: &[Value]) -> Vec<&str> {
+    let deployments = objects.iter().filter(|it| it["kind"] == "Deployment");
+    Vec::from_iter(deployments.filter_map(|it| it["metadata"]["name"].as_str()))
 }
 
 pub fn kustomization_file() -> String {
@@ -61,6 +108,7 @@ resources:
 
 /// The GitRepository and the Kustomization. `flux bootstrap` compares bytes, hence the template.
 pub fn sync_file(target: &FluxTarget) -> String {
+    let name = scalar(namespace(target));
     let url = scalar(&target.url);
     let branch = scalar(&target.branch);
     let path = scalar(&sync_path(target));
@@ -77,28 +125,28 @@ pub fn sync_file(target: &FluxTarget) -> String {
 apiVersion: source.toolkit.fluxcd.io/v1
 kind: GitRepository
 metadata:
-  name: {NAME}
-  namespace: {NAME}
+  name: {name}
+  namespace: {name}
 spec:
   interval: 1m0s
   ref:
     branch: {branch}
   secretRef:
-    name: {NAME}
+    name: {GIT_SECRET}
   url: {url}
 ---
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
-  name: {NAME}
-  namespace: {NAME}
+  name: {name}
+  namespace: {name}
 spec:
 {decryption}  interval: 10m0s
   path: {path}
   prune: true
   sourceRef:
     kind: GitRepository
-    name: {NAME}
+    name: {name}
 "
     )
 }
@@ -126,7 +174,7 @@ pub fn mended_sync_file(old: &str, target: &FluxTarget) -> String {
 
 /// The part of the sync objects that butler.yaml decides. The rest is the user's to tune in Git.
 pub fn sync_essentials(target: &FluxTarget) -> [Value; 2] {
-    let metadata = json!({"name": NAME, "namespace": NAME});
+    let metadata = json!({"name": namespace(target), "namespace": namespace(target)});
     let mut sync = json!({"path": sync_path(target)});
     if target.decrypts {
         sync["decryption"] = json!({"provider": "sops", "secretRef": {"name": AGE_SECRET}});
@@ -147,8 +195,12 @@ pub fn follows(objects: &[Value], target: &FluxTarget) -> bool {
 }
 
 /// Whether a manifest is the GitRepository or the Kustomization.
-pub fn is_sync_object(manifest: &Value) -> bool {
-    (sync_essentials(&FluxTarget::default()).iter()).any(|wanted| is_same(manifest, wanted))
+pub fn is_sync_object(manifest: &Value, namespace: &str) -> bool {
+    let target = FluxTarget {
+        namespace: Some(namespace.into()),
+        ..FluxTarget::default()
+    };
+    (sync_essentials(&target).iter()).any(|wanted| is_same(manifest, wanted))
 }
 
 fn is_same(manifest: &Value, wanted: &Value) -> bool {
@@ -157,13 +209,13 @@ fn is_same(manifest: &Value, wanted: &Value) -> bool {
 
 /// Whether an object in the build of Flux's folder may be needed for the controllers to start.
 /// Flux applies the others itself, once it can: they may be encrypted, or of kinds yet to come.
-pub fn is_needed_to_start(manifest: &Value) -> bool {
+pub fn is_needed_to_start(manifest: &Value, namespace: &str) -> bool {
     let metadata = &manifest["metadata"];
     let is_ours = metadata["labels"]["app.kubernetes.io/part-of"] == "flux"
-        && metadata["labels"]["app.kubernetes.io/instance"] == NAME;
-    let is_here = metadata["namespace"] == NAME;
+        && metadata["labels"]["app.kubernetes.io/instance"] == namespace;
+    let is_here = metadata["namespace"] == namespace;
     let is_needed = match manifest["kind"].as_str().unwrap_or_default() {
-        "Namespace" => metadata["name"] == NAME,
+        "Namespace" => metadata["name"] == namespace,
         "Deployment" => is_ours && is_here,
         "CustomResourceDefinition" | "ClusterRole" | "ClusterRoleBinding" | "PriorityClass" => true,
         "ConfigMap"
@@ -185,7 +237,7 @@ pub fn is_plain(kustomization: &str) -> bool {
     documents(kustomization) == documents(&kustomization_file())
 }
 
-pub fn secret(access: &GitAccess) -> Value {
+pub fn secret(access: &GitAccess, namespace: &str) -> Value {
     match access {
         GitAccess::Https {
             username,
@@ -197,10 +249,10 @@ pub fn secret(access: &GitAccess) -> Value {
                 ("password", token.expose_secret()),
             ];
             let ca = ca.as_deref().map(|ca| ("ca.crt", ca));
-            secret_of(NAME, login.into_iter().chain(ca))
+            secret_of([namespace, GIT_SECRET], login.into_iter().chain(ca))
         }
         GitAccess::Ssh { key, known_hosts } => secret_of(
-            NAME,
+            [namespace, GIT_SECRET],
             [
                 ("identity", key.expose_secret()),
                 ("known_hosts", known_hosts),
@@ -209,8 +261,12 @@ pub fn secret(access: &GitAccess) -> Value {
     }
 }
 
-pub fn age_secret(key: &SecretString) -> Value {
-    let mut secret = secret_of(AGE_SECRET, [("age.agekey", key.expose_secret())]);
+pub fn age_secret(key: &SecretString, namespace: &str) -> Value {
+    let entries = [("age.agekey", key.expose_secret())];
+    marked(secret_of([namespace, AGE_SECRET], entries))
+}
+
+pub fn marked(mut secret: Value) -> Value {
     secret["metadata"]["labels"] = json!({MARK.0: MARK.1});
     secret
 }
@@ -227,12 +283,15 @@ pub fn age_identities(secret: &Value) -> Vec<SecretString> {
     texts.flat_map(identities).collect()
 }
 
-fn secret_of<'a>(name: &str, entries: impl IntoIterator<Item = (&'a str, &'a str)>) -> Value {
+fn secret_of<'a>(
+    [namespace, name]: [&str; 2],
+    entries: impl IntoIterator<Item = (&'a str, &'a str)>,
+) -> Value {
     let data = (entries.into_iter()).map(|(key, text)| (key, BASE64_STANDARD.encode(text)));
     json!({
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": {"name": name, "namespace": NAME},
+        "metadata": {"name": name, "namespace": namespace},
         "data": Value::from_iter(data),
     })
 }
@@ -270,6 +329,7 @@ mod tests {
                 url: "https://git.example.net/ops/fleet.git".into(),
                 branch: branch.into(),
                 path: "clusters/my lab".into(),
+                namespace: Some("on".into()),
                 decrypts: branch != "main",
                 ..FluxTarget::default()
             };
@@ -278,7 +338,11 @@ mod tests {
                 assert!(covers(object, &essential), "{branch}: {object}");
             }
             assert_eq!(objects.len(), 2);
-            let tuned = sync_file(&FluxTarget::default()).replace("10m0s", "1h");
+            let elsewhere = FluxTarget {
+                namespace: target.namespace.clone(),
+                ..FluxTarget::default()
+            };
+            let tuned = sync_file(&elsewhere).replace("10m0s", "1h");
             let mended = documents(&mended_sync_file(&tuned, &target)).unwrap();
             assert!(follows(&mended, &target), "{branch}");
             assert_eq!(mended[1]["spec"]["interval"], "1h");

@@ -115,6 +115,9 @@ pub struct FluxTarget {
     pub url: String,
     pub branch: String,
     pub path: String,
+    /// Flux's, unless that is the usual one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
     /// The controllers beyond the usual ones.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub extras: Vec<String>,

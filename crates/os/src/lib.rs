@@ -2,4 +2,5 @@
 
 pub mod dot_lock;
 pub mod fs;
+pub mod kustomize;
 pub mod process;

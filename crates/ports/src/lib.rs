@@ -30,7 +30,7 @@ pub use membership::Membership;
 pub use provider::{
     BootOrder, ExtraDisk, MachineOrder, MachineStatus, Presence, Provider, StaticAddress,
 };
-pub use render::{ConfigRequest, Renderer};
+pub use render::{ConfigRequest, FluxExport, Renderer};
 pub use runtime::{ConfigChanges, RuntimeStatus, Service, ServiceState};
 pub use secret_store::{ByteStream, SavedSnapshot, SecretFile, SecretStore};
 pub use sources::Sources;

@@ -33,8 +33,17 @@ pub trait Renderer: Send + Sync {
         endpoints: &[Ipv4Addr],
     ) -> Result<SecretString>;
 
-    /// The output of `flux install --export`, byte for byte, with these extra controllers.
-    async fn flux_components(&self, extras: &[String]) -> Result<String>;
+    /// The output of `flux install --export`, byte for byte.
+    async fn flux_components(&self, export: &FluxExport) -> Result<String>;
+}
+
+#[derive(Clone, Debug)]
+pub struct FluxExport {
+    pub namespace: String,
+    /// The cluster's, by which the controllers find each other.
+    pub dns_domain: String,
+    /// The controllers beyond the usual ones.
+    pub extras: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -93,3 +93,17 @@ fn what_could_not_work_is_refused_with_its_fix() {
         assert!(findings.contains(complaint), "{keys}: {findings}");
     }
 }
+
+#[test]
+fn what_flux_bootstrap_takes_is_taken() {
+    let with = |keys: &str| resolve(&format!("url: 'https://a.example/b.git', token: t, {keys}"));
+    let gitops = with("path: ./, namespace: gitops, extraComponents: source-watcher").unwrap();
+    assert_eq!(
+        (&*gitops.path, gitops.namespace.as_deref()),
+        (".", Some("gitops"))
+    );
+    assert_eq!(gitops.extra_components, ["source-watcher"]);
+    assert_eq!(with("namespace: flux-system"), with(""));
+    let lone = with("extraComponents: [source-watcher, image-automation-controller]");
+    assert!(lone.unwrap_err().contains("cannot work alone"));
+}

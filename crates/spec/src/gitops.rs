@@ -7,6 +7,8 @@ use url::{Host, Url};
 
 use super::Credential;
 
+pub const FLUX_NAMESPACE: &str = "flux-system";
+pub const SOURCE_WATCHER: &str = "source-watcher";
 pub const IMAGE_REFLECTOR: &str = "image-reflector-controller";
 /// The one controller that pushes to Git.
 pub const IMAGE_AUTOMATION: &str = "image-automation-controller";
@@ -17,8 +19,11 @@ pub struct GitOps {
     /// What Flux follows: HTTPS without credentials, or SSH with a user.
     pub url: Url,
     pub branch: String,
-    /// Relative to the repository's root, without `./` or a final slash.
+    /// Relative to the repository's root, without `./` or a final slash. The root itself is `.`.
     pub path: String,
+    /// Flux's, unless that is the usual one.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
     pub username: String,
     /// Unset only where `ssh_key` does all the work.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -209,9 +209,13 @@ impl Context {
     }
 
     pub async fn flux_components(&self) -> Result<&String> {
-        let extras = self.git()?.1.extras;
-        let export = || self.ports.renderer.flux_components(&extras);
+        let wanted = flux::export(&self.spec, &self.git()?.1);
+        let export = || self.ports.renderer.flux_components(&wanted);
         Ok(self.flux_components.get_or_try_init(export).await?)
+    }
+
+    pub(super) fn flux_namespace(&self) -> String {
+        flux::live_namespace(&self.spec, &self.state())
     }
 
     pub fn wanted(&self, name: &NodeName) -> Result<spec::Node<'_>> {

@@ -14,8 +14,8 @@ use super::kubernetes::{
     RESOURCE_QUOTA, SECRET, SERVICE, SERVICE_ACCOUNT, Server,
 };
 use super::teardown::Teardown;
-use super::{Context, Gap, Observation, Past, Remains, Result, Step, all_at_once};
-use butler_manifests::flux::{AGE_SECRET, MANAGER, MARK, NAME, SELECTOR, is_sync_object};
+use super::{Context, Gap, Observation, Past, Remains, Result, Step, StepError, all_at_once};
+use butler_manifests::flux::{self, GIT_SECRET, MANAGER, MARK, is_sync_object, selector};
 use butler_model::{Consequence, Impact, Node, StepKind, kind};
 use butler_spec::Timeouts;
 
@@ -48,7 +48,7 @@ impl Flux {
 impl Step for Flux {
     type Kind = kind::Flux;
     const ACTION: &str = "installing the controllers";
-    const ADVICE: &str = "see `kubectl get pods -n flux-system`";
+    const ADVICE: &str = "see `kubectl get pods -A -l app.kubernetes.io/part-of=flux`";
 
     fn deadline(timeouts: &Timeouts) -> Duration {
         timeouts.kubernetes.0
@@ -65,8 +65,9 @@ impl Step for Flux {
         past: Past<'_, Vec<String>>,
     ) -> Result<Observation<Vec<String>>> {
         let server = Server::among(cx, &self.control_planes).await?;
-        let controllers = server.list(&[DEPLOYMENT], Some(NAME), SELECTOR).await?;
-        match Teardown::describe(wreckage(server, &controllers).await?) {
+        let namespace = &cx.flux_namespace();
+        let controllers = controllers_in(server, namespace).await?;
+        match Teardown::describe(wreckage(server, namespace, &controllers).await?) {
             Remains::Present(action) => {
                 return Ok(Observation::drifted(format!("it was deleted; {action}")));
             }
@@ -81,9 +82,7 @@ impl Step for Flux {
         let mut extras = cx.spec.gitops.iter().flat_map(|it| &it.extra_components);
         let lacks_extra = extras.any(|extra| !names.contains(extra));
         if past.proof.is_none() || past.open || lacks_extra {
-            let listed = self.manifests(cx).await?.iter();
-            let deployments = listed.filter(|manifest| manifest["kind"] == "Deployment");
-            required.extend(deployments.filter_map(|it| it["metadata"]["name"].as_str()));
+            required.extend(flux::controllers(self.manifests(cx).await?));
         }
         if let Some(missing) = (required.iter()).find(|it| !names.iter().any(|name| name == *it)) {
             return Ok(Observation::drifted(format!("{missing} is missing")));
@@ -99,7 +98,8 @@ impl Step for Flux {
             return Ok(Impact::default());
         };
         let server = Server::among(cx, &self.control_planes).await?;
-        let controllers = server.list(&[DEPLOYMENT], Some(NAME), SELECTOR).await?;
+        let namespace = &cx.flux_namespace();
+        let controllers = controllers_in(server, namespace).await?;
         if has_essentials(&controllers) {
             return Ok(Impact::default());
         }
@@ -112,12 +112,22 @@ impl Step for Flux {
 
     async fn apply(&self, cx: &Context, _: &(), _: &Gap) -> Result<()> {
         let server = Server::among(cx, &self.control_planes).await?;
-        let controllers = server.list(&[DEPLOYMENT], Some(NAME), SELECTOR).await?;
-        if let Some(stage) = wreckage(server, &controllers).await? {
+        let namespace = &cx.flux_namespace();
+        let controllers = controllers_in(server, namespace).await?;
+        if let Some(stage) = wreckage(server, namespace, &controllers).await? {
             return Teardown::carry_out(Some(stage), server).await;
         }
+        let manifests = self.manifests(cx).await?;
+        let listed = flux::controllers(manifests);
+        if let Some(lacking) = ESSENTIAL.iter().find(|it| !listed.contains(it)) {
+            let folder = flux::path_of(&cx.git()?.1, "");
+            return Err(StepError::refused(
+                format!("{folder} in the repository has no {lacking} in the namespace {namespace}"),
+                "mend its files; or delete them, and butler writes its own",
+            ));
+        }
         let apply = |manifest| server.kube.apply(server.address, MANAGER, manifest);
-        for manifests in (self.manifests(cx).await?).chunk_by(|a, b| tier(a) == tier(b)) {
+        for manifests in manifests.chunk_by(|a, b| tier(a) == tier(b)) {
             all_at_once(manifests.iter().map(apply)).await?;
         }
         Ok(())
@@ -125,24 +135,27 @@ impl Step for Flux {
 
     async fn remains(&self, cx: &Context, _: &()) -> Result<Remains> {
         let server = Server::among(cx, &self.control_planes).await?;
-        Ok(Teardown::describe(teardown(server).await?))
+        let namespace = &cx.flux_namespace();
+        Ok(Teardown::describe(teardown(server, namespace).await?))
     }
 
     async fn undo_impact(&self, cx: &Context, _: &()) -> Result<Impact> {
         let server = Server::among(cx, &self.control_planes).await?;
-        let definitions = server.list(&[CRD], None, SELECTOR).await?;
+        let namespace = &cx.flux_namespace();
+        let definitions = server.list(&[CRD], None, &selector(namespace)).await?;
         let cascade = Cascade::read(server, &definitions).await?.without_flux();
         let mut lost = cascade.of(&definitions);
-        lost.retain(|it| is_data(it) && it.id.kind != CRD && !is_sync_object(&it.body));
+        lost.retain(|it| is_data(it) && it.id.kind != CRD && !is_sync_object(&it.body, namespace));
         let step = StepKind::Flux.id();
-        let flux = Consequence::erases(&step, NAME, "Flux and its Git credentials");
+        let flux = Consequence::erases(&step, namespace, "Flux and its Git credentials");
         let objects = lost.into_iter().map(|it| erasure(&step, it));
         Ok([flux].into_iter().chain(objects).collect())
     }
 
     async fn undo(&self, cx: &Context, _: &()) -> Result<()> {
         let server = Server::among(cx, &self.control_planes).await?;
-        Teardown::carry_out(teardown(server).await?, server).await
+        let namespace = &cx.flux_namespace();
+        Teardown::carry_out(teardown(server, namespace).await?, server).await
     }
 }
 
@@ -155,19 +168,27 @@ fn tier(manifest: &Value) -> u8 {
     }
 }
 
+async fn controllers_in(server: Server<'_>, namespace: &str) -> Result<Vec<Object>> {
+    (server.list(&[DEPLOYMENT], Some(namespace), &selector(namespace))).await
+}
+
 fn has_essentials(controllers: &[Object]) -> bool {
     (ESSENTIAL.iter()).all(|name| controllers.iter().any(|it| it.id.name == *name))
 }
 
 /// Clears away a Flux that somebody has deleted. Its objects wait for controllers that are gone,
 /// and a new one that found a Kustomization being deleted would prune all that it had applied.
-async fn wreckage(server: Server<'_>, controllers: &[Object]) -> Result<Option<Teardown>> {
-    let namespace = server.get(NAMESPACE.named(NAME)).await?;
-    let mut going = Vec::from_iter(namespace.filter(Object::is_terminating));
+async fn wreckage(
+    server: Server<'_>,
+    namespace: &str,
+    controllers: &[Object],
+) -> Result<Option<Teardown>> {
+    let home = server.get(NAMESPACE.named(namespace)).await?;
+    let mut going = Vec::from_iter(home.filter(Object::is_terminating));
     if going.is_empty() && has_essentials(controllers) {
         return Ok(None);
     }
-    let mut definitions = server.list(&[CRD], None, SELECTOR).await?;
+    let mut definitions = server.list(&[CRD], None, &selector(namespace)).await?;
     definitions.retain(|it| it.unmet("Established").is_none());
     let kinds = Vec::from_iter(definitions.iter().filter_map(Object::defined_kind));
     let mut held = server.list(&kinds, None, "").await?;
@@ -181,22 +202,22 @@ async fn wreckage(server: Server<'_>, controllers: &[Object]) -> Result<Option<T
 
 /// The order is what spares the workloads. A kustomize-controller that lives to see its
 /// Kustomization deleted prunes everything that it ever applied.
-async fn teardown(server: Server<'_>) -> Result<Option<Teardown>> {
-    let controllers = server.list(&[DEPLOYMENT], Some(NAME), SELECTOR).await?;
+async fn teardown(server: Server<'_>, namespace: &str) -> Result<Option<Teardown>> {
+    let controllers = controllers_in(server, namespace).await?;
     if let Some(stage) = Teardown::delete(controllers) {
         return Ok(Some(stage));
     }
-    let mut pods = server.list(&[POD], Some(NAME), "").await?;
+    let mut pods = server.list(&[POD], Some(namespace), "").await?;
     pods.retain(is_controller);
     if let Some(stage) = Teardown::wait_for(pods) {
         return Ok(Some(stage));
     }
     // A controller's last act may have been to put the Deployments back.
-    let revived = server.list(&[DEPLOYMENT], Some(NAME), SELECTOR).await?;
+    let revived = controllers_in(server, namespace).await?;
     if let Some(stage) = Teardown::delete(revived) {
         return Ok(Some(stage));
     }
-    let definitions = server.list(&[CRD], None, SELECTOR).await?;
+    let definitions = server.list(&[CRD], None, &selector(namespace)).await?;
     if let Some(stage) = Teardown::definitions(server, definitions).await? {
         return Ok(Some(stage));
     }
@@ -208,14 +229,14 @@ async fn teardown(server: Server<'_>) -> Result<Option<Teardown>> {
         CLUSTER_ROLE_BINDING,
         CLUSTER_ROLE,
     ];
-    let mut rest = server.list(&kinds, None, SELECTOR).await?;
-    rest.extend(server.get(SECRET.within(NAME, NAME)).await?);
-    let age_secret = server.get(SECRET.within(NAME, AGE_SECRET)).await?;
-    rest.extend(age_secret.filter(|it| it.label(MARK.0) == Some(MARK.1)));
+    let mut rest = server.list(&kinds, None, &selector(namespace)).await?;
+    rest.extend(server.get(SECRET.within(namespace, GIT_SECRET)).await?);
+    let marked = format!("{}={}", MARK.0, MARK.1);
+    rest.extend(server.list(&[SECRET], Some(namespace), &marked).await?);
     if let Some(stage) = Teardown::delete(rest) {
         return Ok(Some(stage));
     }
-    let Some(namespace) = server.get(NAMESPACE.named(NAME)).await? else {
+    let Some(namespace) = server.get(NAMESPACE.named(namespace)).await? else {
         return Ok(None);
     };
     // Users keep things of their own here, such as decryption keys. Then the namespace stays.

@@ -59,12 +59,19 @@ impl<'a> Layout<'a> {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.checkout.files.is_empty()
+        self.missing() == FILES
     }
 
+    pub fn namespace(&self) -> &str {
+        flux::namespace(&self.target)
+    }
+
+    /// A placeholder counts as missing.
     pub fn file(&self, name: &str) -> Option<&str> {
         let content = self.checkout.files.get(&flux::path_of(&self.target, name));
-        content.map(String::as_str)
+        content
+            .map(String::as_str)
+            .filter(|it| !flux::is_placeholder(it))
     }
 
     pub fn missing(&self) -> Vec<&'static str> {
@@ -87,7 +94,10 @@ impl<'a> Layout<'a> {
     /// The controllers, and what they need.
     pub async fn components(&self) -> Result<Vec<Value>> {
         match self.build().await? {
-            Some(built) => Ok(built.into_iter().filter(flux::is_needed_to_start).collect()),
+            Some(mut built) => {
+                built.retain(|it| flux::is_needed_to_start(it, self.namespace()));
+                Ok(built)
+            }
             None => self.objects_in(COMPONENTS_FILE),
         }
     }
@@ -96,7 +106,10 @@ impl<'a> Layout<'a> {
     pub async fn sync_objects(&self) -> Result<Vec<Value>> {
         match self.build().await? {
             Some(built) if !flux::follows(&built, &self.target) => Err(self.contradiction()),
-            Some(built) => Ok(built.into_iter().filter(flux::is_sync_object).collect()),
+            Some(mut built) => {
+                built.retain(|it| flux::is_sync_object(it, self.namespace()));
+                Ok(built)
+            }
             None => self.objects_in(SYNC_FILE),
         }
     }

@@ -25,7 +25,17 @@ impl Step for FluxManifests {
     }
 
     async fn intend(&self, cx: &Context, _: Option<&FluxTarget>) -> Result<FluxTarget> {
-        Ok(cx.git()?.1)
+        let (target, live) = (cx.git()?.1, cx.flux_namespace());
+        if flux::namespace(&target) != live {
+            return Err(StepError::refused(
+                format!("Flux runs in the namespace {live}, and cannot move"),
+                format!(
+                    "set `gitops.namespace` to {live}; or run `butler rollback --to networked` \
+                     first, which removes Flux and leaves what it has applied"
+                ),
+            ));
+        }
+        Ok(target)
     }
 
     async fn observe(
@@ -112,10 +122,14 @@ impl Step for FluxManifests {
 async fn outdated(cx: &Context, layout: &Layout<'_>, is_new: bool) -> Result<Vec<&'static str>> {
     let mut files = layout.missing();
     let target = &layout.target;
-    if let Some(components) = layout.file(COMPONENTS_FILE) {
-        let has = |name: &&String| components.contains(&format!("name: {name}"));
-        if let Some(extra) = target.extras.iter().find(|name| !has(name)) {
-            check_replaceable(cx, layout, components, extra).await?;
+    if let Some(components) = (layout.file(COMPONENTS_FILE)).filter(|_| !target.extras.is_empty()) {
+        // The text would not tell: its role binding names every controller that there is.
+        let objects = documents(components).unwrap_or_default();
+        let controllers = flux::controllers(&objects);
+        let (there, lacking): (Vec<_>, Vec<_>) =
+            (target.extras.iter().cloned()).partition(|it| controllers.contains(&it.as_str()));
+        if let Some(extra) = lacking.first() {
+            check_replaceable(cx, layout, (components, &there), extra).await?;
             files.push(COMPONENTS_FILE);
         }
     }
@@ -138,11 +152,11 @@ async fn outdated(cx: &Context, layout: &Layout<'_>, is_new: bool) -> Result<Vec
 async fn check_replaceable(
     cx: &Context,
     layout: &Layout<'_>,
-    old: &str,
+    (old, extras): (&str, &[String]),
     extra: &str,
 ) -> Result<()> {
-    let mut fewer = layout.target.extras.clone();
-    fewer.retain(|name| old.contains(&format!("name: {name}")));
+    let mut fewer = flux::export(&cx.spec, &layout.target);
+    fewer.extras = extras.into();
     if cx.ports.renderer.flux_components(&fewer).await? == old {
         return Ok(());
     }

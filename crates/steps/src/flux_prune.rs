@@ -11,7 +11,7 @@ use super::kubernetes::{DEPLOYMENT, Object, Server, describes};
 use super::{Context, Result};
 use butler_manifests::addon::is_whole;
 use butler_manifests::covers;
-use butler_manifests::flux::{self, NAME};
+use butler_manifests::flux;
 use butler_model::{Consequence, Node, StepId, Version};
 
 /// The fields of a Kustomization that change what it builds, in ways that butler does not follow.
@@ -26,6 +26,7 @@ const TRANSFORMERS: [&str; 5] = [
 /// What the cluster's Flux follows, and has applied from there.
 pub struct Following<'a> {
     server: Server<'a>,
+    namespace: String,
     repository: Option<Object>,
     kustomizations: Vec<Object>,
 }
@@ -52,9 +53,11 @@ impl<'a> Following<'a> {
         if kustomizations.is_empty() {
             return Ok(None);
         }
-        let repository = server.get(GIT_REPOSITORY.within(NAME, NAME)).await?;
+        let namespace = cx.flux_namespace();
+        let repository = (server.get(GIT_REPOSITORY.within(&namespace, &namespace))).await?;
         Ok(Some(Self {
             server,
+            namespace,
             repository,
             kustomizations,
         }))
@@ -92,13 +95,13 @@ impl<'a> Following<'a> {
         // A Kustomization's next spec is in the build of the one that applied it.
         let all = &self.kustomizations;
         let is_child = |it: &&Object| {
-            !is_root(it)
+            !self.is_root(it)
                 && all
                     .iter()
                     .any(|parent| parent.id != it.id && is_applied_by(parent, it))
         };
         let (mut waiting, mut queue): (Vec<_>, Vec<_>) = all.iter().partition(is_child);
-        queue.sort_by_key(|it| !is_root(it));
+        queue.sort_by_key(|it| !self.is_root(it));
         let mut queue = VecDeque::from(queue);
         while let Some(live) = queue.pop_front() {
             self.foresee(&mut forecast, source, live, path).await?;
@@ -115,7 +118,7 @@ impl<'a> Following<'a> {
         let cascade = Cascade::read(self.server, &forecast.stale).await?;
         let is_stale = |object: &Object| forecast.stale.iter().any(|it| it.uid() == object.uid());
         let mut lost = cascade.of(&forecast.stale);
-        lost.retain(|it| !is_controllers(it) && (is_data(it) || is_stale(it)));
+        lost.retain(|it| !self.is_controllers(it) && (is_data(it) || is_stale(it)));
         lost.sort_by_key(|it| !is_data(it));
         let erase = |object| Consequence {
             certain: !forecast.is_doubtful,
@@ -145,10 +148,15 @@ impl<'a> Following<'a> {
         }
         let was = &live.body["spec"];
         let next_spec = |built: &[Value]| {
-            Some(built.iter().find(|it| describes(it, NAME, &live.id))?["spec"].clone())
+            Some(
+                built
+                    .iter()
+                    .find(|it| describes(it, &self.namespace, &live.id))?["spec"]
+                    .clone(),
+            )
         };
         let mut spec = next_spec(&forecast.built).unwrap_or_else(|| was.clone());
-        if is_root(live) {
+        if self.is_root(live) {
             spec["path"] = root_path.into();
         }
         let is_kept = |key: &&str| covers(&was[*key], &spec[*key]);
@@ -156,7 +164,7 @@ impl<'a> Following<'a> {
         let is_unchanged = is_alike
             && path_in(was) == path_in(&spec)
             && ["sourceRef", "targetNamespace"].iter().all(is_kept);
-        let is_ours = reads_flux_system(live, &spec);
+        let is_ours = self.reads_own_source(live, &spec);
         let is_current = match applied_commit(live) {
             Some((_, commit)) if is_unchanged && is_ours => source.is_as_at(commit).await?,
             _ => is_unchanged && !is_ours,
@@ -196,7 +204,9 @@ impl<'a> Following<'a> {
             self.stale(kustomization, &[]).await?,
             kustomization.id.to_string(),
         );
-        let is_users = |it: &Object| !is_controllers(it) && !flux::is_sync_object(&it.body);
+        let is_users = |it: &Object| {
+            !self.is_controllers(it) && !flux::is_sync_object(&it.body, &self.namespace)
+        };
         if applied.iter().any(is_users) && !forecast.unknown.contains(&name) {
             forecast.unknown.push(name);
         }
@@ -225,10 +235,10 @@ impl<'a> Following<'a> {
                 .parse::<Version>()
                 .ok()
         };
-        let id = DEPLOYMENT.within(NAME, "kustomize-controller");
+        let id = DEPLOYMENT.within(&self.namespace, "kustomize-controller");
         let Some(to) = built
             .iter()
-            .find(|it| describes(it, NAME, &id))
+            .find(|it| describes(it, &self.namespace, &id))
             .and_then(version)
         else {
             return Ok(None);
@@ -240,7 +250,27 @@ impl<'a> Following<'a> {
     }
 
     fn root(&self) -> Option<&Object> {
-        self.kustomizations.iter().find(|it| is_root(it))
+        self.kustomizations.iter().find(|it| self.is_root(it))
+    }
+
+    fn is_root(&self, kustomization: &Object) -> bool {
+        kustomization.id == KUSTOMIZATION.within(&self.namespace, &self.namespace)
+    }
+
+    /// Whether it is part of Flux's controllers, which hold nothing of the user's.
+    fn is_controllers(&self, object: &Object) -> bool {
+        object.label("app.kubernetes.io/part-of") == Some("flux")
+            && object.label("app.kubernetes.io/instance") == Some(&self.namespace)
+    }
+
+    fn reads_own_source(&self, kustomization: &Object, spec: &Value) -> bool {
+        let source = &spec["sourceRef"];
+        let namespace = source["namespace"]
+            .as_str()
+            .or(kustomization.id.namespace.as_deref());
+        source["kind"] == *GIT_REPOSITORY.name
+            && source["name"] == self.namespace
+            && namespace == Some(&self.namespace)
     }
 
     fn setting(&self, pointer: &str) -> Option<&str> {
@@ -264,24 +294,6 @@ pub fn applied_commit(kustomization: &Object) -> Option<(&str, &str)> {
         .text("/status/lastAppliedRevision")?
         .rsplit_once('@')?;
     Some((branch, digest.split_once(':')?.1))
-}
-
-fn is_root(kustomization: &Object) -> bool {
-    kustomization.id == KUSTOMIZATION.within(NAME, NAME)
-}
-
-/// Whether it is part of Flux's controllers, which hold nothing of the user's.
-fn is_controllers(object: &Object) -> bool {
-    object.label("app.kubernetes.io/part-of") == Some("flux")
-        && object.label("app.kubernetes.io/instance") == Some(NAME)
-}
-
-fn reads_flux_system(kustomization: &Object, spec: &Value) -> bool {
-    let source = &spec["sourceRef"];
-    let namespace = source["namespace"]
-        .as_str()
-        .or(kustomization.id.namespace.as_deref());
-    source["kind"] == *GIT_REPOSITORY.name && source["name"] == NAME && namespace == Some(NAME)
 }
 
 fn path_in(spec: &Value) -> String {

@@ -7,7 +7,8 @@ use serde_json::Value;
 use super::flux_layout::Layout;
 use super::{Context, Result, StepError};
 use butler_manifests::addon::manifests;
-use butler_manifests::flux::{self, COMPONENTS_FILE, NAME, SYNC_FILE};
+use butler_manifests::first_document;
+use butler_manifests::flux::{self, COMPONENTS_FILE, SYNC_FILE};
 use butler_ports::{Git, PortError, Tree};
 
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
@@ -68,8 +69,9 @@ impl<'a> Source<'a> {
 
     /// Flux applies all that is below its folder, so the outer of two would be defined twice.
     pub async fn check_not_nested(&self) -> Result<()> {
-        let ours = self.layout.target.path.as_str();
-        let marker = format!("{NAME}/{SYNC_FILE}");
+        self.check_no_other_namespace()?;
+        let (ours, name) = (self.layout.target.path.as_str(), self.layout.namespace());
+        let marker = format!("{name}/{SYNC_FILE}");
         let clusters = self
             .tree
             .keys()
@@ -100,11 +102,49 @@ impl<'a> Source<'a> {
                      Flux. The one in ./{outer} would find its objects defined twice, and stop"
                 ),
                 format!(
-                    "choose a path beside ./{theirs}; or, if no cluster follows that, delete its {NAME} folder"
+                    "choose a path beside ./{theirs}; or, if no cluster follows that, delete its {name} folder"
                 ),
             ));
         }
         Ok(())
+    }
+
+    /// `flux bootstrap --namespace` names Flux's folder too, and two cannot share a cluster.
+    fn check_no_other_namespace(&self) -> Result<()> {
+        let (ours, ending) = (&self.layout.target.path, format!("/{SYNC_FILE}"));
+        let start = within(ours, "");
+        let mut folders =
+            (self.tree.keys()).filter_map(|it| it.strip_prefix(&start)?.strip_suffix(&ending));
+        match folders.find(|it| !it.contains('/') && *it != self.layout.namespace()) {
+            Some(other) if !self.layout.missing().is_empty() => Err(StepError::refused(
+                format!("./{ours} has the files of a Flux in the namespace {other}"),
+                format!("set `gitops.namespace` to {other}, or delete ./{start}{other}"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the cluster's folder has a kustomization that never leads to Flux's own.
+    async fn leaves_flux_out(&self) -> Result<bool> {
+        let target = &self.layout.target;
+        let own = flux::path_of(target, "");
+        let (mut due, mut seen) = (vec![target.path.clone()], BTreeSet::new());
+        while let Some(folder) = due.pop() {
+            if within(&folder, "").starts_with(&own) {
+                return Ok(false);
+            }
+            if !(self.has_kustomization(&folder) && seen.insert(folder.clone())) {
+                continue;
+            }
+            let paths = KUSTOMIZATIONS.map(|it| within(&folder, it));
+            for file in self.git.files(self.commit(), &paths).await?.values() {
+                let kustomization = first_document(file);
+                let lists = ["resources", "bases", "components"].map(|it| &kustomization[it]);
+                let names = lists.into_iter().filter_map(Value::as_array).flatten();
+                due.extend(names.filter_map(|it| Some(joined(&folder, it.as_str()?))));
+            }
+        }
+        Ok(!seen.is_empty())
     }
 
     /// As a folder does that a new branch has inherited.
@@ -118,7 +158,7 @@ impl<'a> Source<'a> {
     }
 
     pub async fn build(&self, folder: &str) -> Result<Build> {
-        let own = within(&self.layout.target.path, NAME);
+        let own = within(&self.layout.target.path, self.layout.namespace());
         let sync_file = within(&own, SYNC_FILE);
         let mut paths = BTreeSet::from_iter(self.tree.keys().chain([&sync_file]));
         let hides_files = |path: &&String| {
@@ -196,6 +236,30 @@ impl<'a> Source<'a> {
     fn has_kustomization(&self, folder: &str) -> bool {
         (KUSTOMIZATIONS.iter()).any(|name| self.tree.contains_key(&within(folder, name)))
     }
+}
+
+/// Says what works in the branch's layout, but is seldom meant. Changes nothing.
+pub async fn doubt_layout(cx: &Context) -> Result<Option<String>> {
+    let source = Source::read(cx).await?;
+    let (path, name) = (&source.layout.target.path, source.layout.namespace());
+    Ok(source.leaves_flux_out().await?.then(|| {
+        format!(
+            "the kustomization in ./{path} leaves out {name}, so Flux does not manage itself, and \
+             ignores changes to its own files; add `{name}` to its `resources`"
+        )
+    }))
+}
+
+fn joined(folder: &str, relative: &str) -> String {
+    let mut parts = Vec::new();
+    for part in folder.split('/').chain(relative.split('/')) {
+        match part {
+            "" | "." => {}
+            ".." => _ = parts.pop(),
+            name => parts.push(name),
+        }
+    }
+    parts.join("/")
 }
 
 /// The repository's root is the empty folder.

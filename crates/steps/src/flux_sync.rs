@@ -14,7 +14,7 @@ use super::flux_source::Source;
 use super::kubernetes::{Object, SECRET, Server};
 use super::{Context, Gap, Observation, Past, Result, Step, StepError};
 use butler_manifests::covers;
-use butler_manifests::flux::{self, AGE_SECRET, MANAGER, MARK, NAME};
+use butler_manifests::flux::{self, AGE_SECRET, GIT_SECRET, MANAGER, MARK};
 use butler_model::{FluxTarget, Impact, Node, Quoted, StepKind, kind};
 use butler_ports::{GitAccess, Kind, SecretFile};
 use butler_spec::Timeouts;
@@ -100,9 +100,17 @@ impl Step for FluxSync {
         let server = Server::among(cx, &self.0).await?;
         let secret =
             git_secret(cx)?.ok_or_else(|| StepError::Drift("the deploy key is missing".into()))?;
-        let mut manifests = vec![secret];
+        let sync_objects = Layout::recent(cx).await?.sync_objects().await?;
+        let mut manifests = Vec::new();
+        for source in sync_objects
+            .iter()
+            .filter(|it| it["kind"] == *GIT_REPOSITORY.name)
+        {
+            manifests.extend(copy_to_apply(server, &secret, source).await?);
+        }
+        manifests.push(secret);
         manifests.extend(age_secret_to_apply(cx, server).await?);
-        manifests.extend(Layout::recent(cx).await?.sync_objects().await?);
+        manifests.extend(sync_objects);
         for manifest in manifests {
             server.apply(MANAGER, &manifest).await?;
         }
@@ -117,8 +125,13 @@ async fn sync_objects(
     target: &FluxTarget,
 ) -> Result<Result<[Object; 2], Gap>> {
     let drifted = |how: &str| Ok(Err(Gap::Drifted(how.into())));
-    let source = server.get(GIT_REPOSITORY.within(NAME, NAME)).await?;
-    let sync = server.get(KUSTOMIZATION.within(NAME, NAME)).await?;
+    let namespace = flux::namespace(target);
+    let source = server
+        .get(GIT_REPOSITORY.within(namespace, namespace))
+        .await?;
+    let sync = server
+        .get(KUSTOMIZATION.within(namespace, namespace))
+        .await?;
     let (Some(source), Some(sync)) = (source, sync) else {
         return Ok(Err(Gap::Absent));
     };
@@ -127,9 +140,13 @@ async fn sync_objects(
             return drifted(&format!("{} differs", live.id));
         }
     }
-    let secret = server.get(SECRET.within(NAME, NAME)).await?;
-    let is_current = (secret.zip(git_secret(cx)?))
-        .is_some_and(|(live, wanted)| covers(&live.body["data"], &wanted["data"]));
+    let secret = server.get(SECRET.within(namespace, GIT_SECRET)).await?;
+    let is_current = match secret.zip(git_secret(cx)?) {
+        Some((live, wanted)) if covers(&live.body["data"], &wanted["data"]) => {
+            (copy_to_apply(server, &wanted, &source.body).await?).is_none()
+        }
+        _ => false,
+    };
     if !is_current {
         return drifted("Flux has other Git credentials");
     }
@@ -141,12 +158,33 @@ async fn sync_objects(
 
 /// `None` while the deploy key is yet to be made.
 fn git_secret(cx: &Context) -> Result<Option<Value>> {
+    let secret = |access: &GitAccess| flux::secret(access, &cx.flux_namespace());
     let Some(gitops) = cx.spec.gitops.as_ref().filter(|it| it.has_deploy_key()) else {
-        return Ok(Some(flux::secret(cx.git()?.0.access())));
+        return Ok(Some(secret(cx.git()?.0.access())));
     };
     let known_hosts = gitops.known_hosts();
     let key = cx.ports.secret_store.read(SecretFile::DeployKey)?;
-    Ok(key.map(|key| flux::secret(&GitAccess::Ssh { key, known_hosts })))
+    Ok(key.map(|key| secret(&GitAccess::Ssh { key, known_hosts })))
+}
+
+/// The credentials under the name that a GitRepository asks for, as after `flux bootstrap
+/// --secret-name`. A Secret that the user has put there stays.
+async fn copy_to_apply(
+    server: Server<'_>,
+    secret: &Value,
+    source: &Value,
+) -> Result<Option<Value>> {
+    let name = source["spec"]["secretRef"]["name"].as_str();
+    let Some(name) = name.filter(|it| *it != GIT_SECRET) else {
+        return Ok(None);
+    };
+    let namespace = secret["metadata"]["namespace"].as_str().unwrap_or_default();
+    let is_due = (server.get(SECRET.within(namespace, name)).await?).is_none_or(|live| {
+        live.label(MARK.0) == Some(MARK.1) && !covers(&live.body["data"], &secret["data"])
+    });
+    let mut copy = flux::marked(secret.clone());
+    copy["metadata"]["name"] = name.into();
+    Ok(is_due.then_some(copy))
 }
 
 /// A Secret of the user's may hold the only copy of a key, so it is never written over.
@@ -155,8 +193,9 @@ async fn age_secret_to_apply(cx: &Context, server: Server<'_>) -> Result<Option<
     let Some(wanted) = git.age_key().filter(|_| target.decrypts) else {
         return Ok(None);
     };
-    let wanted = flux::age_secret(wanted);
-    let Some(live) = server.get(SECRET.within(NAME, AGE_SECRET)).await? else {
+    let namespace = flux::namespace(&target);
+    let wanted = flux::age_secret(wanted, namespace);
+    let Some(live) = server.get(SECRET.within(namespace, AGE_SECRET)).await? else {
         return Ok(Some(wanted));
     };
     if live.label(MARK.0) == Some(MARK.1) {

@@ -63,6 +63,7 @@ pub use address::{Sighting, find_node};
 pub use cni::Cni;
 pub use config_impact::{joining_impact, worst_update_impact};
 pub use context::{Context, Purpose, identify};
+pub use flux_source::doubt_layout;
 pub use flux_sync::{GIT_REPOSITORY, KUSTOMIZATION};
 pub use info::published_head;
 pub use kubernetes::{CONFIG_MAP, LEASE, NAMESPACE, NODE, Object, POD, SECRET, Server};

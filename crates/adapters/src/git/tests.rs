@@ -188,11 +188,21 @@ async fn a_build_applies_patches_and_reads_nothing_outside_the_repository() {
             .contains("name: my-a")
     );
 
-    let outside = remote.0.path().join("HEAD");
-    let greedy = format!("configMapGenerator: [{{name: a, files: [{outside:?}]}}]");
-    let head = write(&git, "-a b/kustomization.yaml", &greedy).await;
-    let error = git.build(&head, "-a b/").await.unwrap_err();
-    assert!(error.to_string().contains("is not in or below"), "{error}");
+    // As under Flux, a single file may come from anywhere in the repository.
+    let patch = object.replace("name: a", "name: a, labels: {from: afar}");
+    write(&git, "patches/b.yaml", &patch).await;
+    let reaching = "resources:\n- ../base/a.yaml\npatches: [{path: './../patches/b.yaml'}]";
+    let head = write(&git, "-a b/kustomization.yaml", reaching).await;
+    let built = git.build(&head, "-a b/").await.unwrap();
+    assert!(built.contains("from: afar"), "{built}");
+
+    let outside = remote.0.path().join("HEAD").display().to_string();
+    for outside in [format!("{}{outside}", "../".repeat(20)), outside] {
+        let greedy = format!("configMapGenerator: [{{name: a, files: [{outside:?}]}}]");
+        let head = write(&git, "-a b/kustomization.yaml", &greedy).await;
+        let error = git.build(&head, "-a b/").await.unwrap_err();
+        assert!(error.to_string().contains("is not in or below"), "{error}");
+    }
 }
 
 #[test]

@@ -19,7 +19,7 @@ use super::scrub::Scrubber;
 use super::tools::{Program, Tool, Toolbox};
 use super::{file_error, mentions};
 use butler_model::{ApiHost, Quoted, Role};
-use butler_ports::{ConfigRequest, PortError, Renderer, Result};
+use butler_ports::{ConfigRequest, FluxExport, PortError, Renderer, Result};
 use butler_spec::{Layout, Patch, Version};
 
 const DEADLINE: Duration = Duration::from_secs(120);
@@ -188,13 +188,18 @@ impl Renderer for Generators {
             .map_err(failed("generate a talosconfig"))
     }
 
-    async fn flux_components(&self, extras: &[String]) -> Result<String> {
+    async fn flux_components(&self, export: &FluxExport) -> Result<String> {
         let flux = self.toolbox.find(Tool::Flux).await?;
         let workspace = Workspace::new(&self.scratch)?;
         // In the order of Flux's own manual, which the file's heading repeats.
-        let extras = Vec::from_iter(extras.iter().rev().map(String::as_str)).join(",");
+        let mut extras = Vec::from_iter(export.extras.iter().rev().map(String::as_str));
+        extras.sort_by_key(|it| *it == butler_spec::SOURCE_WATCHER);
+        let extras = extras.join(",");
         let extras = (!extras.is_empty()).then(|| format!("--components-extra={extras}"));
-        let output = (isolated(&flux, &workspace).args(["install", "--export"])).args(extras);
+        let output = (isolated(&flux, &workspace).args(["install", "--export"]))
+            .arg(format!("--namespace={}", export.namespace))
+            .arg(format!("--cluster-domain={}", export.dns_domain))
+            .args(extras);
         output.output().await?.text().map_err(|complaint| {
             let cause = format!("flux cannot export its manifests: {complaint}");
             PortError::refused(cause, "see which flux butler uses with `butler tools flux`")

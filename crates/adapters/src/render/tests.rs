@@ -179,6 +179,14 @@ async fn talosctl_reads_the_talosconfig() {
 async fn flux_exports_its_controllers() {
     let scratch = tempfile::tempdir().unwrap();
     let generators = Generators::new(toolbox(), scratch.path());
-    let manifests = generators.flux_components(&[]).await.unwrap();
-    assert!(manifests.contains("name: kustomize-controller\n  namespace: flux-system"));
+    let export = FluxExport {
+        namespace: "gitops".into(),
+        dns_domain: "lab.example".into(),
+        extras: vec![butler_spec::SOURCE_WATCHER.into()],
+    };
+    let manifests = generators.flux_components(&export).await.unwrap();
+    assert!(manifests.contains(".svc.lab.example.") && !manifests.contains("svc.cluster.local."));
+    for name in ["kustomize-controller", "source-watcher"] {
+        assert!(manifests.contains(&format!("name: {name}\n  namespace: gitops\nspec:")));
+    }
 }

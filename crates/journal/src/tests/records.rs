@@ -116,7 +116,8 @@ fn the_longest_notes_and_names_fit() {
             url: quotes.clone(),
             branch: quotes.clone(),
             path: quotes,
-            extras: vec!["image-automation-controller".into(); 2],
+            namespace: Some("n".repeat(63)),
+            extras: vec!["image-automation-controller".into(); 3],
             decrypts: true,
         }),
     ];

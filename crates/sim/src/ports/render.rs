@@ -10,7 +10,7 @@ use super::{CANARY, Memory};
 use crate::world::VIP;
 use butler_manifests::{machine_config, merge};
 use butler_model::Role;
-use butler_ports::{ConfigRequest, Renderer, Result};
+use butler_ports::{ConfigRequest, FluxExport, Renderer, Result};
 use butler_spec::Version;
 
 #[async_trait]
@@ -130,7 +130,7 @@ impl Renderer for Memory {
         Ok(file.to_string().into())
     }
 
-    async fn flux_components(&self, extras: &[String]) -> Result<String> {
+    async fn flux_components(&self, export: &FluxExport) -> Result<String> {
         let mut objects = flux_objects();
         let last = objects.last().unwrap().to_string();
         let extra = |name: &String| {
@@ -138,14 +138,11 @@ impl Renderer for Memory {
                 .parse::<Value>()
                 .unwrap()
         };
-        objects.extend(extras.iter().map(extra));
-        let document = |it: &Value| {
-            format!(
-                "---\n# name: {}\n{it}\n",
-                it["metadata"]["name"].as_str().unwrap()
-            )
-        };
-        Ok(objects.iter().map(document).collect())
+        objects.extend(export.extras.iter().map(extra));
+        // Flux's role binding names every controller, installed or not.
+        let binding = "# name: image-reflector-controller\n# name: image-automation-controller\n";
+        let text = String::from_iter(objects.iter().map(|it| format!("---\n{it}\n")));
+        Ok(binding.to_owned() + &text.replace("flux-system", &export.namespace))
     }
 }
 

@@ -12,7 +12,9 @@ use crate::world::SECRET;
 use butler_manifests::flux;
 use butler_model::Phase;
 use butler_ports::{ListedKey, PortError, SecretFile};
-use butler_spec::{Forge, ForgeKind, GitOps, IMAGE_AUTOMATION, IMAGE_REFLECTOR, Spec};
+use butler_spec::{
+    FLUX_NAMESPACE, Forge, ForgeKind, GitOps, IMAGE_AUTOMATION, IMAGE_REFLECTOR, Spec,
+};
 
 const BACK: Order = Order::Rollback(Phase::Networked);
 const FOLDER: &str = "clusters/lab/flux-system";
@@ -125,7 +127,7 @@ fn a_key_that_is_removed_lost_or_too_strong_is_put_right() {
     assert!(matches!(&keys(&lab)[..], [it] if it.key != first.key));
     let stored = BASE64_STANDARD.encode(&lab.world().files[&SecretFile::DeployKey]);
     assert_eq!(
-        object(&lab, "Secret", flux::NAME).unwrap()["data"]["identity"],
+        object(&lab, "Secret", flux::GIT_SECRET).unwrap()["data"]["identity"],
         stored
     );
 }
@@ -162,7 +164,16 @@ fn image_controllers_are_added_only_to_a_file_that_butler_could_have_written() {
     assert!(object(&added, "Deployment", IMAGE_AUTOMATION).is_some());
     assert!(matches!(&keys(&added)[..], [it] if it.writable));
 
-    push(&lab, flux::COMPONENTS_FILE, "# Flux Version: v9");
+    let ours = lab
+        .world()
+        .repository
+        .file(&format!("{FOLDER}/{}", flux::COMPONENTS_FILE))
+        .cloned();
+    push(
+        &lab,
+        flux::COMPONENTS_FILE,
+        format!("# Flux Version: v9\n{}", ours.unwrap()),
+    );
     assert_refused(&mut lab, "another Flux");
 }
 
@@ -183,7 +194,7 @@ fn the_users_patches_are_applied_and_may_stand_in_for_a_change() {
     let controller = object(&patched, "Deployment", "source-controller").unwrap();
     assert_eq!(controller["spec"]["paused"], false);
 
-    let elsewhere = json!({"kind": "GitRepository", "metadata": {"name": flux::NAME}, "spec": {"url": "elsewhere"}});
+    let elsewhere = json!({"kind": "GitRepository", "metadata": {"name": FLUX_NAMESPACE}, "spec": {"url": "elsewhere"}});
     patch(&lab, json!([elsewhere]));
     assert_refused(&mut lab, "another URL");
 
@@ -201,7 +212,7 @@ fn the_users_own_age_secret_is_never_written_over() {
         let data = json!({"data": {"mine.agekey": BASE64_STANDARD.encode(identity)}});
         let mut world = lab.world();
         let store = &mut world.etcds.values_mut().next().unwrap().store;
-        store.apply(&SECRET.within(flux::NAME, flux::AGE_SECRET), &data);
+        store.apply(&SECRET.within(FLUX_NAMESPACE, flux::AGE_SECRET), &data);
         drop(world);
         lab
     };
@@ -209,4 +220,72 @@ fn the_users_own_age_secret_is_never_written_over() {
     let same = after(&with(&format!("# mine\nAGE-SECRET-KEY-{CANARY}\n")), UP);
     let secret = object(&same, "Secret", flux::AGE_SECRET).unwrap();
     assert_eq!(secret["data"].as_object().unwrap().len(), 1);
+}
+
+#[test]
+fn files_that_only_hold_a_place_are_filled_in() {
+    let mut lab = networked();
+    lab.world().repository.is_missing = false;
+    for file in [flux::COMPONENTS_FILE, flux::SYNC_FILE] {
+        push(&lab, file, "# This file will be generated.\r\n---\n");
+    }
+    let paused = json!({"kind": "Deployment", "metadata": {"name": "source-controller"}, "spec": {"paused": false}});
+    patch(&lab, json!([paused]));
+    let controller = object(&after(&lab, UP), "Deployment", "source-controller");
+    assert_eq!(controller.unwrap()["spec"]["paused"], false);
+
+    push(&lab, flux::KUSTOMIZATION_FILE, "");
+    let home =
+        json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": FLUX_NAMESPACE}});
+    push(&lab, flux::COMPONENTS_FILE, home);
+    assert_refused(&mut lab, "has no source-controller");
+}
+
+#[test]
+fn flux_gets_its_credentials_under_the_name_that_it_asks_for() {
+    let lab = after(&synced(), BACK);
+    let renamed = json!({"kind": "GitRepository", "metadata": {"name": FLUX_NAMESPACE}, "spec": {"secretRef": {"name": "fleet"}}});
+    patch(&lab, json!([renamed]));
+    let data = |lab: &Lab, name| object(lab, "Secret", name).map(|it| it["data"].clone());
+    let synced = after(&lab, UP);
+    synced.world().files.remove(&SecretFile::DeployKey);
+    let rotated = after(&synced, UP);
+    assert_ne!(data(&rotated, "fleet"), data(&synced, "fleet"));
+    assert_eq!(data(&rotated, "fleet"), data(&rotated, flux::GIT_SECRET));
+    assert_eq!(data(&after(&rotated, BACK), "fleet"), None);
+
+    let theirs = json!({"password": "dGhlaXJz"});
+    let mut world = lab.world();
+    let store = &mut world.etcds.values_mut().next().unwrap().store;
+    store.apply(
+        &SECRET.within(FLUX_NAMESPACE, "fleet"),
+        &json!({"data": theirs}),
+    );
+    drop(world);
+    assert_eq!(data(&after(&lab, UP), "fleet"), Some(theirs));
+}
+
+#[test]
+fn flux_neither_moves_to_another_namespace_nor_gets_a_twin_there() {
+    let mut lab = synced();
+    gitops(&mut lab).namespace = Some("gitops".into());
+    assert_refused(&mut lab, "cannot move");
+    let mut lab = after(&lab, BACK);
+    assert_eq!(object(&lab, "Deployment", "source-controller"), None);
+    assert_refused(&mut lab, "a Flux in the namespace flux-system");
+}
+
+#[test]
+fn flux_can_follow_the_repositorys_root() {
+    let mut lab = networked();
+    gitops(&mut lab).path = ".".into();
+    let lab = after(&lab, UP);
+    assert!(
+        lab.world()
+            .repository
+            .file("flux-system/gotk-sync.yaml")
+            .is_some()
+    );
+    let sync = object(&lab, "Kustomization", FLUX_NAMESPACE).unwrap();
+    assert_eq!(sync["spec"]["path"], "./");
 }

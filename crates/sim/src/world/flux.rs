@@ -84,7 +84,8 @@ impl Store {
             id,
             &json!({"metadata": {"finalizers": ["finalizers.fluxcd.io"]}}),
         );
-        let Some(objects) = git::build(repository.files_at(head).unwrap(), &folder) else {
+        let folder = folder.trim_start_matches('/');
+        let Some(objects) = git::build(repository.files_at(head).unwrap(), folder) else {
             return false;
         };
         let marks = json!({"metadata": {"labels": {LABEL: id.name, "kustomize.toolkit.fluxcd.io/namespace": NAME}}});

@@ -7,11 +7,14 @@ use url::Url;
 use super::Context;
 use super::git_host::{ForgeKeys, HOST_KEY, instead_of_scp_form, ssh_url};
 use crate::form::{
-    Choice, FilePath, Key, List, Nested, Scalar, Secret, Shorthand, Wrong, block, parse_url,
+    Choice, FilePath, Key, List, Nested, Scalar, Secret, Shorthand, Wrong, block, label, parse_url,
 };
 use crate::limits::GIT_NAME_BYTES;
 use crate::problem::Report;
-use crate::{Credential, Forge, ForgeKind, GitOps, IMAGE_AUTOMATION, IMAGE_REFLECTOR, is_loopback};
+use crate::{
+    Credential, FLUX_NAMESPACE, Forge, ForgeKind, GitOps, IMAGE_AUTOMATION, IMAGE_REFLECTOR,
+    SOURCE_WATCHER, is_loopback,
+};
 
 block! {
     pub struct GitOpsKeys {
@@ -21,6 +24,8 @@ block! {
         branch: String = BRANCH,
         /// The cluster's folder in the repository.
         path: String = PATH,
+        /// Flux's namespace, which also names its folder in the cluster's.
+        namespace: String = label(FLUX_NAMESPACE),
         /// The user that the token belongs to. Most hosts accept any.
         username: String = USERNAME,
         /// A token that can push to the repository.
@@ -62,6 +67,7 @@ impl GitOpsKeys {
             url: url?,
             branch: self.branch.or_recorded(was.map(|was| &was.branch), "main"),
             path: self.path.or_recorded(was.map(|was| &was.path), path),
+            namespace: self.namespace.value().filter(|it| it != FLUX_NAMESPACE),
             username: self.username.or("git"),
             token: token.flatten(),
             ca_file: (self.ca_file.value()).or_else(|| supplied.map(|s| s.git_ca_file.clone())),
@@ -141,7 +147,8 @@ impl GitOpsKeys {
         let mut names = self.extra_components.values();
         names.sort_unstable();
         names.dedup();
-        if names == [IMAGE_AUTOMATION] && self.extra_components.is_sound() {
+        let is_alone = names.contains(&IMAGE_AUTOMATION) && !names.contains(&IMAGE_REFLECTOR);
+        if is_alone && self.extra_components.is_sound() {
             let what = format!("has {IMAGE_AUTOMATION}, which cannot work alone");
             let fix = format!("add `{IMAGE_REFLECTOR}`");
             report.error(self.extra_components.problem(&what, fix));
@@ -160,6 +167,7 @@ pub fn check_length(text: &str) -> Result<(), Wrong> {
 const COMPONENT: Choice<&str> = Choice(&[
     (IMAGE_REFLECTOR, &[IMAGE_REFLECTOR]),
     (IMAGE_AUTOMATION, &[IMAGE_AUTOMATION]),
+    (SOURCE_WATCHER, &[SOURCE_WATCHER]),
 ]);
 
 pub const URL: Scalar<Url> = Scalar {
@@ -216,7 +224,7 @@ pub const PATH: Scalar<String> = Scalar {
             return Err(Wrong::new("must stay among the repository's files"));
         }
         if parts.is_empty() {
-            return Err(Wrong::new("must be a folder below the repository's root"));
+            return Ok(".".into());
         }
         check_length(text)?;
         Ok(parts.join("/"))

@@ -28,6 +28,7 @@ impl Kustomize {
             fs::create_dir_all(path.parent().unwrap_or(tree.path()))?;
             fs::write(path, content)?;
         }
+        butler_os::kustomize::bring_in_reach(tree.path())?;
         let output = Command::new(&self.kubectl)
             .args(["kustomize", &format!("./{folder}")])
             .current_dir(&tree)
