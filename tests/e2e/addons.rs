@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::Value as Json;
 
 use crate::lab::{Lab, cluster, eventually};
-use crate::{flux_layouts, web};
+use crate::{flux_layouts, hooks, web};
 
 /// Its container has the name by which the sandbox knows a CNI's agent.
 const NETWORK: &str = "\
@@ -159,6 +159,7 @@ addons:
 
     drift_is_shown_and_mended(&lab);
     a_timeout_says_what_kubernetes_says(&lab);
+    hooks::being_down_holds_up_neither_their_repair_nor_their_removal(&lab);
 
     lab.edit(&stock, "");
     lab.butler("up")

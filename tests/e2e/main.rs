@@ -25,6 +25,7 @@ mod flux_layouts;
 mod gates;
 mod git;
 mod history;
+mod hooks;
 mod losses;
 mod merge;
 mod mishaps;

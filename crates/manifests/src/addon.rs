@@ -78,7 +78,9 @@ pub fn objects(addon: &Addon, yaml: &[u8]) -> Result<Vec<Value>, String> {
 fn drop_placeholders(object: &mut Value) {
     fn drop_empty_bundle(holder: Option<&mut Value>) {
         if let Some(Value::Object(holder)) = holder {
-            holder.retain(|key, value| key != "caBundle" || (value != "" && value != "Cg=="));
+            // Nothing, a line end, or the two characters `\n`.
+            let is_empty = |it: &Value| matches!(it.as_str(), None | Some("" | "Cg==" | "XG4="));
+            holder.retain(|key, value| key != "caBundle" || !is_empty(value));
         }
     }
     if let Some(role) = object
@@ -88,6 +90,9 @@ fn drop_placeholders(object: &mut Value) {
         role.remove("rules");
     }
     drop_empty_bundle(object.pointer_mut("/spec/conversion/webhook/clientConfig"));
+    if object["kind"] == "APIService" {
+        drop_empty_bundle(object.get_mut("spec"));
+    }
     if let Some(Value::Array(webhooks)) = object.get_mut("webhooks") {
         (webhooks.iter_mut()).for_each(|it| drop_empty_bundle(it.get_mut("clientConfig")));
     }
@@ -170,5 +175,10 @@ mod tests {
             (object.get("rules"), &object["webhooks"]),
             (None, &webhooks)
         );
+        for empty in ["null", "''", "Cg==", "XG4="] {
+            let service = "apiVersion: a/v1, kind: APIService, metadata: {name: a}";
+            let objects = read(&format!("{{{service}, spec: {{caBundle: {empty}}}}}"));
+            assert_eq!(objects.unwrap()[1]["spec"], json!({}), "{empty}");
+        }
     }
 }

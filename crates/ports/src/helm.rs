@@ -14,7 +14,7 @@ use butler_spec::{Chart, Version};
 #[async_trait]
 pub trait Helm: Send + Sync {
     /// Installs or upgrades, adding a revision either way.
-    async fn install(&self, server: Ipv4Addr, release: &Release) -> Result<()>;
+    async fn install(&self, server: Ipv4Addr, release: &Release) -> Result<Install>;
 
     /// A missing release is no error.
     async fn uninstall(&self, server: Ipv4Addr, namespace: &str, name: &str) -> Result<()>;
@@ -40,6 +40,13 @@ pub trait Helm: Send + Sync {
 
     /// The YAML in the `crds` folders of the chart, and of the subcharts that its values turn on.
     async fn definitions(&self, release: &Release, kubernetes: Version) -> Result<String>;
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Install {
+    Done,
+    /// The chart has this Namespace, which exists without the release's marks. Nothing was changed.
+    LacksNamespace(String),
 }
 
 #[derive(Clone, PartialEq, Eq)]

@@ -11,6 +11,8 @@ use serde_json::Value;
 use super::Result;
 use butler_model::{ApiHost, Version};
 
+pub const API_SERVICE: Kind = Kind::new("apiregistration.k8s.io/v1", "APIService", "apiservices");
+
 pub const SIGNING_REQUEST: Kind = Kind::new(
     "certificates.k8s.io/v1",
     "CertificateSigningRequest",
@@ -44,7 +46,8 @@ pub trait Kube: Send + Sync {
         labels: &str,
     ) -> Result<Vec<Value>>;
 
-    /// Every object in a namespace, of every kind that can be listed, apart from events.
+    /// Every object in a namespace, of every kind that can be listed, apart from events. An
+    /// aggregated API that is down may hold anything, so its [`API_SERVICE`] is listed for that.
     async fn contents(&self, server: Ipv4Addr, namespace: &str) -> Result<Vec<ObjectRef>>;
 
     /// Server-side apply, taking over conflicting fields. An unknown kind, or a namespace that is

@@ -22,9 +22,9 @@ use std::sync::Arc;
 pub use disks::{Choice, Disk};
 pub use forge::{Forge, ListedKey, PublicKey};
 pub use git::{Checkout, Commit, Git, GitAccess, Tree};
-pub use helm::{Helm, Package, Release, Rendering};
+pub use helm::{Helm, Install, Package, Release, Rendering};
 pub use inspect::{Check, Checker, Finding, Inspectors, Network, NewMachine, Work};
-pub use kube::{DeprecatedRequest, Kind, Kube, ObjectRef, SIGNING_REQUEST};
+pub use kube::{API_SERVICE, DeprecatedRequest, Kind, Kube, ObjectRef, SIGNING_REQUEST};
 pub use log::Log;
 pub use membership::Membership;
 pub use provider::{

@@ -45,6 +45,7 @@ mod repository;
 mod rollout;
 mod schematic;
 mod secrets;
+mod served;
 mod services;
 mod talos_manifests;
 mod talosconfig;

@@ -1,7 +1,7 @@
 //! Every provider, through the real binary. Each has a [`Site`], and passes the one [`contract`].
 
 mod contract;
-mod front;
+pub mod front;
 mod hetzner;
 mod metal;
 mod nutanix;

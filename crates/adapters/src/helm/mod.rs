@@ -18,8 +18,8 @@ use super::tools::{Tool, Toolbox};
 use super::{json_for_yaml_reader, mentions};
 use butler_model::Quoted;
 use butler_ports::{
-    Check, Checker, Finding, Helm, Package, PortError, Release, Rendering, Result, SecretStore,
-    Work,
+    Check, Checker, Finding, Helm, Install, Package, PortError, Release, Rendering, Result,
+    SecretStore, Work,
 };
 use butler_spec::{HelmChart, Version};
 
@@ -116,7 +116,7 @@ impl HelmCli {
 
 #[async_trait]
 impl Helm for HelmCli {
-    async fn install(&self, server: Ipv4Addr, release: &Release) -> Result<()> {
+    async fn install(&self, server: Ipv4Addr, release: &Release) -> Result<Install> {
         let helm = self.toolbox.program(Tool::Helm).await?;
         let workspace = Workspace::new(&self.scratch)?;
         let chart = chart::locate(&helm.path, &release.package, &workspace).await?;
@@ -142,10 +142,11 @@ impl Helm for HelmCli {
             .arg(chart)
             .stdin(values.as_bytes())
             .scrubbed_by(&scrubber);
-        let outcome = run.output().await?.text();
-        outcome
-            .map(drop)
-            .map_err(|text| failure("install", &release.name, &text))
+        match run.output().await?.text() {
+            Ok(_) => Ok(Install::Done),
+            Err(text) => (unowned_namespace(&text).map(Install::LacksNamespace))
+                .ok_or_else(|| failure("install", &release.name, &text)),
+        }
     }
 
     async fn uninstall(&self, server: Ipv4Addr, namespace: &str, name: &str) -> Result<()> {
@@ -282,6 +283,12 @@ async fn template(
 fn version_in(yaml: &str) -> String {
     let version = yaml.lines().find_map(|line| line.strip_prefix("version: "));
     version.unwrap_or_default().trim_matches('"').to_owned()
+}
+
+fn unowned_namespace(stderr: &str) -> Option<String> {
+    let (_, rest) = stderr.split_once(": Namespace \"")?;
+    let (name, _) = rest.split_once("\" in namespace \"\" exists and cannot be imported")?;
+    Some(name.into())
 }
 
 fn redirects_helm(variable: &str) -> bool {

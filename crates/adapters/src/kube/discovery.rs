@@ -58,6 +58,17 @@ pub fn add_listable(kinds: &mut Vec<Kind>, api_version: &str, resources: &Value)
     }
 }
 
+/// For an APIService.
+pub fn is_down(service: &Value) -> bool {
+    let is_up = |it: &Value| it["type"] == "Available" && it["status"] == "True";
+    service["spec"]["service"].is_object() && !items(&service["status"]["conditions"]).any(is_up)
+}
+
+pub fn serves(service: &Value, api_version: &str) -> bool {
+    let (group, version) = api_version.split_once('/').unwrap_or_default();
+    service["spec"]["group"] == group && service["spec"]["version"] == version
+}
+
 fn group(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }

@@ -24,7 +24,8 @@ pub(super) use request::{kind_path, object_path};
 
 use butler_model::{ApiHost, Digest};
 use butler_ports::{
-    DeprecatedRequest, Kind, Kube, ObjectRef, PortError, Result, SIGNING_REQUEST, SecretStore,
+    API_SERVICE, DeprecatedRequest, Kind, Kube, ObjectRef, PortError, Result, SIGNING_REQUEST,
+    SecretStore,
 };
 
 const READ_DEADLINE: Duration = Duration::from_secs(15);
@@ -158,9 +159,10 @@ impl KubeApi {
         Ok(serde_json::from_slice(&body).unwrap_or_default())
     }
 
-    async fn listable_kinds(&self, server: Ipv4Addr) -> Result<Vec<Kind>> {
+    async fn listable_kinds(&self, server: Ipv4Addr, down: &[Value]) -> Result<Vec<Kind>> {
         let groups = self.read(server, Request::get("/apis")).await?;
-        let versions = discovery::api_versions(&groups.unwrap_or_default());
+        let mut versions = discovery::api_versions(&groups.unwrap_or_default());
+        versions.retain(|version| !down.iter().any(|it| discovery::serves(it, version)));
         let describe = |version: &String| self.read(server, Request::get(group_path(version)));
         let described = try_join_all(versions.iter().map(describe)).await?;
         let mut kinds = Vec::new();
@@ -230,12 +232,14 @@ impl Kube for KubeApi {
     }
 
     async fn contents(&self, server: Ipv4Addr, namespace: &str) -> Result<Vec<ObjectRef>> {
-        let kinds = self.listable_kinds(server).await?;
+        let mut down = self.list(server, &API_SERVICE, None, "").await?;
+        down.retain(discovery::is_down);
+        let kinds = self.listable_kinds(server, &down).await?;
         let lists = kinds.iter().map(|kind| {
             let request = Request::get(kind_path(kind, Some(namespace)));
             self.items(server, request.accept(METADATA_ONLY))
         });
-        let mut objects = Vec::new();
+        let mut objects = Vec::from_iter(down.iter().filter_map(|it| API_SERVICE.locate(it)));
         for (kind, items) in kinds.iter().zip(try_join_all(lists).await?) {
             objects.extend(items.iter().filter_map(|item| kind.locate(item)));
         }

@@ -168,6 +168,8 @@ impl<'a> Request<'a> {
             500 if mentions(&message, &["more than one poddisruptionbudget"]) => {
                 PortError::refused(cause, "leave only one budget that selects this Pod")
             }
+            // Admission comes before anything is stored.
+            500 if mentions(&message, &["failed calling webhook"]) => PortError::Unavailable(cause),
             500.. => self.uncertain(server, &message),
             _ => PortError::refused(
                 cause,
@@ -277,6 +279,8 @@ mod tests {
             (404, "namespaces \"n\" not found", "unavailable"),
             (422, "Invalid value: \"s3cret\"", "refused"),
             (500, "failed to create typed patch object", "refused"),
+            (500, "failed calling webhook \"a\": EOF", "unavailable"),
+            (500, "conversion webhook for a/v1 failed", "unanswered"),
             (429, "slow down", "unavailable"),
             (500, "etcdserver: request timed out", "unanswered"),
         ] {

@@ -9,7 +9,7 @@ use super::render::definition;
 use super::{Memory, unavailable};
 use crate::world::{SECRET, Store, claim};
 use butler_manifests::{first_document, merge};
-use butler_ports::{Helm, ObjectRef, Package, PortError, Release, Rendering, Result};
+use butler_ports::{Helm, Install, ObjectRef, Package, PortError, Release, Rendering, Result};
 use butler_spec::Version;
 
 const POLICY: &str = "helm.sh/resource-policy";
@@ -130,7 +130,7 @@ impl Memory {
 
 #[async_trait]
 impl Helm for Memory {
-    async fn install(&self, server: Ipv4Addr, release: &Release) -> Result<()> {
+    async fn install(&self, server: Ipv4Addr, release: &Release) -> Result<Install> {
         let Release {
             name, namespace, ..
         } = release;
@@ -176,7 +176,8 @@ impl Helm for Memory {
             self.mutate("helm: delete an object", server, delete)
                 .await?;
         }
-        self.set_status(server, record, "deployed").await
+        self.set_status(server, record, "deployed").await?;
+        Ok(Install::Done)
     }
 
     async fn revision(

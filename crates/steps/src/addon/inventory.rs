@@ -6,10 +6,11 @@ use std::collections::BTreeSet;
 use futures::future::try_join_all;
 use serde_json::json;
 
-use crate::Result;
 use crate::kubernetes::{CONFIG_MAP, CRD, NAMESPACE, Object, Server};
 use crate::owner::Deletion;
+use crate::served::{Read, is_hook};
 use crate::teardown::{Teardown, is_incidental};
+use crate::{Result, StepError};
 use butler_manifests::addon::{MADE_LABEL, OWNER_LABEL};
 use butler_manifests::kube_vip::MANAGED_BY;
 use butler_model::Digest;
@@ -24,10 +25,19 @@ pub struct Inventory<'a> {
     pub listed: BTreeSet<ObjectRef>,
     /// Those of the listed objects that exist.
     pub live: Vec<Object>,
+    /// Those that cannot be read as they are listed, until a webhook or an aggregated API is back.
+    pub unserved: BTreeSet<ObjectRef>,
 }
 
 fn name_for(addon: &str) -> String {
     format!("butler-addon-{addon}")
+}
+
+pub fn unserved(id: &ObjectRef) -> StepError {
+    let version = &id.kind.api_version;
+    StepError::unavailable(format!(
+        "{id} cannot be read: the conversion webhook or the APIService of {version} does not answer"
+    ))
 }
 
 impl<'a> Inventory<'a> {
@@ -42,14 +52,19 @@ impl<'a> Inventory<'a> {
             .filter_map(|(_, part)| serde_json::from_str::<Vec<_>>(part.as_str()?).ok())
             .flatten()
             .collect();
-        let live = try_join_all(listed.iter().map(|id| server.get(id.clone()))).await?;
-        let live = live.into_iter().flatten().collect();
+        let reads = try_join_all(listed.iter().map(|id| server.get_anyhow(id))).await?;
+        let unserved = (listed.iter().zip(&reads))
+            .filter(|(_, read)| !matches!(read, Read::Found(_)))
+            .map(|(id, _)| id.clone())
+            .collect();
+        let live = reads.into_iter().filter_map(Read::object).collect();
         Ok(Self {
             server,
             addon,
             config_map,
             listed,
             live,
+            unserved,
         })
     }
 
@@ -87,13 +102,17 @@ impl<'a> Inventory<'a> {
         Teardown::delete(Vec::from_iter(self.config_map))
     }
 
-    /// Custom objects go while their operator is there to see to their finalizers. Definitions go
-    /// once it has stopped, so that it acts on nobody else's objects.
+    /// Custom objects go while their operator is there to see to their finalizers, and hooks while
+    /// it answers them. Definitions go once it has stopped, so that it acts on nobody else's objects.
     pub async fn teardown(self) -> Result<Option<Teardown>> {
         let (custom, rest) = (self.doomed().into_iter()).partition(|it| it.id.kind.is_custom());
         let (definitions, rest) = Vec::into_iter(rest).partition(|it| it.id.kind == CRD);
-        if let Some(stage) = Teardown::delete(custom).or_else(|| Teardown::delete(rest)) {
+        let (hooks, rest) = Vec::into_iter(rest).partition(|it| is_hook(&it.id.kind.name));
+        if let Some(stage) = [custom, hooks, rest].into_iter().find_map(Teardown::delete) {
             return Ok(Some(stage));
+        }
+        if let Some(id) = self.unserved.iter().find(|it| self.is_unknown(it)) {
+            return Err(unserved(id));
         }
         let definitions = Deletion::sort(self.server, definitions, self.addon).await?;
         if let Some(stage) = Teardown::definitions(self.server, definitions.due).await? {
@@ -111,6 +130,15 @@ impl<'a> Inventory<'a> {
     pub fn doomed(&self) -> Vec<Object> {
         let is_doomed = |it: &&Object| it.id.kind != NAMESPACE && self.owns(it) && !it.is_kept();
         self.live.iter().filter(is_doomed).cloned().collect()
+    }
+
+    /// Whether a listed object could not be read in any version.
+    fn is_unknown(&self, id: &ObjectRef) -> bool {
+        let is_same = |it: &ObjectRef| {
+            (it.kind.group(), &it.kind.name, &it.namespace, &it.name)
+                == (id.kind.group(), &id.kind.name, &id.namespace, &id.name)
+        };
+        !self.live.iter().any(|it| is_same(&it.id))
     }
 
     /// Those that butler made, and may delete.

@@ -290,7 +290,11 @@ impl Step for Addon {
             (Stage::Prune(surplus, _), _) => {
                 Teardown::carry_out(Teardown::delete(surplus), server).await
             }
-            (Stage::Done, Some((release, wanted))) => release.install(cx, wanted).await,
+            (Stage::Done, Some((release, wanted))) => {
+                // The chart may have the namespace too, with another Pod Security level.
+                loaded.objects.unsettle_namespaces();
+                release.install(cx, wanted).await
+            }
             _ => Ok(()),
         }
     }

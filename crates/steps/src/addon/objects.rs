@@ -3,14 +3,15 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 
-use futures::future::{join_all, try_join_all};
+use futures::future::join_all;
 use serde_json::{Value, json};
 
-use super::inventory::Inventory;
+use super::inventory::{Inventory, unserved};
 use crate::cascade::may_hold_data;
-use crate::kubernetes::{JOB, Object, Server, describes};
+use crate::kubernetes::{JOB, NAMESPACE, Object, Server, describes};
+use crate::served::is_hook;
 use crate::teardown::is_incidental;
-use crate::{Context, Result, images, rollout, some_of};
+use crate::{Context, Result, StepError, images, rollout, some_of};
 use butler_manifests::addon::{MADE_LABEL, OWNER_LABEL, is_definition, is_namespace};
 use butler_manifests::merge;
 use butler_model::{Consequence, StepId};
@@ -43,6 +44,15 @@ pub struct Item {
 }
 
 impl Item {
+    /// A webhook that came before its own workload could keep that out for good, and one that came
+    /// after its custom objects would not see them.
+    fn wave(&self) -> u8 {
+        match &self.id.kind {
+            kind if kind.is_custom() => 2,
+            kind => is_hook(&kind.name).into(),
+        }
+    }
+
     /// Whether it is a Job that deletes itself when done, and is not there.
     fn may_have_expired(&self) -> bool {
         let has_ttl = self.manifest["spec"]["ttlSecondsAfterFinished"].is_number();
@@ -65,6 +75,12 @@ impl Objects {
         format!("butler-{}", self.addon.name)
     }
 
+    pub fn unsettle_namespaces(&self) {
+        self.settled.borrow_mut().retain(|it| it.kind != NAMESPACE);
+    }
+
+    /// A look that fails holds back nothing that is due, which may be the very workload that has
+    /// failed to answer for it.
     pub async fn next(
         &self,
         cx: &Context,
@@ -75,11 +91,13 @@ impl Objects {
             .manifests
             .iter()
             .map(|it| self.look(server, inventory, it));
-        let (mut items, mut unknown) = (Vec::new(), None);
-        for (manifest, item) in self.manifests.iter().zip(try_join_all(looks).await?) {
+        let (mut items, mut unknown, mut failure) = (Vec::new(), None, None);
+        for (manifest, item) in self.manifests.iter().zip(join_all(looks).await) {
             match item {
-                Some(item) => items.push(item),
-                None => unknown = Some(manifest),
+                Ok(Some(item)) => items.push(item),
+                Ok(None) => unknown = Some(manifest),
+                Err(error) if is_custom(manifest) => failure = Some(error),
+                Err(error) => return Err(error),
             }
         }
         let (mut foundations, rest): (Vec<_>, Vec<_>) = (items.into_iter())
@@ -116,11 +134,30 @@ impl Objects {
         let unready = unready.map(|it| Stage::Await(format!("{} is not Established yet", it.id)));
         let gap = rollout::gap(cx, server, live()).await?;
 
-        if let Some(stage) = self.due(server, inventory, foundations).await?.or(unready) {
+        let prune = |surplus: Vec<Object>| {
+            let names = some_of(surplus.iter().map(|it| &it.id));
+            let how = format!("{names} is no longer part of it");
+            (!surplus.is_empty()).then_some(Stage::Prune(surplus, how))
+        };
+        // A hook may have left the manifests because it refuses the rest of them.
+        let (hooks, surplus) =
+            (self.surplus(inventory).into_iter()).partition(|it| is_hook(&it.id.kind.name));
+        if let Some(stage) = prune(hooks) {
             return Ok(stage);
         }
-        if let Some(stage) = self.due(server, inventory, rest).await? {
-            return Ok(stage);
+        for (items, awaited) in [(foundations, unready), (rest, None)] {
+            let due = self.due(server, inventory, items, &mut failure).await;
+            if let Some(stage) = due.or(awaited) {
+                return Ok(stage);
+            }
+        }
+        if let Some(error) = failure {
+            return Err(match (error, gap) {
+                (StepError::Port(PortError::Unavailable(cause)), Some(gap)) => {
+                    StepError::unavailable(format!("{gap}; {cause}"))
+                }
+                (error, _) => error,
+            });
         }
         if let Some(manifest) = unknown {
             let (kind, version) = (&manifest["kind"], &manifest["apiVersion"]);
@@ -128,15 +165,7 @@ impl Objects {
                 "the API does not know the kind {kind} of {version}"
             )));
         }
-        let surplus = self.surplus(inventory);
-        if !surplus.is_empty() {
-            let how = format!(
-                "{} is no longer part of it",
-                some_of(surplus.iter().map(|it| &it.id))
-            );
-            return Ok(Stage::Prune(surplus, how));
-        }
-        Ok(gap.map_or(Stage::Done, Stage::Await))
+        Ok(prune(surplus).unwrap_or(gap.map_or(Stage::Done, Stage::Await)))
     }
 
     /// What has left the manifests. Whatever may hold data waits until the whole add-on is removed.
@@ -161,7 +190,7 @@ impl Objects {
         &self,
         server: Server<'_>,
         inventory: &Inventory<'_>,
-        due: Vec<Item>,
+        mut due: Vec<Item>,
     ) -> Result<()> {
         inventory.add(due.iter().map(|it| &it.id)).await?;
         let manager = self.manager();
@@ -173,10 +202,12 @@ impl Objects {
             self.settled.borrow_mut().insert(item.id.clone());
             Ok::<_, PortError>(())
         };
-        let failures = join_all(due.iter().map(apply))
-            .await
-            .into_iter()
-            .filter_map(Result::err);
+        let mut outcomes = Vec::new();
+        due.sort_by_key(Item::wave);
+        for wave in due.chunk_by(|a, b| a.wave() == b.wave()) {
+            outcomes.extend(join_all(wave.iter().map(&apply)).await);
+        }
+        let failures = outcomes.into_iter().filter_map(Result::err);
         // A call that may still land has to be journaled. Of the rest, one that will never work says most.
         let weight = |it: &PortError| (it.is_unanswered(), matches!(it, PortError::Refused { .. }));
         failures
@@ -205,6 +236,7 @@ impl Objects {
             metadata.remove("namespace");
         }
         let live = match inventory.listed.contains(&id) {
+            true if inventory.unserved.contains(&id) => return Err(unserved(&id)),
             true => inventory.live.iter().find(|it| it.id == id).cloned(),
             false => server.get(id.clone()).await?,
         };
@@ -222,7 +254,8 @@ impl Objects {
         server: Server<'_>,
         inventory: &Inventory<'_>,
         mut items: Vec<Item>,
-    ) -> Result<Option<Stage>> {
+        failure: &mut Option<StepError>,
+    ) -> Option<Stage> {
         items.retain(|it| !(it.may_have_expired() && self.settled.borrow().contains(&it.id)));
         let manager = self.manager();
         let is_due = async |Item { id, manifest, live }: &Item| {
@@ -242,26 +275,26 @@ impl Objects {
             Ok::<_, PortError>(false)
         };
         let verdicts = join_all(items.iter().map(is_due)).await;
-        let (mut due, mut failure) = (Vec::new(), None);
+        let mut due = Vec::new();
         for (item, verdict) in items.into_iter().zip(verdicts) {
             match verdict {
                 Ok(is_due) => due.extend(is_due.then_some(item)),
-                Err(error) => failure = Some(error),
+                Err(error) => *failure = Some(error.into()),
             }
         }
         if self.was_complete && due.iter().all(Item::may_have_expired) {
             due.clear();
         }
-        // What is due may be the very webhook that has failed to answer for the others.
-        if let Some(error) = failure.filter(|_| due.is_empty()) {
-            return Err(error.into());
-        }
         let how = format!(
             "not as it should be: {}",
             some_of(due.iter().map(|it| &it.id))
         );
-        Ok((!due.is_empty()).then_some(Stage::Apply(due, how)))
+        (!due.is_empty()).then_some(Stage::Apply(due, how))
     }
+}
+
+fn is_custom(manifest: &Value) -> bool {
+    ObjectRef::of(manifest).is_some_and(|it| it.kind.is_custom())
 }
 
 /// An object without what changes by itself.

@@ -6,16 +6,16 @@ mod upgrade;
 
 use std::collections::BTreeMap;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub use removal::Removal;
 
-use super::kubernetes::{DAEMON_SET, DEPLOYMENT, Object, SECRET, STATEFUL_SET, Server};
+use super::kubernetes::{DAEMON_SET, DEPLOYMENT, NAMESPACE, Object, SECRET, STATEFUL_SET, Server};
 use super::owner::Owner;
 use super::{Context, Observation, Result, StepError, rollout};
 use butler_manifests::addon;
 use butler_model::{Digest, Rollout};
-use butler_ports::{self as ports, Kind, Rendering};
+use butler_ports::{self as ports, Install, Kind, Rendering};
 
 pub const CLUSTER_LABEL: &str = "butler-cluster";
 const INPUTS_LABEL: &str = "butler-inputs";
@@ -92,7 +92,35 @@ impl Release<'_> {
         {
             self.server.delete(&abandoned.0).await?;
         }
-        Ok(cx.ports.helm.install(self.server.address, release).await?)
+        while let Install::LacksNamespace(name) =
+            cx.ports.helm.install(self.server.address, release).await?
+        {
+            self.take_namespace(&name).await?;
+        }
+        Ok(())
+    }
+
+    /// A release's record needs its namespace, so butler makes that before the chart can.
+    async fn take_namespace(self, name: &str) -> Result<()> {
+        let is_free = |it: &Object| {
+            it.label(addon::MADE_LABEL).is_some() && it.release().is_none() && !it.is_flux_managed()
+        };
+        let Some(namespace) = (self.server.get(NAMESPACE.named(name)).await?).filter(is_free)
+        else {
+            return Err(StepError::refused(
+                format!("the chart has the Namespace {name}, which is somebody else's"),
+                "turn that off in its values, or install it in a namespace of its own",
+            ));
+        };
+        let marks = json!({"metadata": {
+            "uid": namespace.uid(),
+            "labels": {"app.kubernetes.io/managed-by": "Helm"},
+            "annotations": {
+                "meta.helm.sh/release-name": self.name,
+                "meta.helm.sh/release-namespace": self.namespace,
+            },
+        }});
+        self.server.patch(&namespace.id, marks).await
     }
 
     /// How it stands, whoever installed it.

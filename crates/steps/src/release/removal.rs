@@ -135,9 +135,7 @@ impl Release<'_> {
         let manifests = self.manifests(&self.rendering(cx, revision).await?)?;
         let mut objects = Vec::new();
         for manifest in manifests.iter().filter(|it| !is_kept(it)) {
-            if let Some(id) = self.server.locate(manifest, self.namespace).await? {
-                objects.extend(self.server.get(id).await?);
-            }
+            objects.extend(self.server.find(manifest, self.namespace).await?);
         }
         Ok(objects)
     }

@@ -41,7 +41,13 @@ impl Release<'_> {
             if let Some(id) = server.locate(manifest, namespace).await?
                 && !new_manifests.iter().any(|it| describes(it, namespace, &id))
             {
-                deleted.extend(server.get(id).await?.filter(|it| !it.is_kept()));
+                deleted.extend(
+                    server
+                        .get_anyhow(&id)
+                        .await?
+                        .object()
+                        .filter(|it| !it.is_kept()),
+                );
             }
         }
         let mut cost = cascade::erasures(server, step, &deleted).await?;
