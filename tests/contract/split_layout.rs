@@ -22,7 +22,7 @@ use butler_ports::{
     Access, Kube, NodeRef, NodeStatus, PortError, SecretFile, SecretStore, Stage, Talos, Wipe,
 };
 use butler_sandbox::{Handle, MachineCommand};
-use butler_spec::{DiskKey, Patch, Spec};
+use butler_spec::{DiskKey, Patch, Provider, Spec};
 use butler_talos_api::keys::decode_field;
 use butler_talos_config::Settings;
 
@@ -133,6 +133,21 @@ fn the_issuer_follows_a_patched_endpoint_as_in_the_other_layouts() {
     assert_eq!(
         own.of_kind("KubeServiceAccountConfig").next().unwrap()["issuer"]["issuerURL"],
         endpoint
+    );
+}
+
+#[test]
+fn an_emulated_api_server_has_no_probes() {
+    let (mut spec, state) = (sample("libvirt"), State::default());
+    let Provider::Libvirt(libvirt) = &mut spec.provider else {
+        panic!("that sample is on libvirt");
+    };
+    libvirt.emulate = true;
+    let request = machine_config::request(&spec, &state, &spec.nodes(&state)[0]);
+    let own = Settings::parse(&request.patches[0].yaml);
+    assert_eq!(
+        own.of_kind("KubeAPIServerConfig").next().unwrap()["startupProbes"],
+        false
     );
 }
 

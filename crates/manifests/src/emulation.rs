@@ -1,12 +1,13 @@
-//! The machine config that lets a node work on an emulated CPU. Talos' probes and timeouts cannot
-//! be changed, so this cuts work and shares out the rest.
+//! The machine config that lets a node work on an emulated CPU. Few of Talos' probes and timeouts
+//! can be changed, so this cuts work and shares out the rest.
 
 use serde_json::{Value, json};
 
 use super::merge;
 use butler_model::Role;
+use butler_spec::Spec;
 
-pub fn settings(role: Role) -> Value {
+pub fn settings(spec: &Spec, role: Role) -> Value {
     let mut settings = json!({
         "machine": {
             "env": go_runtime(),
@@ -22,6 +23,10 @@ pub fn settings(role: Role) -> Value {
     });
     if role == Role::ControlPlane {
         merge(&mut settings, &control_plane());
+    }
+    if role == Role::ControlPlane && spec.talos.is_split() {
+        // Only this layout gives the API server probes, which would kill a slow one.
+        settings["cluster"]["apiServer"]["startupProbes"] = false.into();
     }
     settings
 }

@@ -96,7 +96,7 @@ pub fn settings(spec: &Spec, pool: &Pool, edition: Edition) -> Value {
         put(&mut settings, NO_LOAD_BALANCERS, deletion());
     }
     if spec.is_emulated() {
-        merge(&mut settings, &emulation::settings(pool.role));
+        merge(&mut settings, &emulation::settings(spec, pool.role));
     }
     settings
 }

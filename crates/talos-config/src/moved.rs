@@ -93,6 +93,7 @@ pub const KINDS: [Kind; 16] = [
         "/cluster",
         &[
             ("/apiServer/certSANs", "/certExtraSANs"),
+            ("/apiServer/startupProbes", "/startupProbes"),
             ("/controlPlane/localAPIServerPort", "/apiPort"),
         ],
     ),
