@@ -178,7 +178,7 @@ fn a_node_of_another_cluster_with_the_same_secrets_is_not_ours(lab: &Lab, config
     let file = lab.read("butler.yaml");
     let renaming = "talos: {patches: [{cluster: {clusterName: other}}]}";
     lab.write("butler.yaml", &(file.clone() + renaming));
-    (lab.butler("up --until talos-configured")).exits(1, &["talos.patches[0]", "clusterName"]);
+    (lab.butler("up --until talos-configured")).exits(2, &["talos.patches[0]", "clusterName"]);
     lab.write("butler.yaml", &file);
 
     let theirs = config.replace("clusterName: lab", "clusterName: other");

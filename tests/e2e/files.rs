@@ -52,7 +52,10 @@ impl Lab {
     pub fn put_on_path(&mut self, name: &str, script: &str) {
         let wrapper = self.path("bin").join(name);
         self.write(&wrapper, script);
-        fs::set_permissions(wrapper, fs::Permissions::from_mode(0o755)).unwrap();
+        fs::set_permissions(&wrapper, fs::Permissions::from_mode(0o755)).unwrap();
+        if name == "talosctl" {
+            self.set_env("BUTLER_TALOSCTL", wrapper);
+        }
         let path = std::env::var("PATH").unwrap();
         self.set_env("PATH", format!("{}:{path}", self.path("bin").display()));
     }

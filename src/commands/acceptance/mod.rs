@@ -32,6 +32,7 @@ use workspace::{BYSTANDER, CLUSTER, Left, Workspace};
 use crate::setup::file::ClusterFile;
 use crate::setup::global::Global;
 use crate::setup::session::Interrupt;
+use crate::setup::talosctl;
 use crate::setup::wiring::Site;
 use crate::terminal::failure::{Exit, Failure};
 use crate::terminal::output::{self, Format};
@@ -113,8 +114,9 @@ async fn read_source(global: &Global) -> Result<Source, Failure> {
     let mut preview = file.preview(None)?;
     // Whether to emulate, and with that the timeouts, are for the host to say.
     if file.libvirt_uri().is_some() {
-        preview.spec = Site::of(global, &file, None).await?.spec;
+        preview.spec = Site::resolve(global, &file, None).await?.spec;
     }
+    talosctl::fit_format(global, &file, None, &mut preview.spec).await;
     Source::new(preview)
 }
 

@@ -84,7 +84,8 @@ fn a_cluster_made_by_hand_is_adopted_and_its_machines_are_never_deleted() {
     lab.run("talosctl gen secrets -o secrets.yaml").ok();
     lab.run(&format!(
         "talosctl gen config lab https://{}:6443 --with-secrets secrets.yaml --talos-version v1.11 \
-         --kubernetes-version 1.36.3 --config-patch @patch.yaml -o by-hand",
+         --kubernetes-version 1.36.3 --install-image registry.test/installer:v1.14.7 \
+         --config-patch @patch.yaml -o by-hand",
         vip.as_str().unwrap()
     ))
     .ok();
