@@ -9,7 +9,8 @@ use butler_spec::{DiskKey, Spec};
 
 const OWN_KEYS: [&str; 2] = [
     "machine: {systemDiskEncryption: {ephemeral: {provider: luks2, keys: [{slot: 0, tpm: {}}]}}}",
-    "{apiVersion: v1alpha1, kind: VolumeConfig, name: EPHEMERAL, encryption: {provider: luks2}}",
+    "{apiVersion: v1alpha1, kind: VolumeConfig, name: EPHEMERAL, \
+     encryption: {provider: luks2, keys: [{slot: 0, tpm: {}}]}}",
 ];
 
 fn metal(edit: impl FnOnce(&mut Spec)) -> Spec {
