@@ -107,8 +107,9 @@ fn a_partition_for_etcd_is_encrypted_as_ephemeral_is() {
             .patches
             .iter()
             .flat_map(|it| documents(&it.yaml).unwrap());
-        let mut volumes = patches.filter(|it| it["name"] == "ETCD");
-        volumes.find_map(|it| it.pointer("/encryption/keys/0").cloned())
+        let last = patches.rev().find(|it| it["name"] == "ETCD").unwrap();
+        assert_eq!(last["provisioning"]["minSize"], "1GiB");
+        last.pointer("/encryption/keys/0").cloned()
     };
     assert_eq!(encryption(&spec, false), None);
     assert_eq!(encryption(&spec, true), Some(erasure::key()));

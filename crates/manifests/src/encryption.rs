@@ -36,7 +36,17 @@ pub fn of_detached_volumes(spec: &Spec, pool: &Pool, key: &Value) -> Vec<Value> 
     let plain = DETACHABLE
         .into_iter()
         .filter(|name| has(name, "provisioning") && !has(name, "encryption"));
-    let encrypted = |name| json!({"apiVersion": "v1alpha1", "kind": "VolumeConfig", "name": name, "encryption": with(key.clone())});
+    let encrypted = |name: &str| {
+        // talosctl would take the lack of a `minSize` for a new one.
+        let last = volumes.iter().rfind(|it| it["name"] == name);
+        json!({
+            "apiVersion": "v1alpha1",
+            "kind": "VolumeConfig",
+            "name": name,
+            "provisioning": last.map(|it| &it["provisioning"]),
+            "encryption": with(key.clone()),
+        })
+    };
     plain.map(encrypted).collect()
 }
 
