@@ -22,7 +22,7 @@ pub enum Order {
 
 pub fn of(lab: &Lab, log: &Moments, order: Order) -> Schedule {
     let downloads = log.each("download-began");
-    let downloads = downloads.map(|(_, iso)| log.between("download-began", "download-ended", iso));
+    let downloads = downloads.map(|(_, image)| log.task("download", image));
     let image = latest(downloads);
     let machines = machines(lab, log, image);
     let healthy = latest(machines.iter().map(|it| it.in_maintenance));
@@ -62,8 +62,7 @@ fn machines(lab: &Lab, log: &Moments, image: f64) -> Vec<Machine> {
         let (name, host) = (&machine.name, machine.host.as_ref().unwrap());
         let vm = format!("{host}/{}", machine.vmid.unwrap());
         slots.sort_by(f64::total_cmp);
-        slots[0] += log.between("qmcreate-began", "qmcreate-ended", &vm)
-            + log.between("qmstart-began", "qmstart-ended", &vm);
+        slots[0] += log.task("qmcreate", &vm) + log.task("resize", &vm) + log.task("qmstart", &vm);
         let booting =
             log.first("maintenance", |it| it == name) - log.first("qmstart-ended", |it| it == vm);
         machines.push(Machine {

@@ -24,6 +24,7 @@ mod journal;
 )]
 #[path = "../../tests/e2e/lab/mod.rs"]
 mod lab;
+mod libvirt;
 mod meter;
 mod moments;
 mod report;
@@ -49,6 +50,7 @@ use std::sync::LazyLock;
 
 use clap::{Parser, ValueEnum};
 
+use butler_spec::BootFrom;
 use report::Report;
 use setting::Setting;
 
@@ -62,7 +64,7 @@ struct Args {
     #[arg(long, default_value = "3")]
     runs: NonZeroU32,
 
-    /// How often to repeat each run of a large cluster
+    /// How often to repeat each run of a large cluster, or of real Talos
     #[arg(long, default_value = "1")]
     large_runs: NonZeroU32,
 
@@ -86,6 +88,11 @@ struct Args {
     #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u32).range(..=100))]
     jitter: u32,
 
+    /// Two files for one node on libvirt, with absolute paths, which differ only in what it boots
+    #[arg(long, num_args = 2, value_names = ["DISK.yaml", "ISO.yaml"])]
+    #[arg(required_if_eq("parts", "libvirt"))]
+    libvirt: Vec<PathBuf>,
+
     /// The binary to measure [default: this package's release build]
     #[arg(long, value_name = "PATH")]
     butler: Option<PathBuf>,
@@ -93,8 +100,10 @@ struct Args {
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {
-    /// 3 + 3 nodes against the floor and the baseline, and `up` with nothing to do
+    /// 3 + 3 nodes from a disk image and an ISO, against the floor and the baseline
     Small,
+    /// Real Talos from a disk image and an ISO, with the files that --libvirt names
+    Libvirt,
     /// A large cluster, and one a tenth of its size
     Large,
     /// A large cluster with jitter
@@ -120,6 +129,7 @@ fn binary() -> &'static Path {
 fn main() {
     let even = Setting {
         nodes: 6,
+        from: BootFrom::Disk,
         create: ARGS.create,
         boot: ARGS.boot,
         install: ARGS.install,
@@ -134,10 +144,11 @@ fn main() {
     for part in Part::value_variants() {
         match part {
             _ if !ARGS.parts.is_empty() && !ARGS.parts.contains(part) => {}
-            Part::Small => {
-                let idle = [even, uneven].map(|it| up::small(it, runs, &mut report));
-                up::idle(idle.concat(), &mut report);
-            }
+            Part::Small => up::small(even, ARGS.jitter, runs, &mut report),
+            Part::Libvirt => match &ARGS.libvirt[..] {
+                [disk, iso] => libvirt::measure([disk, iso], large_runs, &mut report),
+                _ => eprintln!("real Talos is left out, for want of --libvirt"),
+            },
             Part::Large => up::growth(Setting { nodes, ..even }, large_runs, &mut report),
             Part::LargeJitter => {
                 _ = up::large(Setting { nodes, ..uneven }, large_runs, &mut report)

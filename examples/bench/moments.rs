@@ -7,9 +7,9 @@ use crate::meter::Span;
 
 /// The stages of a run, each named for what ends it.
 pub const STAGES: [&str; 10] = [
-    "ISO on the hosts",
+    "image on the hosts",
     "machines in maintenance mode",
-    "first control plane installed",
+    "first control plane configured",
     "Kubernetes API ready",
     "VIP up",
     "all nodes joined",
@@ -73,6 +73,15 @@ impl Moments {
     /// From one moment of a subject to another.
     pub fn between(&self, from: &str, to: &str, subject: &str) -> f64 {
         self.first(to, |it| it == subject) - self.first(from, |it| it == subject)
+    }
+
+    /// How long one of the hypervisor's tasks took, if there was any.
+    pub fn task(&self, kind: &str, subject: &str) -> f64 {
+        let [began, ended] = ["began", "ended"].map(|it| format!("{kind}-{it}"));
+        match self.each(&began).any(|(_, it)| it == subject) {
+            true => self.between(&began, &ended, subject),
+            false => 0.0,
+        }
     }
 
     pub fn api_ready(&self) -> f64 {

@@ -10,6 +10,7 @@ use crate::setting::Setting;
 
 const SETTING: Setting = Setting {
     nodes: 6,
+    from: butler_spec::BootFrom::Disk,
     create: 1,
     boot: 2,
     install: 3,

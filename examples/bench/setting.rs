@@ -2,7 +2,10 @@
 
 use std::fmt;
 
+use serde_json::json;
+
 use crate::lab::{Lab, cluster};
+use butler_spec::BootFrom;
 
 pub const CONTROL_PLANES: u32 = 3;
 
@@ -12,6 +15,7 @@ pub const CONCURRENCY: usize = 6;
 #[derive(Clone, Copy)]
 pub struct Setting {
     pub nodes: u32,
+    pub from: BootFrom,
     /// These three are in seconds.
     pub create: u32,
     pub boot: u32,
@@ -34,7 +38,8 @@ impl Setting {
             "provider: {{sandbox: {{delays: {{create: {create}s, boot: {boot}s, \
              install: {install}s, jitter: {jitter}, seed: {seed}}}}}}}"
         );
-        let file = cluster(CONTROL_PLANES, self.workers());
+        let talos = format!("talos: {{boot: {}}}\n", json!(self.from));
+        let file = cluster(CONTROL_PLANES, self.workers()) + &talos;
         let lab = Lab::new(&file.replace("provider: sandbox", &provider));
         lab.butler("plan").ok();
         lab
@@ -47,7 +52,12 @@ impl Setting {
 
 impl fmt::Display for Setting {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{CONTROL_PLANES} + {} nodes, ", self.workers())?;
+        write!(
+            f,
+            "{CONTROL_PLANES} + {} nodes from {}, ",
+            self.workers(),
+            self.from
+        )?;
         match self.jitter {
             0 => f.write_str("even"),
             jitter => write!(f, "jitter {jitter}%"),

@@ -7,6 +7,7 @@ use crate::meter::{self, Cost};
 use crate::moments::{Moments, STAGES, Schedule};
 use crate::report::{Report, Samples, table};
 use crate::setting::Setting;
+use butler_spec::BootFrom;
 
 /// One `up`, and the floor that the sandbox's log of that very run gives.
 pub struct Trial {
@@ -44,13 +45,49 @@ fn each(trials: &[Trial], figure: impl Fn(&Trial) -> f64) -> Samples {
     trials.iter().map(figure).collect()
 }
 
-/// Returns how long a second `up` took, each time.
-pub fn small(setting: Setting, runs: u32, report: &mut Report) -> Vec<f64> {
-    let (mut trials, mut scripted, mut idle) = (Vec::new(), Vec::new(), Vec::new());
+/// Of each run, in seconds.
+struct Small {
+    up: Samples,
+    /// A second `up`.
+    again: Vec<f64>,
+}
+
+/// `even` boots a disk image.
+pub fn small(even: Setting, jitter: u32, runs: u32, report: &mut Report) {
+    let by_iso = Setting {
+        from: BootFrom::Iso,
+        ..even
+    };
+    let [disk, iso, uneven] = [
+        (even, 0.8),
+        (by_iso, 1.0),
+        (Setting { jitter, ..even }, 1.0),
+    ]
+    .map(|(setting, most)| against_baseline(setting, most, runs, report));
+    compare(
+        format!("`up`, {even}, against an ISO"),
+        [&disk.up, &iso.up],
+        0.6,
+        report,
+    );
+    let took = Samples::from_iter([disk.again, iso.again, uneven.again].concat());
+    let measure = "`up` with nothing to do, 6 nodes";
+    report.judge(measure, took.show(2, " s"), "≤ 1 s", took.median() <= 1.0);
+}
+
+pub fn compare(measure: String, [ours, theirs]: [&Samples; 2], most: f64, report: &mut Report) {
+    let ratio = ours.median() / theirs.median();
+    let [ours, theirs] = [ours, theirs].map(|it| it.show(1, " s"));
+    let result = format!("{ratio:.2} ×: {ours} against {theirs}");
+    report.judge(measure, result, &format!("≤ {most:.1} ×"), ratio <= most);
+}
+
+fn against_baseline(setting: Setting, most: f64, runs: u32, report: &mut Report) -> Small {
+    let (mut trials, mut scripted, mut again) = (Vec::new(), Vec::new(), Vec::new());
     for seed in 1..=runs {
         let (trial, lab) = Trial::run(setting, seed);
         trials.push(trial);
-        idle.push(meter::butler(&lab, "up").span.seconds());
+        again.push(meter::butler(&lab, "up").span.seconds());
         drop(lab);
 
         eprintln!("baseline: {setting}, seed {seed}");
@@ -60,25 +97,11 @@ pub fn small(setting: Setting, runs: u32, report: &mut Report) -> Vec<f64> {
     }
     profile(setting, &trials, &scripted);
     against_floor(setting, &trials, 1.1, report);
-    let butler = each(&trials, |it| end(&it.butler));
+    let up = each(&trials, |it| end(&it.butler));
     let baseline = Samples::from_iter(scripted.iter().map(end));
-    report.judge(
-        format!("`up`, {setting}, against the baseline"),
-        format!(
-            "{} against {}",
-            butler.show(1, " s"),
-            baseline.show(1, " s")
-        ),
-        "faster",
-        butler.median() < baseline.median(),
-    );
-    idle
-}
-
-pub fn idle(seconds: Vec<f64>, report: &mut Report) {
-    let took = Samples::from_iter(seconds);
-    let measure = "`up` with nothing to do, 6 nodes";
-    report.judge(measure, took.show(2, " s"), "≤ 1 s", took.median() <= 1.0);
+    let measure = format!("`up`, {setting}, against the baseline");
+    compare(measure, [&up, &baseline], most, report);
+    Small { up, again }
 }
 
 fn repeat(setting: Setting, runs: u32) -> Vec<Trial> {

@@ -19,9 +19,9 @@ use crate::terminal::progress::Reporter;
 use butler_adapters::secret_store::MemoryStore;
 use butler_engine::{Engine, Run};
 use butler_journal::{self as journal, Locked};
-use butler_model::{Phase, State};
+use butler_model::{Identity, Phase, State};
 use butler_plan::{Aim, Goal};
-use butler_ports::SecretFile;
+use butler_ports::{Presence, Provider, SecretFile};
 use butler_spec::SuppliedSecrets;
 
 #[derive(Debug, clap::Args)]
@@ -71,8 +71,16 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
         );
         site.spec.talos.secrets = Some(secrets);
         let (ports, _) = site.adapters_over(global, Arc::new(secret_store), &scratch.0)?;
+        let provider = ports.provider.clone();
         let engine = Engine::new(ports, site.spec.clone(), state.clone(), goal(), |_| {});
         let discovery = engine.discover(&args.node).await?;
+        let has_own = (discovery.machines.iter()).any(|it| !it.machine.claim.is_adopted());
+        if has_own
+            && site.boots_by_default()
+            && lacks_assets(&*provider, &discovery.identity).await?
+        {
+            site.boot_from_iso("butler built the cluster without a disk image");
+        }
         Ok::<_, Failure>((site, discovery))
     };
     let (site, discovery) = interrupt.stops(discover).await?;
@@ -110,6 +118,15 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
         state.phase()
     ));
     Ok(())
+}
+
+async fn lacks_assets(provider: &dyn Provider, cluster: &Identity) -> Result<bool, Failure> {
+    for asset in provider.assets(cluster).await? {
+        if provider.observe_asset(&asset).await? == Presence::Absent {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }
 
 /// An import may be repeated until `up` has taken over.

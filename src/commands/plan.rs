@@ -24,7 +24,7 @@ use butler_journal::{self as journal, Holder, Record};
 use butler_model::{Phase, State, StepKind};
 use butler_plan::{Aim, Goal};
 use butler_remote::Snapshots;
-use butler_spec::Spec;
+use butler_spec::{BootChoice, Spec};
 use std::path::PathBuf;
 
 #[derive(Debug, clap::Args)]
@@ -49,6 +49,9 @@ struct Plan {
     /// Whether `up` is known to have something to do.
     pending: bool,
     changes: Vec<Change>,
+    /// Set if a machine is to be made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    boot: Option<BootChoice>,
     recipients: Vec<recipients::Change>,
     checks: Vec<Outcome>,
     warnings: Vec<String>,
@@ -145,6 +148,13 @@ async fn make(
     let (phase, changes) = (plan.phase, plan.changes);
     warnings.extend(warning.into_iter().chain(plan.warnings));
     let recipients = recipients::pending(cluster)?;
+    let adds_machine = |it: &Change| {
+        it.action == Effect::Add
+            && it
+                .subject
+                .step()
+                .is_some_and(|it| it.kind == StepKind::Machine)
+    };
     Ok(Plan {
         cluster: cluster.name.clone(),
         pending: phase < target
@@ -152,6 +162,7 @@ async fn make(
             || changes.iter().any(|it| it.action != Effect::Unknown),
         phase,
         target,
+        boot: site.boot.filter(|_| changes.iter().any(adds_machine)),
         changes,
         recipients,
         checks,

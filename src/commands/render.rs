@@ -72,14 +72,11 @@ pub async fn run(global: &Global, args: Args) -> Result<(), Failure> {
     let scratch = Scratch::temporary()?;
     let render = async {
         let recorded = cluster.recorded_spec(&state)?;
-        let spec = match file.libvirt_uri() {
-            Some(_) => {
-                let mut spec = file.resolve(recorded.as_ref(), None)?;
-                talosctl::fit_format(global, &file, recorded.as_ref(), &mut spec).await;
-                spec
-            }
-            None => Site::of(global, &file, recorded.as_ref()).await?.spec,
+        let mut spec = match file.libvirt_uri() {
+            Some(_) => file.resolve(recorded.as_ref(), None)?,
+            None => Site::resolve(global, &file, recorded.as_ref()).await?.spec,
         };
+        talosctl::fit_format(global, &file, recorded.as_ref(), &mut spec).await;
         if spec.has_own_network() && recorded.is_none() {
             output::note("libvirt was not asked, so `up` may choose another subnet, or emulate.");
         }

@@ -11,8 +11,8 @@ use super::global::Global;
 use crate::terminal::failure::Failure;
 use crate::terminal::output;
 use butler_spec::{
-    Draft, Findings, Kept, LibvirtHost, Preview, Published, Sandbox, Spec, Storage, Supplied,
-    Surroundings, limits,
+    BootChoice, Draft, Findings, Kept, LibvirtHost, Preview, Published, Sandbox, Spec, Storage,
+    Supplied, Surroundings, limits,
 };
 
 const DEFAULT_NAME: &str = "butler.yaml";
@@ -79,6 +79,11 @@ impl ClusterFile {
 
     pub fn names_config_version(&self) -> bool {
         self.draft.names_config_version()
+    }
+
+    /// See [`Draft::boot_choice`].
+    pub fn boot_choice(&self, spec: &Spec, recorded: Option<&Spec>) -> Option<BootChoice> {
+        self.draft.boot_choice(spec, recorded)
     }
 
     pub fn storage(&self) -> Storage {

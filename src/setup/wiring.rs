@@ -3,6 +3,9 @@
 use std::net::Ipv4Addr;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::timeout;
 
 use super::clusters::Selected;
 use super::file::ClusterFile;
@@ -19,13 +22,17 @@ use butler_adapters::{
 use butler_model::Phase;
 use butler_ports::{self as ports, Checker, Forge, Git, Inspectors, Ports, SecretStore};
 use butler_spec::{
-    self as spec, Credential, Endpoint, GitOps, NutanixLogin, Provider, ProxmoxLogin, Spec,
-    Supplied,
+    self as spec, BootChoice, BootFrom, Credential, Endpoint, GitOps, NutanixLogin, Provider,
+    ProxmoxLogin, Spec, Supplied,
 };
+
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Today's file, resolved, and the API that its machines are at.
 pub struct Site {
     pub spec: Spec,
+    /// Unset where the provider's own keys say what new machines boot.
+    pub boot: Option<BootChoice>,
     machines: Machines,
     /// Today's, also in a rollback, which needs it to remove the deploy key.
     gitops: Option<GitOps>,
@@ -48,10 +55,14 @@ impl Site {
     ) -> Result<Self, Failure> {
         let mut site = Self::resolve(global, file, recorded).await?;
         talosctl::fit_format(global, file, recorded, &mut site.spec).await;
+        site.boot = file.boot_choice(&site.spec, recorded);
+        if let Some(obstacle) = site.disk_image_obstacle().await {
+            site.boot_from_iso(obstacle);
+        }
         Ok(site)
     }
 
-    /// For a command that renders no config.
+    /// For a command that makes no machine, and settles no config format.
     pub async fn resolve(
         global: &Global,
         file: &ClusterFile,
@@ -97,9 +108,38 @@ impl Site {
         let gitops = spec.gitops.clone();
         Self {
             spec,
+            boot: None,
             machines,
             gitops,
         }
+    }
+
+    /// Whether new machines boot a disk image only because nothing speaks against it yet.
+    pub fn boots_by_default(&self) -> bool {
+        self.boot.as_ref().is_some_and(|it| it.is_default)
+    }
+
+    pub fn boot_from_iso(&mut self, why: impl Into<String>) {
+        self.spec.talos.boot = None;
+        self.boot = Some(BootChoice::new(BootFrom::Iso, why));
+    }
+
+    /// If the provider gives no answer, the checks before the run say so.
+    async fn disk_image_obstacle(&self) -> Option<String> {
+        match &self.machines {
+            Machines::Proxmox(settings) if self.boots_by_default() => {
+                let proxmox = self.proxmox(settings).ok()?;
+                timeout(PATIENCE, proxmox.disk_image_obstacle())
+                    .await
+                    .ok()?
+                    .ok()?
+            }
+            _ => None,
+        }
+    }
+
+    fn proxmox(&self, settings: &spec::Proxmox) -> ports::Result<Proxmox> {
+        Proxmox::new(settings, (self.spec.boots_from(), self.spec.image_url()))
     }
 
     /// The cluster as it was last brought up, reached with today's credentials and patience. A
@@ -134,6 +174,11 @@ impl Site {
         };
         let spec = Spec {
             provider,
+            // It has to suit the image that the provider's keys name.
+            talos: spec::Talos {
+                boot: self.spec.talos.boot,
+                ..recorded.talos
+            },
             timeouts: self.spec.timeouts,
             gitops,
             ..recorded
@@ -202,8 +247,8 @@ impl Site {
         let toolbox = Arc::new(talosctl::toolbox(global, self.spec.talos.version));
         let talos = Arc::new(GrpcTalos::new(secret_store.clone(), &self.spec.name));
         let (provider, checker) = match &self.machines {
-            Machines::Proxmox(proxmox) => both(Proxmox::new(proxmox, self.spec.iso_url())?),
-            Machines::Nutanix(nutanix) => both(Nutanix::new(nutanix, self.spec.iso_url())?),
+            Machines::Proxmox(proxmox) => both(self.proxmox(proxmox)?),
+            Machines::Nutanix(nutanix) => both(Nutanix::new(nutanix, self.spec.image_url())?),
             Machines::Hetzner(hetzner) => both(Hetzner::new(hetzner, &self.spec)?),
             Machines::Libvirt(libvirt) => both(Libvirt::new(libvirt, &self.spec, output::note)?),
             Machines::Metal(metal, tinkerbell) => both(Metal::new(

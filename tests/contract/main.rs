@@ -81,7 +81,9 @@ async fn the_production_adapters_keep_the_contract() {
         &scratch,
     ));
     let ports = Ports {
-        provider: Arc::new(Proxmox::new(&site.proxmox, spec.iso_url()).unwrap()),
+        provider: Arc::new(
+            Proxmox::new(&site.proxmox, (spec.boots_from(), spec.image_url())).unwrap(),
+        ),
         talos: Arc::new(GrpcTalos::new(secret_store.clone(), "lab")),
         kube: Arc::new(KubeApi::new(secret_store.clone())),
         sources: Arc::new(Downloads::new(toolbox.clone(), helm.clone(), &scratch)),

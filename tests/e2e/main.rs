@@ -14,6 +14,7 @@ mod web;
 
 mod acceptance;
 mod addons;
+mod boot;
 mod certs;
 mod channels;
 mod commands;

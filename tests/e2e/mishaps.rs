@@ -36,7 +36,7 @@ fn lost_replies_lead_to_no_second_machine_and_no_second_etcd() {
 #[test]
 fn calls_that_fail_in_passing_are_made_again() {
     let lab = Lab::new(&cluster(1, 0));
-    let operations = "download create start apply-config reset stop delete delete-iso";
+    let operations = "download create resize start apply-config reset stop delete delete-iso";
     for operation in operations.split(' ') {
         lab.fault(&format!("fail {operation}"));
     }

@@ -4,7 +4,7 @@ use std::fs;
 
 use serde_json::Value as Json;
 
-use crate::host::{UP, inventory, iso, on_a_host, running, volumes};
+use crate::host::{Fault, UP, inventory, iso, on_a_host, run, running, virsh, volumes};
 use crate::web;
 
 #[test]
@@ -40,5 +40,40 @@ fn an_image_is_downloaded_once_and_only_the_right_one_is_kept() {
         assert!(fs::read(&volumes(".iso")[0]).unwrap() == right);
         let said = host.lab.transcript() + &host.lab.read("state/lab/events.jsonl");
         assert!(!said.contains("hunter2"));
+    });
+}
+
+#[test]
+fn each_disk_is_a_whole_copy_of_a_disk_image_grown_to_its_size() {
+    on_a_host(|mut host| {
+        let before = inventory();
+        let [raw, image] =
+            ["talos.raw", "talos.qcow2"].map(|it| host.lab.path(it).display().to_string());
+        fs::write(&raw, iso("talos")).unwrap();
+        host.set("image", "talos.qcow2");
+        host.edit(|file| file["pools"][1]["disk"] = "12GiB".into());
+        run(&format!("qemu-img create -f qcow2 -b {raw} -F raw {image}"));
+        host.lab.butler("plan").exits(1, &["with no backing file"]);
+        run(&format!("qemu-img convert -O qcow2 {raw} {image}"));
+        let said = ["boot from a disk image", "clearcpuid=cx16"];
+        assert!(
+            said.iter()
+                .all(|it| host.lab.butler("plan").ok().contains(it))
+        );
+
+        host.kill_at(UP, "vol-resize", Fault::HangBefore);
+        host.lab.butler(UP).ok();
+        assert_eq!(running().len(), 2);
+        assert!(!virsh("domblklist lab-worker-1").contains(".iso"));
+        let disks = volumes(".qcow2");
+        let disk = disks.iter().find(|it| it.contains("worker")).unwrap();
+        let info: Json =
+            serde_json::from_str(&run(&format!("qemu-img info -U --output json {disk}"))).unwrap();
+        assert_eq!(
+            (&info["virtual-size"], info.get("backing-filename")),
+            (&(12_u64 << 30).into(), None)
+        );
+        run(&format!("qemu-img compare -U {raw} {disk}"));
+        host.destroy(&before);
     });
 }

@@ -10,6 +10,7 @@ use butler_model::{Asset, Claim, Identity, Placement};
 use butler_ports::{
     BootOrder, ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result,
 };
+use butler_spec::Size;
 
 /// An adopted machine is taken to be on, at the address where it was found. Only Talos tells more.
 pub struct Adopting(pub Arc<dyn Provider>);
@@ -73,6 +74,17 @@ impl Provider for Adopting {
 
     async fn create(&self, claim: &Claim, order: &MachineOrder) -> Result<()> {
         self.owner_of(claim)?.create(claim, order).await
+    }
+
+    async fn disk_size(&self, claim: &Claim) -> Result<Option<Size>> {
+        match claim.is_adopted() {
+            true => Ok(None),
+            false => self.0.disk_size(claim).await,
+        }
+    }
+
+    async fn grow_disk(&self, claim: &Claim, size: Size) -> Result<()> {
+        self.owner_of(claim)?.grow_disk(claim, size).await
     }
 
     async fn power_on(&self, claim: &Claim) -> Result<()> {

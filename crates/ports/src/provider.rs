@@ -57,6 +57,16 @@ pub trait Provider: Send + Sync {
     /// is `Unavailable` and [`Self::observe`] tells by whom.
     async fn create(&self, claim: &Claim, order: &MachineOrder) -> Result<()>;
 
+    /// The boot disk's size, where [`Self::create`] may leave that as small as a disk image.
+    async fn disk_size(&self, _claim: &Claim) -> Result<Option<Size>> {
+        Ok(None)
+    }
+
+    /// Grows such a disk to `size`, unless it has that much.
+    async fn grow_disk(&self, _claim: &Claim, _size: Size) -> Result<()> {
+        Ok(())
+    }
+
     async fn power_on(&self, claim: &Claim) -> Result<()>;
 
     /// Cuts the power, with no shutdown. Only `butler acceptance` does that, to its own cluster.

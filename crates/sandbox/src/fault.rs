@@ -97,6 +97,7 @@ pub enum Operation {
     Download,
     DeleteIso,
     Create,
+    Resize,
     Start,
     Stop,
     Delete,

@@ -56,6 +56,8 @@ pub struct MachineReport {
     pub media: bool,
     /// The disk that Talos is installed on.
     pub system_disk: Option<String>,
+    /// The size of its first disk.
+    pub disk_bytes: Option<u64>,
     /// Planted by a fault, or added as somebody else's.
     pub foreign: bool,
     /// Set once it is configured.
@@ -141,7 +143,7 @@ impl Inspection {
                 .iter()
                 .map(|(&id, etcd)| EtcdReport::of(fleet, id, etcd))
                 .collect(),
-            assets: proxmox.isos().collect(),
+            assets: proxmox.images().collect(),
             faults: plan.faults().to_vec(),
             clusters,
             services,
@@ -165,6 +167,7 @@ impl MachineReport {
             mac: machine.hardware.mac,
             media: machine.hardware.cdrom.is_some(),
             system_disk: machine.system_disk().map(str::to_owned),
+            disk_bytes: machine.hardware.disks.first().map(|it| it.bytes),
             foreign: machine.foreign,
             role: machine.stored_config().map(|config| config.role),
             etcd_data: machine.data().etcd.is_some(),

@@ -112,7 +112,7 @@ pub struct Build {
 impl Build {
     fn image(&self) -> Result<Image, String> {
         if let Some(url) = &self.iso {
-            return Image::from_iso_url(url)
+            return Image::from_url(url, butler_spec::BootFrom::Iso)
                 .ok_or_else(|| format!("{url} does not end in <version>/<platform>-amd64.iso"));
         }
         let mut image = Image::STOCK;

@@ -8,7 +8,7 @@ use butler_model::{Digest, Invocation, NodeName, Note, Phase, State, bullets};
 use butler_plan::repair::Policy;
 use butler_plan::{Aim, Blocker, Goal};
 use butler_ports::{SavedSnapshot, SecretFile};
-use butler_spec::{Spec, SuppliedSecrets};
+use butler_spec::{BootFrom, Spec, SuppliedSecrets};
 
 use super::harness::{Lab, is_in_service, paused_runtime};
 use super::ports::{MemoryLog, ports, ports_with};
@@ -115,6 +115,8 @@ impl Lab {
             };
             screen.iter().for_each(|it| it.lock().push(line.clone()));
         };
+        wire.world().disk_image =
+            (spec.boots_from() == BootFrom::Disk).then_some(spec.talos.version);
         Engine::new(ports(wire), spec.clone(), state, Goal { aim, target }, show)
     }
 

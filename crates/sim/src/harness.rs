@@ -12,7 +12,7 @@ use super::wire::{LATEST_LANDING, Trouble, Wire};
 use super::world::{VIP, World};
 use butler_engine::Error;
 use butler_model::{NodeName, Phase, State};
-use butler_spec::{Draft, Endpoint, LoadBalancer, Spec, Surroundings};
+use butler_spec::{BootFrom, Draft, Endpoint, LoadBalancer, Spec, Surroundings};
 
 /// Three control planes, two workers and Flux.
 pub static FULL_SPEC: LazyLock<Spec> = LazyLock::new(|| {
@@ -31,8 +31,16 @@ gitops: {{url: 'https://127.0.0.1/fleet.git', token: {CANARY}}}
 timeouts: {{machine: 1m, talos: 1m, kubernetes: 1m, settle: {settle}s, silence: 8s}}
 "
     );
-    resolve(&file)
+    let mut spec = resolve(&file);
+    spec.talos.boot = None;
+    spec
 });
+
+/// The same cluster on machines that have Talos on their disks from the start.
+pub fn from_a_disk_image(mut file: Spec) -> Spec {
+    file.talos.boot = Some(BootFrom::Disk);
+    file
+}
 
 fn resolve(file: &str) -> Spec {
     let around = Surroundings {

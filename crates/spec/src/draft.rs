@@ -10,7 +10,9 @@ use super::keys::{self, FileKeys, Supplied, legacy};
 use super::problem::{Problem, Problems, Report};
 use super::schema::is_harmless;
 use super::yaml::{self, Entry, Node};
-use super::{Credential, Kept, LibvirtHost, Published, Sandbox, Spec, Storage, homes, outline};
+use super::{
+    BootChoice, Credential, Kept, LibvirtHost, Published, Sandbox, Spec, Storage, homes, outline,
+};
 
 /// Errors or warnings for people, in the order of the file. Each has its line, excerpt and fix.
 #[derive(Debug, Default)]
@@ -134,6 +136,11 @@ impl Draft {
         !self.keys.talos.keys().config_version.is_unset()
     }
 
+    /// What new machines boot, and why. `spec` is what it has resolved to.
+    pub fn boot_choice(&self, spec: &Spec, recorded: Option<&Spec>) -> Option<BootChoice> {
+        BootChoice::of(self.keys.talos.keys().boot.value(), spec, recorded)
+    }
+
     pub fn storage(&self) -> Storage {
         self.keys.state.keys().resolve()
     }
@@ -200,16 +207,20 @@ impl Draft {
     /// Resolves without a running sandbox.
     pub fn preview(&self, recorded: Option<&Spec>) -> Result<Preview, Findings> {
         let metal = self.keys.provider.keys().metal.keys().into_owned();
+        let spec = self.resolve(recorded, Some(&Supplied::placeholder()))?;
+        let mut pending = self.keys.left_to_sandbox();
+        let open_boot = self.boot_choice(&spec, recorded).filter(|it| it.is_default);
+        pending.extend(open_boot.map(|_| "talos.boot".into()));
         Ok(Preview {
             bmc_login: (metal.bmc_username.value(), metal.bmc_password.value()),
-            spec: self.resolve(recorded, Some(&Supplied::placeholder()))?,
+            spec,
             storage: self.keys.state.get().map(|_| self.storage()),
-            pending: self.keys.left_to_sandbox(),
+            pending,
         })
     }
 }
 
-/// A spec to look at, not to run: it has placeholders for what the sandbox would supply.
+/// A spec to look at, not to run: it has placeholders for what the provider has yet to say.
 pub struct Preview {
     pub spec: Spec,
     /// The user and the password that metal's BMCs share. The spec has them only in each machine.

@@ -5,11 +5,12 @@ use serde_json::Value as Json;
 use super::Spec;
 use super::schema::KEY_PATHS;
 
-/// A version that is left out follows a channel, and the rest is worked out for a libvirt host. So
+/// A version that is left out follows a channel, and the rest is worked out for the provider. So
 /// these have no default to go back to.
-const WITHOUT_DEFAULT: [&str; 8] = [
+const WITHOUT_DEFAULT: [&str; 9] = [
     "talos.version",
     "talos.configVersion",
+    "talos.boot",
     "kubernetes.version",
     "network.subnet",
     "network.gateway",

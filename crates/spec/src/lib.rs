@@ -4,6 +4,9 @@
 //! The result is a [`Draft`], which resolves to a [`Spec`] once the defaults are known.
 
 mod addon;
+mod boot;
+#[cfg(test)]
+mod boot_tests;
 mod clouds;
 mod credential;
 mod draft;
@@ -44,6 +47,7 @@ mod units;
 mod yaml;
 
 pub use addon::*;
+pub use boot::{BootChoice, BootFrom};
 pub use clouds::{Hetzner, HetznerBoot, Nutanix, NutanixLogin};
 pub use credential::{Credential, SuppliedSecrets};
 pub use draft::{Draft, Findings, Preview};

@@ -21,7 +21,7 @@ pub struct Libvirt {
     /// Unset, the cluster has a storage pool of its own.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pool: Option<String>,
-    /// An ISO on this computer. Unset, one is downloaded.
+    /// An ISO or a disk image on this computer. Unset, one is downloaded.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<PathBuf>,
     /// Unset, a download comes from the Talos Image Factory.

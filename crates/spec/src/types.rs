@@ -8,8 +8,8 @@ use url::Url;
 
 use super::credential::HIDDEN;
 use super::{
-    Addon, Credential, GitOps, Hetzner, KubernetesOptions, Labels, Layout, Libvirt, Metal, Network,
-    Nutanix, Size, Span, SuppliedSecrets, Taint, TalosOptions, Version,
+    Addon, BootFrom, Credential, GitOps, Hetzner, KubernetesOptions, Labels, Layout, Libvirt,
+    Metal, Network, Nutanix, Size, Span, SuppliedSecrets, Taint, TalosOptions, Version,
 };
 use butler_model::{Digest, Edition, Phase, Role};
 use butler_talos_config::Patches;
@@ -131,6 +131,9 @@ pub struct Talos {
     pub factory: Url,
     /// One schematic for boot and install, or extensions would vanish at the first reboot.
     pub schematic: Digest,
+    /// Unset, machines boot an ISO, or whatever the provider's own keys say.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub boot: Option<BootFrom>,
     pub install_disk: String,
     #[serde(flatten)]
     pub options: TalosOptions,
@@ -149,6 +152,7 @@ struct StoredTalos {
     config_version: Option<Version>,
     factory: Url,
     schematic: Digest,
+    boot: Option<BootFrom>,
     install_disk: String,
     #[serde(flatten)]
     options: TalosOptions,
@@ -163,6 +167,7 @@ impl From<StoredTalos> for Talos {
             config_version: stored.config_version.unwrap_or(stored.version),
             factory: stored.factory,
             schematic: stored.schematic,
+            boot: stored.boot,
             install_disk: stored.install_disk,
             options: stored.options,
             patches: stored.patches,
@@ -409,20 +414,7 @@ impl Spec {
         }
     }
 
-    /// The Image Factory's boot image for this cluster.
-    pub fn iso_url(&self) -> Url {
-        let talos = &self.talos;
-        let mut url = talos.factory.clone();
-        url.set_path(&format!(
-            "image/{}/v{}/{}-amd64.iso",
-            talos.schematic,
-            talos.version,
-            self.platform()
-        ));
-        url
-    }
-
-    /// The installer that matches [`Self::iso_url`].
+    /// The installer that matches [`Self::image_url`].
     pub fn installer_image(&self) -> String {
         let talos = &self.talos;
         format!(

@@ -62,7 +62,7 @@ impl Step for Machine {
         &self,
         cx: &Context,
         machine: &MachineIntent,
-        _: Past<'_, ()>,
+        past: Past<'_, ()>,
     ) -> Result<Observation<()>> {
         Ok(match cx.ports.provider.observe(&machine.claim).await? {
             MachineStatus::Absent => {
@@ -72,6 +72,15 @@ impl Step for Machine {
             MachineStatus::Busy(why) => Observation::Pending(why),
             MachineStatus::Unclaimed => Observation::drifted(UNCLAIMED),
             MachineStatus::Off => Observation::drifted("it is switched off"),
+            // Its host may have started it after a kill, before its disk was grown.
+            MachineStatus::On if past.open && !past.accepted => {
+                match cx.ports.provider.disk_size(&machine.claim).await? {
+                    Some(size) if size < Size::from_gib(machine.shape.disk_gib) => {
+                        Observation::drifted(format!("its disk has only {size}"))
+                    }
+                    _ => Observation::Done(()),
+                }
+            }
             MachineStatus::On => Observation::Done(()),
             MachineStatus::Foreign(what) => Observation::Foreign(what),
         })
@@ -89,6 +98,8 @@ impl Step for Machine {
                 if machine.shape.inventory_host.is_some() {
                     choose_boot(cx, machine).await?;
                 }
+                (provider.grow_disk(&machine.claim, Size::from_gib(machine.shape.disk_gib)))
+                    .await?;
                 provider.power_on(&machine.claim).await
             }
         }?)

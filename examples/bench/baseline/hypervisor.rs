@@ -6,6 +6,7 @@ use tokio::runtime::Runtime;
 
 use super::poll;
 use crate::lab::Lab;
+use butler_spec::BootFrom;
 
 pub const HOSTS: [&str; 3] = ["pve1", "pve2", "pve3"];
 
@@ -14,10 +15,11 @@ pub struct Hypervisor {
     client: Client,
     endpoint: String,
     token: String,
+    from: BootFrom,
 }
 
 impl Hypervisor {
-    pub fn of(lab: &Lab) -> Self {
+    pub fn of(lab: &Lab, from: BootFrom) -> Self {
         let access = lab.sandbox().proxmox;
         #[expect(deprecated, reason = "all of butler's TLS is built on ring")]
         let _ = rustls::crypto::ring::default_provider().install_default();
@@ -28,18 +30,23 @@ impl Hypervisor {
             client: client.build().unwrap(),
             endpoint: access.endpoint,
             token: lab.read(&access.token_file),
+            from,
         }
     }
 
     pub fn download(&self, host: &str, url: &str) {
-        let form = [("content", "iso"), ("filename", "talos.iso"), ("url", url)];
-        self.perform(host, "storage/local/download-url", &form);
+        let (content, file) = match self.from {
+            BootFrom::Disk => ("import", "talos.qcow2"),
+            BootFrom::Iso => ("iso", "talos.iso"),
+        };
+        let form = [("content", content), ("filename", file), ("url", url)];
+        self.perform(Method::POST, host, "storage/local/download-url", &form);
     }
 
     /// Creates and starts a VM, and returns its address once the guest agent has one.
     pub fn launch(&self, host: &str, vmid: usize, name: &str) -> String {
         let id = vmid.to_string();
-        let form = [
+        let mut form = vec![
             ("vmid", id.as_str()),
             ("name", name),
             ("agent", "1"),
@@ -47,13 +54,25 @@ impl Hypervisor {
             ("cores", "2"),
             ("memory", "4096"),
             ("scsihw", "virtio-scsi-pci"),
-            ("scsi0", "local-lvm:20"),
-            ("ide2", "local:iso/talos.iso,media=cdrom"),
-            ("boot", "order=scsi0;ide2"),
             ("net0", "virtio,bridge=vmbr0"),
         ];
-        self.perform(host, "qemu", &form);
-        self.perform(host, &format!("qemu/{id}/status/start"), &[]);
+        form.extend_from_slice(match self.from {
+            BootFrom::Disk => &[
+                ("scsi0", "local-lvm:0,import-from=local:import/talos.qcow2"),
+                ("boot", "order=scsi0"),
+            ],
+            BootFrom::Iso => &[
+                ("scsi0", "local-lvm:20"),
+                ("ide2", "local:iso/talos.iso,media=cdrom"),
+                ("boot", "order=scsi0;ide2"),
+            ],
+        });
+        self.perform(Method::POST, host, "qemu", &form);
+        if self.from == BootFrom::Disk {
+            let size = [("disk", "scsi0"), ("size", "20G")];
+            self.perform(Method::PUT, host, &format!("qemu/{id}/resize"), &size);
+        }
+        self.perform(Method::POST, host, &format!("qemu/{id}/status/start"), &[]);
         let path = format!("qemu/{id}/agent/network-get-interfaces");
         poll(|| {
             let reply = self.call(Method::GET, host, &path, &[]);
@@ -65,8 +84,8 @@ impl Hypervisor {
         })
     }
 
-    fn perform(&self, host: &str, path: &str, form: &[(&str, &str)]) {
-        let task = self.call(Method::POST, host, path, form);
+    fn perform(&self, method: Method, host: &str, path: &str, form: &[(&str, &str)]) {
+        let task = self.call(method, host, path, form);
         let status = format!("tasks/{}/status", task.as_str().unwrap());
         let exit = poll(|| {
             let task = self.call(Method::GET, host, &status, &[]);

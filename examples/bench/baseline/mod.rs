@@ -11,6 +11,7 @@ use serde_json::json;
 use crate::lab::{Lab, tool};
 use crate::meter::Span;
 use crate::setting::{CONTROL_PLANES, Setting};
+use butler_spec::BootFrom;
 use hypervisor::{HOSTS, Hypervisor};
 
 const TIMEOUT: Duration = Duration::from_secs(300);
@@ -19,7 +20,7 @@ struct Script<'a> {
     lab: &'a Lab,
     hypervisor: Hypervisor,
     vip: String,
-    iso: String,
+    image: String,
     installer: String,
     chart: String,
     /// The flags that lead `flux bootstrap git` to the repository.
@@ -29,7 +30,7 @@ struct Script<'a> {
 
 /// The time that it takes. Its author's files are written beforehand.
 pub fn run(lab: &Lab, setting: Setting) -> Span {
-    let script = Script::prepare(lab);
+    let script = Script::prepare(lab, setting.from);
     Span::of(|| {
         let nodes = script.provision(setting);
         let (control_planes, workers) = nodes.split_at(CONTROL_PLANES as usize);
@@ -43,7 +44,7 @@ pub fn run(lab: &Lab, setting: Setting) -> Span {
 }
 
 impl<'a> Script<'a> {
-    fn prepare(lab: &'a Lab) -> Self {
+    fn prepare(lab: &'a Lab, from: BootFrom) -> Self {
         // For kube-vip's manifest and the chart's values, which are the same for both.
         lab.butler("render").ok();
         let (sandbox, spec) = (
@@ -61,10 +62,13 @@ impl<'a> Script<'a> {
         lab.write("patch.yaml", &patch.to_string());
         Self {
             lab,
-            hypervisor: Hypervisor::of(lab),
+            hypervisor: Hypervisor::of(lab, from),
             vip: cluster.vip.clone(),
             // The sandbox reads the version from these, and fetches nothing.
-            iso: format!("https://factory.invalid/image/{schematic}/{version}/nocloud-amd64.iso"),
+            image: format!(
+                "https://factory.invalid/image/{schematic}/{version}/nocloud-amd64.{}",
+                from.extension()
+            ),
             installer: format!("factory.invalid/nocloud-installer/{schematic}:{version}"),
             chart: supplied["network"]["cni"]["chart"].as_str().unwrap().into(),
             git: format!(
@@ -78,7 +82,7 @@ impl<'a> Script<'a> {
 
     /// Returns the addresses, control planes first. The names are butler's, and so are the delays.
     fn provision(&self, setting: Setting) -> Vec<String> {
-        together(HOSTS, |host| self.hypervisor.download(host, &self.iso));
+        together(HOSTS, |host| self.hypervisor.download(host, &self.image));
         let control_planes = (1..=CONTROL_PLANES).map(|n| format!("lab-cp-{n}"));
         let workers = (1..=setting.workers()).map(|n| format!("lab-worker-{n}"));
         together(

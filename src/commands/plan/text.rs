@@ -8,6 +8,7 @@ use butler_engine::{Change, Effect, Outcome, Verdict};
 use butler_manifests::review::Difference;
 use butler_model::some_of;
 use butler_model::{ConsequenceKind, Phase, StepKind};
+use butler_spec::BootChoice;
 
 /// Each effect, its sign, and how it is counted.
 const EFFECTS: [(Effect, char, &str); 5] = [
@@ -21,6 +22,9 @@ const EFFECTS: [(Effect, char, &str); 5] = [
 pub(super) fn describe(plan: &Plan) -> String {
     let sections = plan.changes.chunk_by(|a, b| area(a) == area(b));
     let mut blocks = Vec::from_iter(sections.map(section));
+    if let Some(BootChoice { from, why, .. }) = &plan.boot {
+        blocks.push(format!("New machines boot from {from}: {}.", one_line(why)));
+    }
     if !plan.recipients.is_empty() {
         let lines = plan.recipients.iter().map(|it| {
             let sign = if it.added { '+' } else { '-' };

@@ -40,6 +40,7 @@ pub struct Machine {
     pub mac: String,
     pub media: bool,
     pub system_disk: Option<String>,
+    pub disk_bytes: Option<u64>,
     pub foreign: bool,
     pub role: Option<String>,
     pub etcd_data: bool,

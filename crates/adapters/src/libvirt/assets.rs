@@ -8,11 +8,13 @@ use super::virsh::Content;
 use super::{Libvirt, own_name};
 use butler_model::{Asset, Identity};
 use butler_ports::{PortError, Presence, Result};
+use butler_spec::{BootFrom, Size};
 
 const NETWORK: &str = "network";
 const POOL: &str = "pool";
 const VOLUMES: &str = "volumes";
-const ISO: &str = "iso";
+const ISO: &str = BootFrom::Iso.extension();
+const DISK_IMAGE: &str = BootFrom::Disk.extension();
 
 /// An asset, taken apart. It is undone by what the journal says, whatever the file says by then.
 #[derive(Clone, Copy)]
@@ -41,7 +43,7 @@ impl<'a> Part<'a> {
                 NETWORK => Kind::Network,
                 POOL => Kind::Pool,
                 VOLUMES => Kind::Volumes,
-                ISO => Kind::Image { volume: &asset.id },
+                ISO | DISK_IMAGE => Kind::Image { volume: &asset.id },
                 _ => return None,
             };
             let (_, rest) = asset.id.split_once('-')?;
@@ -79,7 +81,7 @@ impl Libvirt {
         let image = Asset {
             id: self.image.volume(cluster.id),
             tier: 1,
-            ..asset(ISO, &pool)
+            ..asset(self.image.kind.extension(), &pool)
         };
         let network = asset(NETWORK, &own_name(&cluster.name));
         let network = self.settings.bridge.is_none().then_some(network);
@@ -152,12 +154,17 @@ impl Libvirt {
             let cause = format!("{volume} is not the image that the file now names");
             return Err(PortError::refused(
                 cause,
-                "put back the image and `talos.version`",
+                "put back the image, `talos.boot` and `talos.version`",
             ));
         }
         let file = self.image.fetch().await?;
         pool.delete_if_present(&receipt(volume)).await?;
-        (pool.store(volume, Content::File(&file.to_string_lossy()))).await?;
+        // libvirt copies a volume in the format that it last knew it by.
+        let format = match self.image.kind {
+            BootFrom::Disk => Format::Qcow2(Size::from_mib(1)),
+            BootFrom::Iso => Format::Empty,
+        };
+        (pool.store(volume, format, Content::File(&file.to_string_lossy()))).await?;
         pool.create(&receipt(volume), Format::Empty).await
     }
 

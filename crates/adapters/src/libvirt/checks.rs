@@ -6,13 +6,14 @@ use std::path::Path;
 use async_trait::async_trait;
 use indicatif::HumanBytes;
 
+use super::definition::EMULATED_KERNEL;
 use super::distro::{self, Distro};
 use super::host::{self, Capabilities};
 use super::pool::Pool;
 use super::{Libvirt, own_name, routes};
 use crate::list;
 use butler_ports::{Check, Checker, Finding, PortError, Presence, Result, Work};
-use butler_spec::Size;
+use butler_spec::{BootFrom, Size};
 
 /// About what Talos and the container images write to a new disk.
 const DISK_NEEDED: u64 = 4 << 30;
@@ -167,12 +168,20 @@ impl Libvirt {
             self.pool_name(&work.cluster),
             self.image.volume(work.cluster.id),
         );
-        Ok(Finding::Fine(
-            match self.image_presence(&pool, &volume).await? {
-                Presence::Present => "the pool has it".into(),
-                _ => self.image.check().await?,
+        let seen = match self.image_presence(&pool, &volume).await? {
+            Presence::Present => "the pool has it".into(),
+            _ => self.image.check().await?,
+        };
+        Ok(
+            match self.settings.emulate && self.image.kind == BootFrom::Disk {
+                true => Finding::Doubtful(format!(
+                    "{seen}. Emulated machines are slow, and may panic, unless it was built with the \
+                 kernel arguments `{}`",
+                    EMULATED_KERNEL.join(" ")
+                )),
+                false => Finding::Fine(seen),
             },
-        ))
+        )
     }
 
     async fn check_memory(&self, work: &Work) -> Result<Finding> {

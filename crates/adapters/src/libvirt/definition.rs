@@ -16,7 +16,7 @@ const NAMESPACE: &str = "urn:butler:claim:1";
 const SLOW_TO_EMULATE: [&str; 8] = [
     "la57", "erms", "fsrm", "aes", "vaes", "pclmuldq", "smap", "pku",
 ];
-const EMULATED_KERNEL: [&str; 7] = [
+pub const EMULATED_KERNEL: [&str; 7] = [
     // An emulated CPU does not speculate.
     "nopti",
     "mitigations=off",
@@ -38,7 +38,7 @@ pub struct Definition<'a> {
     pub attachment: Attachment<'a>,
     /// The paths on libvirt's host.
     pub disk: String,
-    pub image: String,
+    pub iso: Option<String>,
     pub seed: Option<String>,
 }
 
@@ -110,7 +110,7 @@ impl Definition<'_> {
 
     /// There is no `<graphics>`, so no port is opened. `virsh screenshot` needs only the video card.
     fn devices(&self) -> Element {
-        // The firmware passes over an empty disk, so a wiped node boots the image again.
+        // The firmware passes over an empty disk, so a wiped node boots the ISO again.
         let boot = |order| element("boot").attr("order", order);
         let driver = element("driver").attr("name", "qemu").attr("type", "qcow2");
         let disk = drive("disk", &self.disk, ("vda", "virtio"))
@@ -125,7 +125,7 @@ impl Definition<'_> {
         let rng = element("rng").attr("model", "virtio");
         element("devices")
             .child(disk)
-            .child(cdrom(&self.image, "sda").child(boot(2)))
+            .children(self.iso.iter().map(|iso| cdrom(iso, "sda").child(boot(2))))
             .children(self.seed.iter().map(|seed| cdrom(seed, "sdb")))
             .child(self.interface())
             .child(element("serial").attr("type", "file").child(log))

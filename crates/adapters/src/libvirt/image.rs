@@ -1,4 +1,4 @@
-//! Talos' ISO on this computer: the user's own file, or a download in butler's cache.
+//! Talos' ISO or disk image on this computer: the user's own file, or a download in butler's cache.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
@@ -17,13 +17,16 @@ use crate::{cache, file_error, http};
 use butler_model::Digest;
 use butler_os as os;
 use butler_ports::{PortError, Result};
-use butler_spec::{self as spec, Spec, Version, is_loopback};
+use butler_spec::{self as spec, BootFrom, Spec, Version, is_loopback};
 
 /// The Image Factory builds an image when it is first asked for it.
 const STALL: Duration = Duration::from_mins(5);
 const REPORT_EVERY: Duration = Duration::from_secs(5);
+const QCOW2_MAGIC: &[u8] = b"QFI\xfb";
+const QCOW2_BACKING_FILE_AT: u64 = 8;
 
 pub struct Image {
+    pub kind: BootFrom,
     source: Source,
     sha256: Option<Digest>,
     talos: Version,
@@ -37,8 +40,14 @@ enum Source {
 
 impl Image {
     pub fn new(settings: &spec::Libvirt, spec: &Spec, notify: fn(&str)) -> Self {
-        let url = || settings.image_url.clone().unwrap_or_else(|| spec.iso_url());
+        let url = || {
+            settings
+                .image_url
+                .clone()
+                .unwrap_or_else(|| spec.image_url())
+        };
         Self {
+            kind: spec.boots_from(),
             source: (settings.image.clone()).map_or_else(|| Source::Download(url()), Source::File),
             sha256: settings.image_sha256,
             talos: spec.talos.version,
@@ -55,7 +64,8 @@ impl Image {
         };
         let pin = self.sha256.map(|it| it.to_string()).unwrap_or_default();
         let digest = Digest::of(format!("{source} {} {pin}", self.talos));
-        format!("{}{}.iso", storage::prefix(cluster), digest.short())
+        let (prefix, extension) = (storage::prefix(cluster), self.kind.extension());
+        format!("{prefix}{}.{extension}", digest.short())
     }
 
     /// Says where it will come from, without downloading it.
@@ -63,7 +73,7 @@ impl Image {
         match &self.source {
             Source::File(path) => {
                 self.verify(path, &path.to_string_lossy()).await?;
-                Ok(format!("{} is an ISO image", path.display()))
+                Ok(format!("{} is {}", path.display(), self.kind))
             }
             Source::Download(url) if self.is_cached(url).await? => {
                 Ok("it is in butler's cache".into())
@@ -78,7 +88,7 @@ impl Image {
             Source::File(path) => return self.check().await.map(|_| path.clone()),
             Source::Download(url) => url,
         };
-        let (folder, path) = (cache_folder()?, cached(url)?);
+        let (folder, path) = (cache_folder()?, self.cached(url)?);
         let waiting = || (self.notify)("the image waits for another download");
         let _lock = cache::lock(&folder, waiting).await?;
         if self.is_cached(url).await? {
@@ -93,7 +103,12 @@ impl Image {
     }
 
     async fn is_cached(&self, url: &Url) -> Result<bool> {
-        Ok(self.verify(&cached(url)?, shown(url)).await.is_ok())
+        Ok(self.verify(&self.cached(url)?, shown(url)).await.is_ok())
+    }
+
+    fn cached(&self, url: &Url) -> Result<PathBuf> {
+        let name = format!("{}.{}", Digest::of(url.as_str()), self.kind.extension());
+        Ok(cache_folder()?.join(name))
     }
 
     async fn download(&self, url: &Url, file: &mut File, path: &Path) -> Result<()> {
@@ -142,10 +157,15 @@ impl Image {
     /// `name` is what messages call it.
     async fn verify(&self, path: &Path, name: &str) -> Result<()> {
         // Without a pin, this is what keeps a portal's login page out of the cache.
-        if !is_iso(path).map_err(file_error("read", path))? {
-            let hint = "name a Talos ISO, such as metal-amd64.iso";
+        if !looks_like(self.kind, path).map_err(file_error("read", path))? {
+            let hint = match self.kind {
+                BootFrom::Disk => {
+                    "name a qcow2 file of Talos with no backing file, such as metal-amd64.qcow2"
+                }
+                BootFrom::Iso => "name a Talos ISO, such as metal-amd64.iso",
+            };
             return Err(PortError::refused(
-                format!("{name} is not an ISO image"),
+                format!("{name} is not {}", self.kind),
                 hint,
             ));
         }
@@ -176,18 +196,21 @@ fn cache_folder() -> Result<PathBuf> {
     })
 }
 
-fn cached(url: &Url) -> Result<PathBuf> {
-    Ok(cache_folder()?.join(format!("{}.iso", Digest::of(url.as_str()))))
-}
-
-fn is_iso(path: &Path) -> io::Result<bool> {
+fn looks_like(kind: BootFrom, path: &Path) -> io::Result<bool> {
     // A pipe would make butler wait for ever.
     if !fs::metadata(path)?.is_file() {
         return Ok(false);
     }
-    let mut magic = [0; 5];
-    File::open(path)?.read_at(&mut magic, seed::MAGIC_AT)?;
-    Ok(magic == *seed::MAGIC)
+    let file = File::open(path)?;
+    let has = |expected: &[u8], at| {
+        let mut found = vec![0; expected.len()];
+        file.read_at(&mut found, at).map(|_| found == expected)
+    };
+    match kind {
+        // A backing file's name would be looked up on libvirt's host, and copied from there.
+        BootFrom::Disk => Ok(has(QCOW2_MAGIC, 0)? && has(&[0; 8], QCOW2_BACKING_FILE_AT)?),
+        BootFrom::Iso => has(seed::MAGIC, seed::MAGIC_AT),
+    }
 }
 
 fn sha256_of(path: &Path) -> io::Result<Digest> {

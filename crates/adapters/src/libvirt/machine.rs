@@ -14,6 +14,7 @@ use super::virsh::Content;
 use super::{Libvirt, network, seed, storage};
 use butler_model::{Claim, NodeName};
 use butler_ports::{MachineOrder, MachineStatus, PortError, Result};
+use butler_spec::BootFrom;
 
 /// What a domain is doing.
 #[derive(Debug, PartialEq, Eq)]
@@ -79,10 +80,15 @@ impl Libvirt {
         let address = (order.address.as_ref()).filter(|_| self.settings.bridge.is_some());
         if let Some(address) = address {
             let iso = seed::iso(&claim.node, address);
-            pool.store(&seed, Content::Bytes(&iso)).await?;
+            pool.store(&seed, Format::Empty, Content::Bytes(&iso))
+                .await?;
         }
-        if !pool.volumes().await?.contains(&disk) {
-            pool.create(&disk, Format::Qcow2(order.disk)).await?;
+        // A disk that is there already has never had a domain, and a copy may have been cut short.
+        let image = self.image.volume(claim.cluster.id);
+        match self.image.kind {
+            BootFrom::Disk => pool.copy(&image, &disk, order.disk).await?,
+            BootFrom::Iso if pool.volumes().await?.contains(&disk) => {}
+            BootFrom::Iso => pool.create(&disk, Format::Qcow2(order.disk)).await?,
         }
         let definition = Definition {
             claim,
@@ -90,7 +96,7 @@ impl Libvirt {
             emulate: self.settings.emulate,
             attachment,
             disk: pool.path_of(&disk),
-            image: pool.path_of(&self.image.volume(claim.cluster.id)),
+            iso: (self.image.kind == BootFrom::Iso).then(|| pool.path_of(&image)),
             seed: address.map(|_| pool.path_of(&seed)),
         };
         self.virsh.submit(&["define"], &definition.to_xml()).await

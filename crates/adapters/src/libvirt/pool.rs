@@ -39,6 +39,22 @@ pub enum Format {
     Empty,
 }
 
+impl Format {
+    /// The XML of a new volume.
+    fn volume(self, name: &str) -> String {
+        let (format, mib) = match self {
+            Self::Qcow2(size) => ("qcow2", size.mib()),
+            Self::Empty => ("raw", 0),
+        };
+        element("volume")
+            .child(element("name").text(name))
+            .child(element("capacity").attr("unit", "MiB").text(mib))
+            .child(element("allocation").text(0))
+            .child(element("target").child(element("format").attr("type", format)))
+            .to_string()
+    }
+}
+
 impl<'a> Pool<'a> {
     pub async fn find(virsh: &'a Virsh, name: &str) -> Result<Option<Self>> {
         let is_listed = |names: Vec<String>| names.iter().any(|it| it == name);
@@ -101,24 +117,47 @@ impl<'a> Pool<'a> {
     }
 
     pub async fn create(&self, name: &str, format: Format) -> Result<()> {
-        let (format, mib) = match format {
-            Format::Qcow2(size) => ("qcow2", size.mib()),
-            Format::Empty => ("raw", 0),
-        };
-        let volume = element("volume")
-            .child(element("name").text(name))
-            .child(element("capacity").attr("unit", "MiB").text(mib))
-            .child(element("allocation").text(0))
-            .child(element("target").child(element("format").attr("type", format)));
         let command = ["vol-create", "--pool", &self.id()];
-        self.virsh.submit(&command, &volume.to_string()).await
+        self.virsh.submit(&command, &format.volume(name)).await
     }
 
     /// Uploads a volume, in place of any of that name.
-    pub async fn store(&self, name: &str, content: Content<'_>) -> Result<()> {
+    pub async fn store(&self, name: &str, format: Format, content: Content<'_>) -> Result<()> {
         self.delete_if_present(name).await?;
-        self.create(name, Format::Empty).await?;
+        self.create(name, format).await?;
         self.virsh.upload(self.info.uuid, name, content).await
+    }
+
+    /// Makes a disk from an image, in place of any of that name. It is a whole copy, so that it
+    /// outlives the image.
+    pub async fn copy(&self, image: &str, name: &str, size: Size) -> Result<()> {
+        self.delete_if_present(name).await?;
+        let pool = self.id();
+        let copy = [
+            "vol-create-from",
+            "--pool",
+            &pool,
+            "--inputpool",
+            &pool,
+            "--vol",
+            image,
+        ];
+        (self.virsh.submit(&copy, &Format::Qcow2(size).volume(name))).await?;
+        // The copy is as large as the image, whatever libvirt was asked for and now believes.
+        self.virsh
+            .read(&["vol-info", "--pool", &pool, "--vol", name])
+            .await?;
+        let capacity = format!("{}MiB", size.mib());
+        (self.virsh.change(&[
+            "vol-resize",
+            "--pool",
+            &pool,
+            "--vol",
+            name,
+            "--capacity",
+            &capacity,
+        ]))
+        .await
     }
 
     pub async fn delete_if_present(&self, name: &str) -> Result<()> {

@@ -61,7 +61,7 @@ impl Metal {
             .clone()
             .unwrap_or_else(|| match settings.boot {
                 Boot::Tinkerbell => spec.ipxe_url(),
-                _ => spec.iso_url(),
+                _ => spec.image_url(),
             });
         let medium = match settings.boot {
             Boot::VirtualMedia => Some(Medium::Iso(image.clone())),

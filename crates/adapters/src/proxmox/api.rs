@@ -42,6 +42,10 @@ impl Request {
         Self::new(Method::POST, path)
     }
 
+    pub fn put(path: &[&str]) -> Self {
+        Self::new(Method::PUT, path)
+    }
+
     pub fn delete(path: &[&str]) -> Self {
         Self::new(Method::DELETE, path)
     }
@@ -142,7 +146,7 @@ impl Transport {
         let builder = self.client.request(request.method.clone(), url);
         // Proxmox refuses a body on any other method.
         let builder = match request.method {
-            Method::POST => builder.form(&request.parameters),
+            Method::POST | Method::PUT => builder.form(&request.parameters),
             _ => builder.query(&request.parameters),
         };
         let peer = format!(

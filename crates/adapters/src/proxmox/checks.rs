@@ -155,6 +155,6 @@ impl Host {
     }
 }
 
-fn names<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Vec<String> {
+pub(super) fn names<'a>(hosts: impl IntoIterator<Item = &'a Host>) -> Vec<String> {
     hosts.into_iter().map(|host| host.name.clone()).collect()
 }

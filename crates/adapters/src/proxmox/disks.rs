@@ -1,4 +1,4 @@
-//! The volumes that Proxmox frees when it destroys a VM.
+//! A VM's disks: the one that it boots from, and the others that Proxmox frees with it.
 
 use std::collections::BTreeMap;
 
@@ -6,12 +6,30 @@ use serde_json::Value;
 
 use super::api::{Api, Request};
 use super::lookup::Vm;
+use super::task;
 use butler_ports::{ExtraDisk, Result};
+use butler_spec::Size;
 
 const BOOT_DISK: &str = "scsi0";
 const SLOTS: [&str; 5] = ["ide", "sata", "scsi", "unused", "virtio"];
 
 type Config = BTreeMap<String, Value>;
+
+pub fn boot_size(vm: &Vm) -> Option<Size> {
+    option(&vm.config.scsi0, "size")?.parse().ok()
+}
+
+/// Proxmox makes an imported disk as large as its image, whatever the call that creates it says.
+pub async fn grow(api: &Api, vm: &Vm, size: Size) -> Result<()> {
+    if boot_size(vm).is_none_or(|it| it >= size) {
+        return Ok(());
+    }
+    let request = Request::put(&vm.path(&["resize"]))
+        .with("disk", BOOT_DISK)
+        .with("size", format!("{}G", size.gib()))
+        .with("digest", &vm.config.digest);
+    task::perform(api, request).await
+}
 
 /// Those of the VM as it runs, and as it will once its pending changes are made.
 pub async fn extra(api: &Api, vm: &Vm) -> Result<Vec<ExtraDisk>> {
@@ -28,9 +46,9 @@ pub async fn extra(api: &Api, vm: &Vm) -> Result<Vec<ExtraDisk>> {
 fn owned(vmid: &str, config: &Config) -> Vec<ExtraDisk> {
     let disk = |(key, drive): (&String, &Value)| {
         let slot = key.trim_end_matches(|c: char| c.is_ascii_digit());
-        let parts = drive.as_str()?.split(',');
-        let option = |name| (parts.clone()).find_map(|it| it.strip_prefix(name)?.strip_prefix('='));
-        let volume = option("file").or(parts.clone().find(|it| !it.contains('=')))?;
+        let drive = drive.as_str()?;
+        let option = |name| option(drive, name);
+        let volume = option("file").or(drive.split(',').find(|it| !it.contains('=')))?;
         let is_data = SLOTS.contains(&slot) && key != BOOT_DISK && option("media") != Some("cdrom");
         (is_data && owner(volume) == Some(vmid)).then(|| ExtraDisk {
             id: volume.to_owned(),
@@ -38,6 +56,10 @@ fn owned(vmid: &str, config: &Config) -> Vec<ExtraDisk> {
         })
     };
     config.iter().filter_map(disk).collect()
+}
+
+fn option<'a>(drive: &'a str, name: &str) -> Option<&'a str> {
+    (drive.split(',')).find_map(|it| it.strip_prefix(name)?.strip_prefix('='))
 }
 
 /// A volume's name says whose it is. A host's device is nobody's, and a CSI driver's volumes are

@@ -1,5 +1,6 @@
-//! The ISO image that machines boot from.
+//! The ISO that machines boot from, or the disk image that their disks are copies of.
 
+use futures::future::try_join_all;
 use serde::Deserialize;
 use serde_json::Value;
 use url::{Position, Url};
@@ -7,37 +8,48 @@ use uuid::Uuid;
 
 use super::api::{Api, Request, is_set};
 use super::task;
+use crate::list;
 use butler_model::{Asset, Digest, Identity};
 use butler_ports::{Finding, PortError, Presence, Result};
-use butler_spec::{self as spec, Iso};
+use butler_spec::{self as spec, BootFrom, Iso};
 
-const KIND: &str = "iso";
 const FILE_PREFIX: &str = "butler-";
+/// The first release that downloads a disk image.
+const IMPORTS_SINCE: [u32; 2] = [8, 4];
 
 pub enum Image {
-    /// The user's, which butler never changes.
+    /// The user's ISO, which butler never changes.
     Volume(String),
     Download(Download),
 }
 
 pub struct Download {
     pub url: Url,
+    kind: BootFrom,
     storage: String,
     sha256: Option<Digest>,
 }
 
 impl Image {
-    pub fn new(settings: &spec::Proxmox, default: Url) -> Self {
-        let url = match &settings.iso {
+    pub fn new(settings: &spec::Proxmox, kind: BootFrom, url: Url) -> Self {
+        let (kind, url) = match &settings.iso {
             Some(Iso::Volume(volume)) => return Self::Volume(volume.clone()),
-            Some(Iso::Download { url }) => url.clone(),
-            None => default,
+            Some(Iso::Download { url }) => (BootFrom::Iso, url.clone()),
+            None => (kind, url),
         };
         Self::Download(Download {
             url,
+            kind,
             storage: settings.iso_storage.clone(),
             sha256: settings.iso_sha256,
         })
+    }
+
+    pub fn kind(&self) -> BootFrom {
+        match self {
+            Self::Volume(_) => BootFrom::Iso,
+            Self::Download(download) => download.kind,
+        }
     }
 
     pub fn volume_id(&self, cluster: &Identity) -> String {
@@ -45,7 +57,8 @@ impl Image {
             Self::Volume(volume) => volume.clone(),
             Self::Download(download) => {
                 let (storage, ending) = (&download.storage, download.file_ending());
-                format!("{storage}:iso/{FILE_PREFIX}{}{ending}", cluster.id)
+                let content = content_type(download.kind);
+                format!("{storage}:{content}/{FILE_PREFIX}{}{ending}", cluster.id)
             }
         }
     }
@@ -67,12 +80,12 @@ impl Image {
         let mut assets = Vec::new();
         for host in hosts {
             assets.push(Asset {
-                kind: KIND.into(),
+                kind: download.kind.extension().into(),
                 location: host.clone(),
                 id: id.clone(),
                 tier: 0,
             });
-            if is_shared(api, host, &download.storage).await? {
+            if download.is_shared(api, host).await? {
                 break;
             }
         }
@@ -81,6 +94,18 @@ impl Image {
 
     /// Whether the image is on `hosts`, or can be fetched to them.
     pub async fn check(&self, api: &Api, hosts: &[String], cluster: &Identity) -> Result<Finding> {
+        if let Self::Download(Download {
+            kind: BootFrom::Disk,
+            storage,
+            ..
+        }) = self
+            && let Some(obstacle) = import_obstacle(api, hosts, storage).await?
+        {
+            return Err(PortError::refused(
+                obstacle,
+                "mend that, or set `talos.boot: iso`",
+            ));
+        }
         for asset in self.assets(api, hosts, cluster).await? {
             if let Self::Download(download) = self
                 && observe(api, &asset).await? == Presence::Absent
@@ -99,7 +124,7 @@ impl Image {
                 let cause = format!("{asset} is not the image that the file now names");
                 return Err(PortError::refused(
                     cause,
-                    "put back `iso` and `talos.version`",
+                    "put back `iso`, `talos.boot` and `talos.version`",
                 ));
             }
         };
@@ -108,7 +133,7 @@ impl Image {
         }
         let path = ["nodes", &asset.location, "storage", storage, "download-url"];
         let mut request = Request::post(&path)
-            .with("content", "iso")
+            .with("content", content_type(download.kind))
             .with("filename", file)
             .with("url", &download.url);
         if let Some(sha256) = download.sha256 {
@@ -142,7 +167,61 @@ impl Download {
 
     /// Differs between images, so that an earlier download never passes for this one.
     fn file_ending(&self) -> String {
-        format!("-{}.iso", Digest::of(self.url.as_str()).short())
+        let digest = Digest::of(self.url.as_str()).short();
+        format!("-{digest}.{}", self.kind.extension())
+    }
+
+    async fn is_shared(&self, api: &Api, host: &str) -> Result<bool> {
+        let (storage, content) = (&self.storage, content_type(self.kind));
+        let storages = storages_for(api, host, content).await?;
+        if let Some(found) = storages.iter().find(|it| it.storage == *storage) {
+            return Ok(is_set(&found.shared));
+        }
+        let hint = match &storages[..] {
+            [] => {
+                format!("allow `{content}` content on a storage, and grant Datastore.Audit on it")
+            }
+            all => format!(
+                "set `isoStorage` to one of: {}",
+                list(all.iter().map(|it| &it.storage))
+            ),
+        };
+        let cause = format!("{host} shows no storage {storage} for `{content}` content");
+        Err(PortError::refused(cause, hint))
+    }
+}
+
+/// Why `hosts` cannot download a disk image to `storage`. It takes no privilege that an ISO does not.
+pub async fn import_obstacle(api: &Api, hosts: &[String], storage: &str) -> Result<Option<String>> {
+    let on_host = async |host: &String| {
+        let about: Value = api.call(Request::get(&["nodes", host, "version"])).await?;
+        let release = about["release"].as_str().unwrap_or_default();
+        if release
+            .split('.')
+            .filter_map(|it| it.parse::<u32>().ok())
+            .lt(IMPORTS_SINCE)
+        {
+            let [major, minor] = IMPORTS_SINCE;
+            return Ok(Some(format!(
+                "{host} runs Proxmox VE {release}, and a disk image takes {major}.{minor} or later"
+            )));
+        }
+        let storages = storages_for(api, host, content_type(BootFrom::Disk)).await?;
+        Ok::<_, PortError>((storages.iter().all(|it| it.storage != storage)).then(|| {
+            format!(
+                "the storage {storage} on {host} is not for `import` content, as a disk image needs"
+            )
+        }))
+    };
+    let obstacles = try_join_all(hosts.iter().map(on_host)).await?;
+    Ok(obstacles.into_iter().flatten().next())
+}
+
+/// Proxmox's word for it, which is also its folder on a storage.
+const fn content_type(kind: BootFrom) -> &'static str {
+    match kind {
+        BootFrom::Disk => "import",
+        BootFrom::Iso => "iso",
     }
 }
 
@@ -190,13 +269,20 @@ fn storage_and_file(asset: &Asset) -> Result<(&str, &str)> {
             .and_then(|rest| rest.get(..36));
         id.is_some_and(|id| id.parse::<Uuid>().is_ok())
     };
-    let parts = asset.id.split_once(":iso/");
+    let parts = split(&asset.id).map(|(storage, _, file)| (storage, file));
     parts
         .filter(|(_, file)| has_cluster_id(file))
         .ok_or_else(|| {
             let cause = format!("{asset} is not an image that butler downloaded");
             PortError::refused(cause, "manage it in Proxmox")
         })
+}
+
+/// A volume's storage, content type and file.
+fn split(volume: &str) -> Option<(&str, &str, &str)> {
+    let (storage, path) = volume.split_once(':')?;
+    let (content, file) = path.split_once('/')?;
+    Some((storage, content, file))
 }
 
 async fn require(api: &Api, host: &str, volume: &str) -> Result<()> {
@@ -215,33 +301,23 @@ async fn exists(api: &Api, host: &str, volume: &str) -> Result<bool> {
         volid: String,
     }
 
-    let (storage, _) = volume.split_once(':').unwrap_or((volume, ""));
+    let (storage, content, _) = split(volume).unwrap_or_default();
     let request = Request::get(&["nodes", host, "storage", storage, "content"]);
-    let images: Vec<Content> = api.call(request.with("content", "iso")).await?;
+    let images: Vec<Content> = api.call(request.with("content", content)).await?;
     Ok(images.iter().any(|image| image.volid == volume))
 }
 
-async fn is_shared(api: &Api, host: &str, storage: &str) -> Result<bool> {
-    let storages: Vec<Value> = api.call(Request::get(&["nodes", host, "storage"])).await?;
-    let holds_images = |listed: &&Value| {
-        let content = listed["content"].as_str().unwrap_or_default();
-        content.split(',').any(|kind| kind == "iso")
-    };
-    let candidates = || storages.iter().filter(holds_images);
-    let found = candidates().find(|listed| listed["storage"] == storage);
-    found
-        .map(|listed| is_set(&listed["shared"]))
-        .ok_or_else(|| {
-            let names: Vec<_> = candidates()
-                .filter_map(|listed| listed["storage"].as_str())
-                .collect();
-            let hint = match names[..] {
-                [] => "enable ISO images on a storage, and grant Datastore.Audit on it".to_owned(),
-                _ => format!("set `isoStorage` to one of: {}", names.join(", ")),
-            };
-            PortError::refused(
-                format!("{host} shows no storage {storage} for ISO images"),
-                hint,
-            )
-        })
+#[derive(Deserialize)]
+struct Storage {
+    storage: String,
+    #[serde(default)]
+    content: String,
+    #[serde(default)]
+    shared: Value,
+}
+
+async fn storages_for(api: &Api, host: &str, content: &str) -> Result<Vec<Storage>> {
+    let mut storages: Vec<Storage> = api.call(Request::get(&["nodes", host, "storage"])).await?;
+    storages.retain(|it| it.content.split(',').any(|kind| kind == content));
+    Ok(storages)
 }

@@ -30,7 +30,7 @@ pub enum Occupant {
     /// A VM that is being created, and has no mark yet.
     Stub(String),
     Stranger(String),
-    Ours(Vm),
+    Ours(Box<Vm>),
 }
 
 /// A VM whose mark was just read.
@@ -111,7 +111,7 @@ fn identify(claim: &Claim, host: &str, config: Config) -> Occupant {
         config,
     };
     if vm.config.carries(claim) {
-        return Occupant::Ours(vm);
+        return Occupant::Ours(vm.into());
     }
     match vm.locked() {
         Some(lock) if vm.config.is_stub() => Occupant::Stub(lock),

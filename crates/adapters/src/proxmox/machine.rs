@@ -5,18 +5,19 @@ use std::net::Ipv4Addr;
 use serde::Deserialize;
 
 use super::api::{Api, Request};
+use super::image::Image;
 use super::lookup::Vm;
 use super::mark;
 use butler_model::Claim;
 use butler_ports::{MachineOrder, Result, StaticAddress};
-use butler_spec as spec;
+use butler_spec::{self as spec, BootFrom};
 
 /// Creates the VM, marked in the same call so that no crash can leave it unmarked.
 pub fn creation(
     settings: &spec::Proxmox,
     claim: &Claim,
     order: &MachineOrder,
-    iso: &str,
+    image: &Image,
 ) -> Request {
     let vlan = settings
         .vlan
@@ -34,14 +35,18 @@ pub fn creation(
         // Talos supports neither ballooning nor `virtio-scsi-single`.
         .with("balloon", 0)
         .with("scsihw", "virtio-scsi-pci")
-        .with(
-            "scsi0",
-            format!("{}:{}", settings.storage, order.disk.gib()),
-        )
-        .with("ide2", format!("{iso},media=cdrom"))
-        // The image halts on a machine where Talos is installed, so the disk goes first.
-        .with("boot", "order=scsi0;ide2")
         .with("net0", format!("virtio,bridge={}{vlan}", settings.bridge));
+    let (storage, volume) = (&settings.storage, image.volume_id(&claim.cluster));
+    request = match image.kind() {
+        BootFrom::Disk => request
+            .with("scsi0", format!("{storage}:0,import-from={volume}"))
+            .with("boot", "order=scsi0"),
+        BootFrom::Iso => request
+            .with("scsi0", format!("{storage}:{}", order.disk.gib()))
+            .with("ide2", format!("{volume},media=cdrom"))
+            // The ISO halts on a machine where Talos is installed, so the disk goes first.
+            .with("boot", "order=scsi0;ide2"),
+    };
     if let Some(address) = &order.address {
         request = with_static_address(request, &settings.storage, address);
     }

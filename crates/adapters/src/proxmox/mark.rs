@@ -18,6 +18,9 @@ pub struct Config {
     pub lock: Option<String>,
     pub protection: Value,
     pub net0: String,
+    pub scsi0: String,
+    /// Of the whole config. A change that names it fails if another came first.
+    pub digest: String,
     tags: String,
     description: String,
     smbios1: String,

@@ -35,7 +35,7 @@ use super::batcher::Batcher;
 use super::scrub::Scrubber;
 use butler_model::{Asset, Claim, Identity, Placement};
 use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
-use butler_spec as spec;
+use butler_spec::{self as spec, BootFrom, Size};
 
 const READS_AT_ONCE: usize = 8;
 
@@ -51,9 +51,9 @@ pub struct Proxmox {
 }
 
 impl Proxmox {
-    /// Reads the credentials and the CA file. `default_iso` serves when `settings` name no image.
-    pub fn new(settings: &spec::Proxmox, default_iso: Url) -> Result<Self> {
-        let image = Image::new(settings, default_iso);
+    /// Reads the credentials and the CA file. The factory's image serves when `settings` name none.
+    pub fn new(settings: &spec::Proxmox, (kind, url): (BootFrom, Url)) -> Result<Self> {
+        let image = Image::new(settings, kind, url);
         let mut scrubber = Scrubber::default();
         if let Image::Download(download) = &image {
             scrubber.hide_url(&download.url);
@@ -68,6 +68,12 @@ impl Proxmox {
         })
     }
 
+    /// Why machines cannot boot from a disk image here, if they cannot.
+    pub async fn disk_image_obstacle(&self) -> Result<Option<String>> {
+        let hosts = checks::names(&self.usable_hosts().await?);
+        image::import_obstacle(&self.api, &hosts, &self.settings.iso_storage).await
+    }
+
     fn host_for(&self, ordinal: usize) -> Option<&String> {
         let hosts = &self.settings.hosts;
         hosts.get(ordinal.checked_rem(hosts.len())?)
@@ -80,7 +86,7 @@ impl Proxmox {
             Occupant::Stub(lock) => Err(PortError::Unavailable(lock)),
             Occupant::Ours(vm) => match vm.locked() {
                 Some(lock) => Err(PortError::Unavailable(lock)),
-                None => Ok(Some(vm)),
+                None => Ok(Some(*vm)),
             },
             Occupant::Stranger(guest) => Err(PortError::refused(
                 format!("{guest} does not carry the mark of {}", claim.node),
@@ -192,7 +198,7 @@ impl Provider for Proxmox {
             Occupant::Ours(vm) => match vm.locked() {
                 Some(lock) => MachineStatus::Busy(lock),
                 None if machine::is_running(&self.api, &vm).await? => {
-                    self.vm_cache.remember(claim, vm);
+                    self.vm_cache.remember(claim, *vm);
                     MachineStatus::On
                 }
                 None => MachineStatus::Off,
@@ -202,12 +208,16 @@ impl Provider for Proxmox {
 
     async fn create(&self, claim: &Claim, order: &MachineOrder) -> Result<()> {
         // Proxmox itself refuses a VMID that is taken, with no gap between check and act.
-        let iso = self.image.volume_id(&claim.cluster);
-        task::perform(
-            &self.api,
-            machine::creation(&self.settings, claim, order, &iso),
-        )
-        .await
+        let request = machine::creation(&self.settings, claim, order, &self.image);
+        task::perform(&self.api, request).await
+    }
+
+    async fn disk_size(&self, claim: &Claim) -> Result<Option<Size>> {
+        Ok(disks::boot_size(&self.existing(claim).await?))
+    }
+
+    async fn grow_disk(&self, claim: &Claim, size: Size) -> Result<()> {
+        disks::grow(&self.api, &self.existing(claim).await?, size).await
     }
 
     async fn power_on(&self, claim: &Claim) -> Result<()> {

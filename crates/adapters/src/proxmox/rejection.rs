@@ -17,6 +17,7 @@ const PASSING: &[&str] = &[
     "no quorum",
     "is running - destroy failed",
     "refusing to override existing file",
+    "file change by other user",
 ];
 
 /// Each entry: the phrases that all appear in a definite refusal, and what to do about it.
@@ -52,7 +53,7 @@ const REFUSALS: &[(&[&str], &str)] = &[
     (&["vcpus allowed"], "lower the pool's `cpu`"),
 ];
 const STORAGE: &str = "set `storage` to a storage for disk images and `isoStorage` to one for \
-                       ISO images, each enabled on every host";
+                       ISO images or imports, each enabled on every host";
 const HOSTS: &str = "list in `hosts` the node names that Proxmox shows";
 const SPACE: &str = "free space on the storage, or lower the pool's `disk`";
 
@@ -204,6 +205,10 @@ mod tests {
             ("download failed: exit code 8", "refused"),
             (
                 "cfs-lock 'storage-a' error: got lock request timeout",
+                "unavailable",
+            ),
+            (
+                "checksum mismatch (file change by other user?)",
                 "unavailable",
             ),
             ("unexpected status", "unanswered"),

@@ -99,7 +99,7 @@ impl Script {
             vm_ids: spec::VmIds { from: 800, to: 803 },
             concurrency: 2,
         };
-        let proxmox = Proxmox::new(&settings, endpoint).unwrap();
+        let proxmox = Proxmox::new(&settings, (BootFrom::Iso, endpoint)).unwrap();
         Self { proxmox, remaining }
     }
 }
@@ -292,4 +292,30 @@ async fn shared_storage_needs_one_download_and_only_downloads_are_deleted() {
         kind(&script.proxmox.delete_asset(&asset).await.unwrap_err()),
         "refused"
     );
+}
+
+#[tokio::test]
+async fn a_disk_image_takes_a_recent_release_and_a_storage_for_imports() {
+    for (release, content, obstacle) in [
+        ("9.0", Some("iso,import"), None),
+        ("8.10", Some("import"), None),
+        ("8.4", Some("iso,backup"), Some("`import` content")),
+        ("8.3", None, Some("Proxmox VE 8.3")),
+    ] {
+        let hosts = json!([{"node": "a", "status": "online"}, {"node": "b", "status": "offline"}]);
+        let mut steps = vec![
+            ("GET /nodes", Ok(hosts)),
+            ("GET /nodes/a/version", Ok(json!({"release": release}))),
+        ];
+        let storages = content.map(|it| json!([{"storage": "images", "content": it}]));
+        steps.extend(storages.map(|it| ("GET /nodes/a/storage", Ok(it))));
+        let script = Script::new(steps).await;
+        match (
+            script.proxmox.disk_image_obstacle().await.unwrap(),
+            obstacle,
+        ) {
+            (Some(found), Some(expected)) => assert!(found.contains(expected), "{found}"),
+            (found, expected) => assert_eq!(found.as_deref(), expected),
+        }
+    }
 }

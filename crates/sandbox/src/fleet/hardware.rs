@@ -9,6 +9,7 @@ use url::Url;
 use uuid::Uuid;
 
 use butler_model::Mac;
+use butler_spec::BootFrom;
 
 /// The Image Factory's schematic with no extensions. Any other is taken to hold the guest agent.
 const PLAIN_SCHEMATIC: &str = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba";
@@ -124,11 +125,15 @@ impl Image {
         guest_agent: false,
     };
 
-    /// Reads `…/image/<schematic>/<version>/<platform>-amd64.iso`, or a release's
-    /// `…/<version>/metal-amd64.iso`.
-    pub fn from_iso_url(url: &Url) -> Option<Self> {
+    /// A disk image's size to its guest, from Talos 1.11. Two boot loaders take nearly all of it.
+    pub const DISK_BYTES: u64 = 4247 << 20;
+
+    /// Reads `…/image/<schematic>/<version>/<platform>-amd64.<extension>`, or a release's
+    /// `…/<version>/metal-amd64.<extension>`.
+    pub fn from_url(url: &Url, kind: BootFrom) -> Option<Self> {
         let mut segments = url.path_segments()?.rev();
-        let platform = Platform::named(segments.next()?.strip_suffix("-amd64.iso")?)?;
+        let ending = format!("-amd64.{}", kind.extension());
+        let platform = Platform::named(segments.next()?.strip_suffix(&ending)?)?;
         Self::new(segments.next()?, platform, segments.next())
     }
 
@@ -186,7 +191,7 @@ mod tests {
     fn an_iso_and_its_installer_are_the_same_image() {
         let schematic = "c".repeat(64);
         let url = format!("https://factory.test/image/{schematic}/v1.11.6/nocloud-amd64.iso");
-        let iso = Image::from_iso_url(&url.parse().unwrap()).unwrap();
+        let iso = Image::from_url(&url.parse().unwrap(), BootFrom::Iso).unwrap();
         assert!(iso.guest_agent);
         assert_eq!((iso.platform, iso.version.minor), (Platform::NoCloud, 11));
         let installer = format!("factory.test:8443/nocloud-installer/{schematic}:v1.11.6");

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::boot::{Boot, Departure, Erase};
 use super::etcd::Membership;
-use super::hardware::{BootDevice, Hardware, Image, Platform};
+use super::hardware::{BootDevice, Disk, Hardware, Image, Platform};
 use super::install::Install;
 use super::{Config, Pace};
 use crate::moment;
@@ -211,6 +211,14 @@ impl Machine {
     pub fn is_warm(&self) -> bool {
         let is_installed = |boot: &&Boot| boot.config.is_some() && boot.install.is_none();
         (self.boot().filter(is_installed)).is_some_and(|boot| boot.since.elapsed() >= WARM_UP)
+            && self.has_room()
+    }
+
+    /// A disk image that has not been grown has none for EPHEMERAL.
+    fn has_room(&self) -> bool {
+        let is_full = |it: &Disk| it.bytes <= Image::DISK_BYTES;
+        !(self.hardware.disks.iter())
+            .any(|it| self.system_disk() == Some(&it.device) && is_full(it))
     }
 
     /// Whether etcd, trustd and the kubelet may run: they all wait for the clock.

@@ -18,6 +18,16 @@ pub struct Pace {
 }
 
 impl Pace {
+    /// An ISO and a disk image are of about one size: each holds Talos once for BIOS and once for UEFI.
+    pub fn download(self) -> Duration {
+        self.create / 4
+    }
+
+    /// Of a disk image. An install writes the same files, after it has pulled and unpacked them.
+    pub fn copy(self) -> Duration {
+        self.install / 10
+    }
+
     /// The delays of one machine, which follow from the seed and its name alone.
     pub fn of(self, machine: &str) -> Self {
         let [a, b, c, ..]: [u8; 32] = Sha256::digest(format!("{} {machine}", self.seed)).into();

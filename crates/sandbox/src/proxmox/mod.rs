@@ -1,6 +1,7 @@
 //! A stand-in for the API of a three-host Proxmox VE cluster.
 
 mod call;
+mod disks;
 mod qemu;
 mod server;
 mod settings;
@@ -20,7 +21,7 @@ pub use qemu::Vm;
 pub use server::{Accounts, serve};
 
 use self::call::{ApiError, Call, vmid};
-use self::storage::Iso;
+use self::storage::Download;
 use self::tasks::{Job, Tasks};
 use super::fleet::Fleet;
 
@@ -46,8 +47,8 @@ pub struct Proxmox {
     /// Those that were let in, reads included.
     pub requests: u64,
     vms: BTreeMap<u32, Vm>,
-    /// By host and file name: `local` is not shared.
-    isos: BTreeMap<(Host, String), Iso>,
+    /// By host and volume id: `local` is not shared.
+    downloads: BTreeMap<(Host, String), Download>,
     tasks: Tasks,
     /// Each VM's name and state when they were last gathered.
     statistics: BTreeMap<u32, (String, &'static str)>,
@@ -58,9 +59,7 @@ impl Proxmox {
     fn handle(&mut self, fleet: &mut Fleet, call: &Call) -> Reply {
         self.requests += 1;
         match (call.method.as_str(), call.segments().as_slice()) {
-            ("GET", ["version"]) => {
-                Ok(json!({"version": "9.0.10", "release": "9.0", "repoid": "00000000"}))
-            }
+            ("GET", ["version"]) => Ok(version()),
             ("GET", ["nodes"]) => Ok(HOSTS.map(describe_host).into()),
             ("GET", ["access", "permissions"]) => permissions(call),
             ("GET", ["storage"]) => storage::definitions(call),
@@ -86,6 +85,7 @@ impl Proxmox {
         route: (&str, &[&str]),
     ) -> Reply {
         match route {
+            ("GET", ["version"]) => Ok(version()),
             ("GET", ["network"]) => Ok(json!([{"iface": BRIDGE, "type": "bridge", "active": 1}])),
             ("GET", ["query-url-metadata"]) => storage::url_metadata(call),
             ("GET", ["storage"]) => storage::list(call),
@@ -102,6 +102,7 @@ impl Proxmox {
             ("POST", ["qemu"]) => self.create(fleet, host, call),
             ("GET", ["qemu", id, "config"]) => self.config(host, vmid(id)?, call),
             ("PUT", ["qemu", id, "config"]) => self.change_drives(host, vmid(id)?, call),
+            ("PUT", ["qemu", id, "resize"]) => self.resize(fleet, host, vmid(id)?, call),
             ("GET", ["qemu", id, "status", "current"]) => self.status(fleet, host, vmid(id)?, call),
             ("GET", ["qemu", id, "agent", "network-get-interfaces"]) => {
                 self.interfaces(fleet, host, vmid(id)?)
@@ -132,8 +133,9 @@ impl Proxmox {
                 Job::Start(vmid) => self.start(fleet, host, vmid),
                 Job::Stop(vmid) => self.stop(fleet, host, vmid),
                 Job::Destroy(vmid) => self.finish_destroy(fleet, host, vmid),
-                Job::Download { file, iso } => self.finish_download(host, file, iso),
-                Job::DeleteIso(file) => self.finish_delete_iso(host, file),
+                Job::Resize(resize) => self.finish_resize(fleet, host, &resize),
+                Job::Download { volume, fetched } => self.finish_download(host, volume, fetched),
+                Job::DeleteImage(volume) => self.finish_delete_image(host, volume),
             };
             self.tasks.finish(number, outcome);
         }
@@ -196,6 +198,10 @@ impl Proxmox {
             .find(|id| !self.vms.contains_key(id))
             .unwrap_or(u32::MAX)
     }
+}
+
+fn version() -> Value {
+    json!({"version": "9.0.10", "release": "9.0", "repoid": "00000000"})
 }
 
 fn describe_host(host: Host) -> Value {

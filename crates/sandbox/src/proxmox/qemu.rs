@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::call::{ApiError, Call, vmid};
-use super::settings::Settings;
+use super::settings::{self, Settings};
 use super::tasks::{Job, Label, MOMENT, Outcome};
 use super::{BRIDGE, DISK_STORAGE, HOSTS, Host, Proxmox, Reply, without_nulls};
 use crate::addresses::PREFIX_LENGTH;
@@ -41,6 +41,15 @@ impl Vm {
         self.settings
             .get("name")
             .map_or_else(|| format!("VM {vmid}"), str::to_owned)
+    }
+
+    pub(super) fn digest(&self) -> String {
+        let mut digest = hex::encode(Sha256::digest(format!(
+            "{:?} {:?}",
+            self.settings, self.lock
+        )));
+        digest.truncate(40);
+        digest
     }
 
     fn is_running(&self, fleet: &Fleet) -> bool {
@@ -112,7 +121,7 @@ impl Proxmox {
             })
     }
 
-    fn unlocked(&self, host: Host, vmid: u32) -> Result<&Vm, String> {
+    pub(super) fn unlocked(&self, host: Host, vmid: u32) -> Result<&Vm, String> {
         let vm = self.find(host, vmid)?;
         vm.lock
             .map_or(Ok(vm), |lock| Err(format!("VM is locked ({lock})")))
@@ -137,9 +146,7 @@ impl Proxmox {
         let vm = self.find(host, vmid).map_err(ApiError::failed)?;
         let mut config = vm.settings.to_json();
         config.extend(vm.lock.map(|lock| ("lock".into(), lock.into())));
-        let mut digest = hex::encode(Sha256::digest(format!("{config:?}")));
-        digest.truncate(40);
-        config.insert("digest".into(), digest.into());
+        config.insert("digest".into(), vm.digest().into());
         Ok(config.into())
     }
 
@@ -190,13 +197,18 @@ impl Proxmox {
                 format!("unable to create VM {vmid} - VM {vmid} already exists on node '{host}'");
             return Err(ApiError::failed(cause));
         }
-        let iso = settings
-            .iso()
-            .map(|volume| self.iso(host, volume))
-            .transpose();
-        let machine =
-            fleet.add(settings.hardware(iso.clone().ok().flatten().map(|iso| iso.image.clone())));
-        let obstacle = iso.err().or_else(|| self.obstacle(host, &settings));
+        let source = call
+            .params
+            .values()
+            .find_map(|it| settings::import_source(it));
+        let [iso, copied] =
+            [settings.iso(), source].map(|it| it.map(|it| self.image(host, it)).transpose());
+        let machine = fleet.add(settings.hardware(iso.clone().ok().flatten()));
+        if let (Ok(Some(image)), Some(machine)) = (copied.clone(), fleet.machines.get_mut(&machine))
+        {
+            machine.write_image(image);
+        }
+        let obstacle = (iso.and(copied).err()).or_else(|| self.obstacle(host, &settings));
         self.vms.insert(
             vmid,
             Vm {
@@ -208,10 +220,8 @@ impl Proxmox {
         );
 
         fleet.count_change(Some(machine));
-        let takes = fleet
-            .pace
-            .of(settings.get("name").unwrap_or_default())
-            .create;
+        let pace = fleet.pace.of(settings.get("name").unwrap_or_default());
+        let takes = pace.create + source.map(|_| pace.copy()).unwrap_or_default();
         let job = Job::Create {
             vmid,
             settings,
@@ -297,7 +307,7 @@ impl Proxmox {
         }
         vm.settings
             .iso()
-            .map(|volume| self.iso(host, volume))
+            .map(|volume| self.image(host, volume))
             .transpose()?;
         fleet
             .machines

@@ -51,6 +51,8 @@ const OLD_CPUS: [&str; 8] = [
     "kvm64", "kvm32", "qemu64", "qemu32", "486", "pentium", "core2duo", "Conroe",
 ];
 
+const UNITS: [(&str, u32); 5] = [("T", 40), ("G", 30), ("M", 20), ("K", 10), ("", 0)];
+
 #[derive(Clone, Debug, Default)]
 pub struct Settings(BTreeMap<String, String>);
 
@@ -146,6 +148,16 @@ impl Settings {
             .find(|volume| volume.contains(":iso/"))
     }
 
+    pub fn size_of(&self, drive: &str) -> Option<u64> {
+        bytes(option(self.get(drive)?, "size")?)
+    }
+
+    pub fn set_size(&mut self, drive: &str, bytes: u64) {
+        if let Some(drive) = self.0.get_mut(drive) {
+            *drive = format!("{},size={}", without(drive, "size"), size(bytes));
+        }
+    }
+
     pub fn bridge(&self) -> Option<&str> {
         option(self.get("net0")?, "bridge")
     }
@@ -202,17 +214,17 @@ impl Settings {
     }
 
     /// Talos has no driver for the default LSI controller, so it does not see disks on that.
-    fn disks(&self) -> Vec<Disk> {
+    pub fn disks(&self) -> Vec<Disk> {
         let scsi_works = self.get("scsihw").is_some_and(|it| !it.starts_with("lsi"));
         let (mut sd, mut vd) = ('a'..='z', 'a'..='z');
-        let disk = |(key, drive): (&str, &str)| {
-            let gib: u64 = option(drive, "size")?.strip_suffix('G')?.parse().ok()?;
+        let disk = |(key, _): (&str, &str)| {
+            let bytes = self.size_of(key)?;
             let device = match key.trim_end_matches(|c: char| c.is_ascii_digit()) {
                 "scsi" if !scsi_works => return None,
                 "virtio" => format!("/dev/vd{}", vd.next()?),
                 _ => format!("/dev/sd{}", sd.next()?),
             };
-            Some(Disk::new(device, gib.saturating_mul(1 << 30)))
+            Some(Disk::new(device, bytes))
         };
         self.drives().filter_map(disk).collect()
     }
@@ -238,6 +250,29 @@ fn option<'a>(value: &'a str, name: &str) -> Option<&'a str> {
     value
         .split(',')
         .find_map(|part| part.strip_prefix(name)?.strip_prefix('='))
+}
+
+fn without(value: &str, name: &str) -> String {
+    Vec::from_iter(value.split(',').filter(|it| option(it, name).is_none())).join(",")
+}
+
+/// The image that a new drive is to be a copy of.
+pub fn import_source(drive: &str) -> Option<&str> {
+    option(drive, "import-from")
+}
+
+/// Reads `20G`. A bare number is in bytes.
+pub fn bytes(size: &str) -> Option<u64> {
+    let scaled = |(unit, shift)| Some((size.strip_suffix(unit)?, shift));
+    let (number, shift) = UNITS.into_iter().find_map(scaled)?;
+    number.parse::<u64>().ok()?.checked_mul(1 << shift)
+}
+
+/// In the largest unit that fits.
+fn size(bytes: u64) -> String {
+    let fits = |(_, shift): &(_, u32)| bytes.trailing_zeros() >= *shift;
+    let (unit, shift) = UNITS.into_iter().find(fits).unwrap_or_default();
+    format!("{}{unit}", bytes >> shift)
 }
 
 fn has_only_options(value: &str, known: &[&str]) -> bool {
@@ -280,9 +315,26 @@ fn allocate(vmid: u32, key: &str, drive: &str, disks: &mut u32) -> Result<String
         return Ok(format!("{storage}:vm-{vmid}-cloudinit,media=cdrom"));
     }
     let gib: u32 = name.parse().map_err(|_| invalid())?;
-    let number = std::mem::replace(disks, *disks + 1);
+    let bytes = match (import_source(drive), gib) {
+        (None, _) => u64::from(gib) << 30,
+        (Some(source), 0) if source.contains(":import/") => Image::DISK_BYTES,
+        (Some(source), 0) => {
+            let problem = format!("{source} has wrong type - needs to be 'images' or 'import'");
+            return Err(ApiError::parameter(key, problem));
+        }
+        (Some(_), _) => {
+            let problem =
+                "'import-from' requires special syntax - use <storage ID>:0,import-from=<source>";
+            return Err(ApiError::parameter(key, problem));
+        }
+    };
+    let (number, options) = (
+        std::mem::replace(disks, *disks + 1),
+        without(options, "import-from"),
+    );
     Ok(format!(
-        "{storage}:vm-{vmid}-disk-{number}{options},size={gib}G"
+        "{storage}:vm-{vmid}-disk-{number}{options},size={}",
+        size(bytes)
     ))
 }
 

@@ -1,4 +1,6 @@
-//! Each host's two storages, and ISO downloads that never touch the network.
+//! Each host's two storages, and downloads of images that never touch the network.
+
+use std::time::Duration;
 
 use serde_json::{Value, json};
 use url::Url;
@@ -7,18 +9,19 @@ use super::call::{ApiError, Call};
 use super::tasks::{Job, Label, MOMENT, Outcome};
 use super::{DISK_STORAGE, Host, ISO_STORAGE, Proxmox, Reply};
 use crate::fleet::{Fleet, Image};
+use butler_spec::BootFrom;
 
 const CAPACITY: u64 = 100 << 40;
-const ISO_BYTES: u64 = 300 << 20;
+const IMAGE_BYTES: u64 = 300 << 20;
 
 /// Name, type and allowed contents.
 const STORAGES: [(&str, &str, &str); 2] = [
-    (ISO_STORAGE, "dir", "iso,vztmpl,backup"),
+    (ISO_STORAGE, "dir", "iso,vztmpl,backup,import"),
     (DISK_STORAGE, "lvmthin", "images,rootdir"),
 ];
 
-pub struct Iso {
-    pub image: Image,
+pub struct Download {
+    image: Image,
     /// There are no bytes to check it against, so the first checksum given is the right one.
     checksum: Option<String>,
 }
@@ -59,8 +62,9 @@ pub fn status(name: &str) -> Reply {
 pub fn url_metadata(call: &Call) -> Reply {
     call.accept(&["url", "verify-certificates"])?;
     let url = Url::parse(call.require("url")?).ok();
-    match url.as_ref().and_then(Image::from_iso_url) {
-        Some(_) => Ok(json!({"size": ISO_BYTES, "mimetype": "application/octet-stream"})),
+    let mut kinds = [BootFrom::Iso, BootFrom::Disk].into_iter();
+    match url.and_then(|url| kinds.find_map(|kind| Image::from_url(&url, kind))) {
+        Some(_) => Ok(json!({"size": IMAGE_BYTES, "mimetype": "application/octet-stream"})),
         None => Err(ApiError::failed("invalid server response: '404 Not Found'")),
     }
 }
@@ -81,30 +85,26 @@ fn find(name: &str) -> Result<(&str, &str, &str), ApiError> {
     storage.ok_or_else(|| ApiError::failed(format!("storage '{name}' does not exist")))
 }
 
-fn volume_id(file: &str) -> String {
-    format!("{ISO_STORAGE}:iso/{file}")
-}
-
 impl Proxmox {
-    /// Every ISO, as `<host>/<volume id>`.
-    pub fn isos(&self) -> impl Iterator<Item = String> {
-        self.isos
-            .keys()
-            .map(|(host, file)| format!("{host}/{}", volume_id(file)))
+    /// Every download, as `<host>/<volume id>`.
+    pub fn images(&self) -> impl Iterator<Item = String> {
+        (self.downloads.keys()).map(|(host, volume)| format!("{host}/{volume}"))
     }
 
-    pub(super) fn iso(&self, host: Host, volume: &str) -> Result<&Iso, String> {
-        let file = volume.strip_prefix(&volume_id(""));
-        let iso = file.and_then(|file| self.isos.get(&(host, file.into())));
-        iso.ok_or_else(|| format!("volume '{volume}' does not exist"))
+    pub(super) fn image(&self, host: Host, volume: &str) -> Result<Image, String> {
+        let found = self.downloads.get(&(host, volume.into()));
+        (found.map(|it| it.image.clone()))
+            .ok_or_else(|| format!("volume '{volume}' does not exist"))
     }
 
     pub(super) fn content(&self, host: Host, storage: &str, call: &Call) -> Reply {
         call.accept(&["content", "vmid"])?;
         find(storage)?;
-        let isos = (self.isos.keys().filter(|(owner, _)| *owner == host)).map(|(_, file)| {
-            json!({"volid": volume_id(file), "content": "iso", "format": "iso", "size": ISO_BYTES})
-        });
+        let images =
+            (self.downloads.keys().filter(|(owner, _)| *owner == host)).map(|(_, volid)| {
+                let (content, format) = (volid.split([':', '/']).nth(1), volid.rsplit('.').next());
+                json!({"volid": volid, "content": content, "format": format, "size": IMAGE_BYTES})
+            });
         let disks = self.vms.iter().filter(|(_, vm)| vm.host == host).flat_map(|(vmid, vm)| {
             let volume = move |volid| json!({"volid": volid, "content": "images", "format": "raw", "vmid": vmid});
             vm.settings.volumes().map(volume)
@@ -116,7 +116,7 @@ impl Proxmox {
                 && vmid.is_none_or(|vmid| volume["vmid"] == vmid)
         };
         Ok(match storage {
-            ISO_STORAGE => isos.filter(wanted).collect(),
+            ISO_STORAGE => images.filter(wanted).collect(),
             _ => disks.filter(wanted).collect(),
         })
     }
@@ -149,14 +149,17 @@ impl Proxmox {
             ));
         }
         require(storage, content)?;
-        if content != "iso" || !(file.ends_with(".iso") || file.ends_with(".img")) {
-            return Err(ApiError::parameter("filename", "wrong file extension"));
-        }
+        // An import is read once by qemu-img before it is kept.
+        let (kind, import) = match (content, file.rsplit('.').next()) {
+            ("iso", Some("iso" | "img")) => (BootFrom::Iso, Duration::ZERO),
+            ("import", Some("qcow2")) => (BootFrom::Disk, MOMENT),
+            _ => return Err(ApiError::parameter("filename", "wrong file extension")),
+        };
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._+=".contains(c);
         let file = file.replace(|c| !is_plain(c), "_");
         let checksum = call.get("checksum").map(str::to_lowercase);
-        let iso = Image::from_iso_url(&url).map(|image| Iso { image, checksum });
-        let iso = iso.ok_or_else(|| "download failed: exit code 8".into());
+        let fetched = Image::from_url(&url, kind).map(|image| Download { image, checksum });
+        let fetched = fetched.ok_or_else(|| "download failed: exit code 8".into());
 
         fleet.count_change(None);
         let label = Label {
@@ -165,25 +168,31 @@ impl Proxmox {
             subject: file.clone(),
             user: call.caller,
         };
-        Ok(self.tasks.start(
-            label,
-            MOMENT + fleet.pace.create / 4,
-            Job::Download { file, iso },
-        ))
+        let volume = format!("{storage}:{content}/{file}");
+        let takes = MOMENT + fleet.pace.download() + import;
+        Ok(self
+            .tasks
+            .start(label, takes, Job::Download { volume, fetched }))
     }
 
     pub(super) fn finish_download(
         &mut self,
         host: Host,
-        file: String,
-        iso: Result<Iso, String>,
+        volume: String,
+        fetched: Result<Download, String>,
     ) -> Outcome {
-        let iso = iso?;
-        match (self.isos.get(&(host, file.clone())), &iso.checksum) {
-            (None, _) => drop(self.isos.insert((host, file), iso)),
-            (Some(_), None) => return Err(format!("refusing to override existing file '{file}'")),
+        let fetched = fetched?;
+        match (
+            self.downloads.get(&(host, volume.clone())),
+            &fetched.checksum,
+        ) {
+            (None, _) => drop(self.downloads.insert((host, volume), fetched)),
+            (Some(_), None) => {
+                return Err(format!("refusing to override existing file '{volume}'"));
+            }
             (Some(old), new)
-                if old.image != iso.image || (old.checksum.is_some() && old.checksum != *new) =>
+                if old.image != fetched.image
+                    || (old.checksum.is_some() && old.checksum != *new) =>
             {
                 return Err("checksum mismatch".into());
             }
@@ -206,9 +215,12 @@ impl Proxmox {
         let name = volume
             .strip_prefix(&format!("{storage}:"))
             .unwrap_or(volume);
-        let unparsable =
-            || ApiError::failed(format!("unable to parse directory volume name '{name}'"));
-        let job = Job::DeleteIso(name.strip_prefix("iso/").ok_or_else(unparsable)?.into());
+        if !name.starts_with("iso/") && !name.starts_with("import/") {
+            return Err(ApiError::failed(format!(
+                "unable to parse directory volume name '{name}'"
+            )));
+        }
+        let job = Job::DeleteImage(format!("{storage}:{name}"));
 
         fleet.count_change(None);
         let label = Label {
@@ -221,8 +233,8 @@ impl Proxmox {
     }
 
     /// A file that is gone already is no error.
-    pub(super) fn finish_delete_iso(&mut self, host: Host, file: String) -> Outcome {
-        self.isos.remove(&(host, file));
+    pub(super) fn finish_delete_image(&mut self, host: Host, volume: String) -> Outcome {
+        self.downloads.remove(&(host, volume));
         Ok(())
     }
 }

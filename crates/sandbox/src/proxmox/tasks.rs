@@ -7,8 +7,9 @@ use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use super::call::{ApiError, Call};
+use super::disks::Resize;
 use super::settings::Settings;
-use super::storage::Iso;
+use super::storage::Download;
 use super::{Host, Reply, without_nulls};
 use crate::moment;
 
@@ -24,14 +25,15 @@ pub enum Job {
         settings: Settings,
         obstacle: Option<String>,
     },
+    Resize(Resize),
     Start(u32),
     Stop(u32),
     Destroy(u32),
     Download {
-        file: String,
-        iso: Result<Iso, String>,
+        volume: String,
+        fetched: Result<Download, String>,
     },
-    DeleteIso(String),
+    DeleteImage(String),
 }
 
 /// How a task is listed.

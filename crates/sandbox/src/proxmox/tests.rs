@@ -251,7 +251,7 @@ async fn a_download_overwrites_nothing() {
             .await
             .contains("download failed")
     );
-    assert_eq!(Vec::from_iter(lab.0.isos()), ["pve1/local:iso/t.iso"]);
+    assert_eq!(Vec::from_iter(lab.0.images()), ["pve1/local:iso/t.iso"]);
     assert_eq!(lab.get("/nodes/pve2/storage/local/content"), json!([]));
 }
 
@@ -266,4 +266,33 @@ async fn a_disk_that_is_detached_stays_as_an_unused_volume() {
     let config = lab.get(CONFIG);
     assert_eq!(config["unused0"], "local-lvm:vm-100-disk-1");
     assert_eq!(config["scsi1"], "local-lvm:vm-100-disk-2,size=500G");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_imported_disk_is_as_small_as_its_image_until_it_is_grown() {
+    let mut lab = Lab::new("metal").await;
+    let copy = |vmid, size| {
+        let disk = format!("scsi0=local-lvm:{size},import-from=local:import/t.qcow2");
+        create(vmid, &format!("{disk}&ide2=none&boot=order=scsi0"))
+    };
+    assert!(lab.task(&copy(100, 0)).await.contains("does not exist"));
+    let fetch = download("metal").replace(".iso", ".qcow2");
+    assert!(lab.call(&fetch).is_err());
+    assert_eq!(lab.task(&fetch.replace("=iso", "=import")).await, "OK");
+    assert!(lab.call(&copy(100, 20)).is_err());
+    assert_eq!(lab.task(&copy(100, 0)).await, "OK");
+    let config = lab.get("/nodes/pve1/qemu/100/config");
+    assert_eq!(config["scsi0"], "local-lvm:vm-100-disk-0,size=4247M");
+
+    let resize = |size: &str| format!("PUT /nodes/pve1/qemu/100/resize?disk=scsi0&size={size}");
+    let guarded = resize(&format!(
+        "20G&digest={}",
+        config["digest"].as_str().unwrap()
+    ));
+    assert_eq!(lab.task(&guarded).await, "OK");
+    assert!(lab.task(&guarded).await.contains("checksum mismatch"));
+    assert!(lab.task(&resize("30")).await.contains("shrinking"));
+    assert_eq!(lab.task(&resize("%2B1G")).await, "OK");
+    let config = lab.get("/nodes/pve1/qemu/100/config");
+    assert_eq!(config["scsi0"], "local-lvm:vm-100-disk-0,size=21G");
 }

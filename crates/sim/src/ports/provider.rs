@@ -11,8 +11,10 @@ use crate::wire::Flaw;
 use crate::world::{Boot, VIP, World};
 use butler_model::{Asset, Claim, Identity, Placement};
 use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, Presence, Provider, Result};
+use butler_spec::Size;
 
 const CREATE: Duration = Duration::from_millis(400);
+const DISK_IMAGE: Size = Size::from_gib(4);
 const BALANCER: &str = "balancer";
 
 impl Memory {
@@ -138,14 +140,18 @@ impl Provider for Memory {
 
     async fn create(&self, claim: &Claim, order: &MachineOrder) -> Result<()> {
         let (claim, id) = (claim.clone(), place_of(claim));
-        let sizes = order.extra_disks.clone();
+        let (sizes, image) = (order.extra_disks.clone(), self.wire.world().disk_image);
         let create = move |world: &mut World| {
             if world.vms.contains_key(&id) {
                 return unavailable("that id is taken");
             }
             world.judge_creation(&claim);
             world.add_vm(id, claim.node.as_str(), Some(claim.clone()));
-            world.vm(id).locked = true;
+            let vm = world.vm(id);
+            vm.locked = true;
+            if let Some(version) = image {
+                (vm.version, vm.has_image, vm.is_cramped) = (version, false, true);
+            }
             sizes.iter().for_each(|size| world.attach_disk(id, *size));
             world.after(CREATE, move |world| world.vm(id).locked = false);
             Ok(())
@@ -153,6 +159,29 @@ impl Provider for Memory {
         self.wire.change("create a machine", create).await?;
         tokio::time::sleep(CREATE).await;
         Ok(())
+    }
+
+    async fn disk_size(&self, claim: &Claim) -> Result<Option<Size>> {
+        let find = self.finder(claim);
+        let measure = |world: &mut World| {
+            Ok(find(world).and_then(|id| world.vm(id).is_cramped.then_some(DISK_IMAGE)))
+        };
+        self.wire.look(measure).await
+    }
+
+    async fn grow_disk(&self, claim: &Claim, _: Size) -> Result<()> {
+        if self.disk_size(claim).await?.is_none() {
+            return Ok(());
+        }
+        let find = self.finder(claim);
+        let grow = move |world: &mut World| {
+            if let Some(id) = find(world) {
+                world.judge_touch(id);
+                world.vm(id).is_cramped = false;
+            }
+            Ok(())
+        };
+        self.wire.change("grow a disk", grow).await
     }
 
     async fn power_on(&self, claim: &Claim) -> Result<()> {

@@ -1,6 +1,7 @@
 //! The proofs. `docs/recovery.md` says how to run them at greater length.
 
 mod consent;
+mod disk_image;
 mod editions;
 mod erasure;
 mod git;

@@ -5,7 +5,9 @@ use std::time::Duration;
 use jiff::SignedDuration;
 
 use super::platform;
-use crate::harness::{Ending, FULL_SPEC, Lab, Order, Verdict, in_a_cloud, in_a_rack};
+use crate::harness::{
+    Ending, FULL_SPEC, Lab, Order, Verdict, from_a_disk_image, in_a_cloud, in_a_rack,
+};
 use crate::wire::{Flaw, LATEST_LANDING, Trouble};
 use crate::world::{Boot, NodeConfig, Vm, World, authors};
 use butler_engine::Error;
@@ -34,6 +36,7 @@ fn scenario(seed: u64, flaw: Option<Flaw>) -> Scenario {
     file = match seed % 4 {
         2 => in_a_rack(file),
         3 => in_a_cloud(file),
+        0 => from_a_disk_image(file),
         _ if seed % 8 == 1 => super::git::on_a_forge(file),
         _ => file,
     };

@@ -31,6 +31,8 @@ pub struct Vm {
     pub locked: bool,
     pub address: Ipv4Addr,
     pub private_address: Option<Ipv4Addr>,
+    /// Its disk is a copy of an image that has not been grown.
+    pub is_cramped: bool,
     /// They go with it, and no wipe touches them.
     pub extra_disks: Vec<ExtraDisk>,
     pub boot: Boot,
@@ -115,6 +117,7 @@ impl World {
             locked: false,
             address: self.lease(),
             private_address: self.is_cloud.then(|| self.lease()),
+            is_cramped: false,
             extra_disks: Vec::new(),
             boot: Boot::Off,
             epoch: 0,
@@ -168,6 +171,10 @@ impl World {
 
     /// Boots, or reboots without warning.
     pub fn restart(&mut self, id: u32) {
+        self.come_back_in(id, BOOT);
+    }
+
+    fn come_back_in(&mut self, id: u32, delay: Duration) {
         self.go_down(id, Boot::Down);
         if self.is_rack {
             let lease = self.lease();
@@ -178,7 +185,7 @@ impl World {
                 .and_then(|it| it.addresses.first().copied());
             vm.address = fixed.unwrap_or(lease);
         }
-        self.unless_cut(id, BOOT, |world, id| {
+        self.unless_cut(id, delay, |world, id| {
             let now = world.now;
             let vm = world.vm(id);
             if !vm.broken && (vm.has_image || vm.version != NOT_INSTALLED) {
@@ -196,17 +203,25 @@ impl World {
         }
     }
 
-    /// The config reaches the disk only at the end of the installation.
+    /// The config reaches the disk only at the end of the installation, if there is one to make.
     pub fn install(&mut self, id: u32, config: NodeConfig) {
+        if self.vm(id).is_cramped {
+            self.violation("a node got its config on a disk that has no room for its data");
+        }
         if self.vm(id).installing.replace(config).is_some() {
             return;
         }
         self.unless_cut(id, MOMENT, |world, id| {
-            world.vm(id).boot = Boot::Down;
+            let vm = world.vm(id);
+            if vm.version != NOT_INSTALLED {
+                vm.config = vm.installing.take();
+                return world.come_back_in(id, MOMENT);
+            }
+            vm.boot = Boot::Down;
             world.unless_cut(id, INSTALL, |world, id| {
                 let vm = world.vm(id);
                 vm.config = vm.installing.take().filter(|_| !vm.cannot_install);
-                if let (NOT_INSTALLED, Some(config)) = (vm.version, &vm.config) {
+                if let Some(config) = &vm.config {
                     vm.version = config.installer;
                 }
                 world.restart(id);

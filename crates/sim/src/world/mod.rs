@@ -58,6 +58,8 @@ pub struct World {
     pub is_rack: bool,
     pub vms: BTreeMap<u32, Vm>,
     pub assets: BTreeSet<String>,
+    /// The Talos that is on each new machine's disk, unless they boot an ISO.
+    pub disk_image: Option<Version>,
     pub balancer: Option<Ipv4Addr>,
     pub etcds: BTreeMap<u64, Etcd>,
     /// What etcd held when each snapshot was taken, by the number in that snapshot.
@@ -123,6 +125,7 @@ impl World {
             balancer: None,
             vms: BTreeMap::new(),
             assets: BTreeSet::new(),
+            disk_image: None,
             etcds: BTreeMap::new(),
             snapshots: Vec::new(),
             repository: Repository::default(),

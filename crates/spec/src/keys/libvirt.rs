@@ -21,7 +21,7 @@ block! {
         bridge: String = Word { example: "br0", punctuation: "-_.", longest: 15 },
         /// A storage pool for the disks and the image. Unset, butler makes one.
         pool: String = Word { example: "default", punctuation: "-_.", longest: 255 },
-        /// A Talos ISO on this computer. Unset, one is downloaded.
+        /// A Talos ISO or `.qcow2` disk image on this computer. Unset, one is downloaded.
         image: PathBuf = FilePath { example: "metal-amd64.iso" },
         /// Where the image is downloaded from. Unset, it is the Image Factory.
         image_url: Url = ISO_URL,

@@ -6,6 +6,7 @@
 mod addons;
 mod addresses;
 mod api;
+mod boot;
 mod chart;
 mod cni;
 mod endpoint;
@@ -217,7 +218,7 @@ impl FileKeys {
         let raises_services = |it: &Network| it.endpoint.kube_vip().is_some_and(|it| it.services);
         let begins_services = network.as_ref().is_some_and(raises_services)
             && recorded.is_some_and(|was| !raises_services(&was.network));
-        let spec = Spec {
+        let mut spec = Spec {
             name: self.name.value()?,
             provider: provider?,
             network: network?,
@@ -232,6 +233,7 @@ impl FileKeys {
                 false => recorded.map(|was| was.edition).unwrap_or_default(),
             },
         };
+        spec.talos.boot = boot::resolve(&self.talos.keys().boot, &spec, recorded, report);
         patch_checks::check(self, &spec, recorded, report);
         Some(spec)
     }

@@ -46,7 +46,7 @@ block! {
         vlan: u16 = Whole(1..=4094),
         /// The emulated CPU. Talos needs x86-64-v2 or better.
         cpu_type: String = id("x86-64-v2-AES"),
-        /// The Talos image to boot: a volume id, or a URL. Unset, it comes from the Image Factory.
+        /// The Talos ISO to boot: a volume id, or a URL. Unset, it comes from the Image Factory.
         iso: Iso = IsoForm,
         /// The storage for a downloaded image.
         iso_storage: String = id("local"),

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use url::Url;
 
+use super::boot::BOOT;
 use super::chart::is_loopback;
 use super::options::{CERTIFICATE_NAME, DISK_KEY, EXTENSION, FEATURE_GATES, MIRRORS, host};
 use super::patches::{self, PatchForm, TypedPatch};
@@ -14,8 +15,8 @@ use crate::form::{Flag, Key, List, SHA256, Scalar, Wrong, block, parse_url};
 use crate::problem::{Report, one_of};
 use crate::talos_release::{DEFAULT_TALOS, KUBERNETES_PATCHES, RELEASES, Release};
 use crate::{
-    DiskKey, Kubernetes, KubernetesOptions, Layout, Provider, Spec, SuppliedSecrets, Talos,
-    TalosOptions, Version, schematic,
+    BootFrom, DiskKey, Kubernetes, KubernetesOptions, Layout, Provider, Spec, SuppliedSecrets,
+    Talos, TalosOptions, Version, schematic,
 };
 use butler_model::Digest;
 
@@ -35,6 +36,8 @@ block! {
         schematic: Digest = SHA256,
         /// Official system extensions, of which butler makes the schematic.
         extensions: Vec<Key<String>> = List(EXTENSION),
+        /// What new machines boot: a `disk` image, which needs no install, or an `iso`.
+        boot: BootFrom = BOOT,
         /// For each registry, the mirrors to try before it.
         registry_mirrors: BTreeMap<String, Vec<Key<Url>>> = MIRRORS,
         /// The nodes' NTP servers.
@@ -100,6 +103,7 @@ impl TalosKeys {
             config_version: self.config_version(version, file, context, report),
             factory,
             schematic,
+            boot: self.boot.value(),
             options: TalosOptions {
                 extensions,
                 registry_mirrors: mirrors
