@@ -123,6 +123,10 @@ impl View {
             }
             // Nothing is lost: they are synced again once the control planes have changed.
             Event::StepAbandoned { step, .. } if step.id.kind == StepKind::TalosManifests => {}
+            // Every update looks at its node's Talos. That is news only if it took some doing.
+            Event::StepConfirmed { step, .. }
+                if step.id.kind == StepKind::Upgrade
+                    && !self.board.lock().active.contains_key(&step.id) => {}
             Event::StepAbandoned { .. } | Event::SnapshotSkipped { .. } => {
                 self.above(|| output::warning(&text));
             }

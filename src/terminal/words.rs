@@ -99,6 +99,7 @@ fn aim(intent: &Intent) -> String {
         Intent::Addon(addon) => format!(" with the SHA-256 {}", addon.content),
         Intent::Etcd(founder) => format!(" on {founder}"),
         Intent::Upgrade(version) | Intent::TalosManifests(version) => format!(" for v{version}"),
+        Intent::Pull(images) if !images.is_empty() => format!(" for {}", images.join(", ")),
         Intent::KubeVip(vip) => format!(" for {}", vip.address),
         Intent::FluxManifests(target) | Intent::FluxSync(target) => {
             format!(" for {} on {}", target.path, target.branch)
@@ -137,6 +138,9 @@ fn finding(evidence: &Evidence) -> String {
         }
         Evidence::Ready(1) => "1 node is Ready".to_owned(),
         Evidence::Ready(nodes) => format!("{nodes} nodes are Ready"),
+        Evidence::Pull(0) => "needs no new image".to_owned(),
+        Evidence::Pull(1) => "has its new image".to_owned(),
+        Evidence::Pull(images) => format!("has its {images} new images"),
         Evidence::Drain(()) => "cordoned and empty".to_owned(),
         Evidence::Update(()) => "healthy again".to_owned(),
         Evidence::Upgrade(Some(version)) => format!("runs Talos v{version}"),

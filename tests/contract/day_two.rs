@@ -10,7 +10,9 @@ use super::kubernetes::{CONFIG_MAP, DAEMON_SET, NODE, POD};
 use super::{assert_unavailable, until};
 use butler_manifests::machine_config;
 use butler_model::{Digest, Role};
-use butler_ports::{Access, NodeRef, NodeStatus, ObjectRef, PortError, Ports, SecretFile, Wipe};
+use butler_ports::{
+    Access, Image, ImageStore, NodeRef, NodeStatus, ObjectRef, PortError, Ports, SecretFile, Wipe,
+};
 use butler_spec::{Patch, Spec};
 
 const WORKER: &str = "lab-worker-1";
@@ -206,6 +208,19 @@ pub async fn an_upgraded_worker_rejoins_a_recovered_cluster(
     );
 }
 
+async fn an_image_is_only_where_it_was_pulled_to(ports: &Ports, node: NodeRef) {
+    let [pulled, elsewhere] = [ImageStore::Services, ImageStore::Pods].map(|store| Image {
+        part: "kubelet",
+        reference: "registry.test/kubelet:v1.99.0".into(),
+        store,
+    });
+    let both = [pulled.clone(), elsewhere.clone()];
+    let missing = async || ports.talos.missing_images(node, &both).await.unwrap();
+    assert_eq!(missing().await, both);
+    ports.talos.pull(node, &pulled, PULL).await.unwrap();
+    assert_eq!(missing().await, [elsewhere]);
+}
+
 /// Returns the new boot id.
 async fn upgrade(ports: &Ports, spec: &Spec, worker: NodeRef) -> String {
     let talos = &ports.talos;
@@ -222,6 +237,7 @@ async fn upgrade(ports: &Ports, spec: &Spec, worker: NodeRef) -> String {
 
     let mut newer = spec.clone();
     newer.talos.version.patch += 1;
+    an_image_is_only_where_it_was_pulled_to(ports, worker).await;
     talos
         .upgrade(worker, &newer.installer_image(), PULL)
         .await

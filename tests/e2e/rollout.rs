@@ -237,6 +237,41 @@ fn an_upgrade_rolls_through_the_nodes_and_stops_at_a_disruption_budget() {
     assert_nodes(&lab, "cp-1 cp-2 cp-3 worker-1");
 }
 
+/// Talos 1.12 has only the older calls for images, and 1.13 the newer ones too.
+#[test]
+fn a_missing_image_stops_an_upgrade_before_any_node_is_touched() {
+    let lab = networked(
+        1,
+        1,
+        "talos: {version: 1.12.6}\nkubernetes: {version: 1.34.3}",
+    );
+    let boots = || kubectl(&lab, "get nodes -o jsonpath={..bootID}");
+    for (from, to, image, advice) in [
+        ("1.12.6", "1.13.3", ":v1.13.3", "`talos.version`"),
+        (
+            "1.34.3",
+            "1.35.2",
+            "kubelet:v1.35.2",
+            "`kubernetes.version`",
+        ),
+    ] {
+        let (before, events) = ((versions(&lab), boots()), lab.events().len());
+        lab.edit(from, to);
+        lab.fault(&format!("missing-image {image}"));
+        lab.butler("up")
+            .exits(1, &["pull lab-", "cannot pull", image, advice]);
+        let steps = lab.events().split_off(events);
+        let mut kinds = steps.iter().filter_map(|it| it["step"]["kind"].as_str());
+        assert_eq!(kinds.find(|it| !["asset", "pull"].contains(it)), None);
+        assert_eq!((versions(&lab), boots()), before);
+
+        lab.fault("clear");
+        lab.butler("up").ok();
+    }
+    assert_eq!(versions(&lab), [["v1.13.3", "v1.35.2"]; 2]);
+    assert_nodes(&lab, "cp-1 worker-1");
+}
+
 /// Of Talos and the kubelet on each node, as Kubernetes has them.
 fn versions(lab: &Lab) -> Vec<[String; 2]> {
     let of = |node: &Json| {

@@ -12,7 +12,8 @@ use butler_plan::{
 use butler_ports::{self as ports, NodeStatus, PortError};
 use butler_spec::Spec;
 use butler_steps::{
-    LOOKS_AT_ONCE, has_ovn_databases, published_head, talos_release, uses_of_removed_apis,
+    LOOKS_AT_ONCE, has_ovn_databases, new_images, published_head, talos_release,
+    uses_of_removed_apis,
 };
 use futures::stream::{self, StreamExt};
 
@@ -126,6 +127,10 @@ impl Engine {
                     Ok(talos_release(cx, &node, running).await?)
                 };
                 Answer::Talos(insist(cx.spec.timeouts.settle.0, compare).await)
+            }
+            Query::NewImages(node) => {
+                let compare = async || Ok(new_images(cx, &self.node(node)?).await?);
+                Answer::NewImages(insist(cx.spec.timeouts.settle.0, compare).await)
             }
             Query::Deletion(node) => {
                 let cost = async || self.undo_impact(&StepKind::Machine.of(node)).await;

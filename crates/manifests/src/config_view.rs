@@ -68,6 +68,26 @@ impl ConfigView {
         self.text("/cluster/proxy/image").filter(|_| !is_disabled)
     }
 
+    /// All that decides where a node pulls from, and as whom: mirrors, credentials, proxies and
+    /// what it trusts.
+    pub fn registry_settings(&self) -> Vec<&Value> {
+        let bears_on_pulls = |document: &&Value| {
+            let kind = document["kind"].as_str().unwrap_or_default();
+            kind.starts_with("Registry")
+                || [
+                    "EnvironmentConfig",
+                    "ImageVerificationConfig",
+                    "TrustedRootsConfig",
+                ]
+                .contains(&kind)
+        };
+        let fields = ["/machine/registries", "/machine/env"].map(|it| self.setting(it));
+        let fields = fields.into_iter().flatten().filter(|it| **it != json!({}));
+        fields
+            .chain(self.documents().iter().filter(bears_on_pulls))
+            .collect()
+    }
+
     /// Each part of Kubernetes that has another release in `wanted`, with both releases.
     pub fn release_changes(&self, wanted: &Self) -> Vec<(&'static str, Version, Version)> {
         let change = |part| Some((part, self.release(part)?, wanted.release(part)?));

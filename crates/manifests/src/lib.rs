@@ -17,6 +17,7 @@ pub mod issuer;
 pub mod kube_vip;
 pub mod kubeconfig;
 pub mod machine_config;
+pub mod new_images;
 pub mod node_addresses;
 pub mod node_marks;
 mod options;

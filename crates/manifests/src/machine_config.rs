@@ -92,6 +92,12 @@ pub fn request(spec: &Spec, state: &State, node: &Node<'_>) -> ConfigRequest {
     request_on(basis(spec, state, node), spec, state, node)
 }
 
+/// What the node ends a roll with, once the kubelets have followed.
+pub fn last_request(spec: &Spec, state: &State, node: &Node<'_>) -> ConfigRequest {
+    let releases = releases(spec, node.pool.role, spec.kubernetes.version);
+    request_for(releases, basis(spec, state, node), spec, state, node)
+}
+
 pub fn request_on(basis: Basis, spec: &Spec, state: &State, node: &Node<'_>) -> ConfigRequest {
     let releases = releases(spec, node.pool.role, kubelet_release(spec, state));
     request_for(releases, basis, spec, state, node)

@@ -181,7 +181,7 @@ impl State {
     fn drop_calls(&mut self, time: Timestamp) {
         let mut dropped = Vec::new();
         for (id, record) in &mut self.steps {
-            if std::mem::take(&mut record.calling) && !id.kind.only_observes() {
+            if std::mem::take(&mut record.calling) && id.kind.can_land_amiss() {
                 dropped.push(record.status);
             }
         }

@@ -136,6 +136,8 @@ step_kinds! {
     Addon "addon" in Networked: AddonIntent => Installed;
     /// Every node is Ready. Evidence: how many.
     Ready "ready" in Networked: () => usize;
+    /// A node has the images that a roll is going to need there. Evidence: how many.
+    Pull "pull" in Networked: Vec<String> => usize;
     /// A node is cordoned and its Pods are evicted. Intent: whether it was cordoned already.
     Drain "drain" in Networked: bool => ();
     /// While this is open, a node in service may take a new Talos and a new config. It is confirmed
@@ -180,6 +182,12 @@ impl StepKind {
         )
     }
 
+    /// Whether a request of the step's could contradict another by landing late. An image that
+    /// arrives late is in nobody's way.
+    pub const fn can_land_amiss(self) -> bool {
+        !(self.only_observes() || matches!(self, Self::Pull))
+    }
+
     /// Whether the intent is an identity, which must never change while the step lives.
     pub const fn is_pinned(self) -> bool {
         matches!(self, Self::Asset | Self::Machine | Self::Etcd)
@@ -193,6 +201,7 @@ impl StepKind {
                 | Self::Address
                 | Self::Config
                 | Self::Registration
+                | Self::Pull
                 | Self::Drain
                 | Self::Update
                 | Self::Upgrade
@@ -208,6 +217,7 @@ impl StepKind {
             Self::Schematic
                 | Self::Approvals
                 | Self::Info
+                | Self::Pull
                 | Self::Drain
                 | Self::Update
                 | Self::Upgrade

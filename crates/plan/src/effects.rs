@@ -82,7 +82,8 @@ impl Effect {
                 (format!("remove the {}", id.kind.name()), None, None)
             }
             StepKind::Drain => (format!("uncordon {subject}"), None, None),
-            StepKind::Update
+            StepKind::Pull
+            | StepKind::Update
             | StepKind::Upgrade
             | StepKind::TalosManifests
             | StepKind::OvnExit

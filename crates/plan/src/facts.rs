@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use butler_manifests::new_images::NewImages;
 use butler_manifests::talos_release::TalosRelease;
 use butler_model::{Asset, Claim, Digest, Identity, Impact, NodeName, State, StepId};
 use butler_ports::{MachineStatus, Membership, NodeStatus, PortError};
@@ -29,6 +30,21 @@ impl<T> Fact<T> {
     pub(super) fn required(&self) -> Rule<Option<&T>> {
         match self {
             Self::Unreachable(error) => Blocker::Port(error.clone()).into(),
+            _ => Ok(self.known()),
+        }
+    }
+
+    /// Likewise, for a step on a node that has just been seen healthy. If that has fallen silent, the
+    /// run starts over.
+    pub(super) fn about(&self, step: StepId) -> Rule<Option<&T>> {
+        match self {
+            Self::Unreachable(PortError::Refused { cause, hint }) => {
+                Blocker::at(step, cause, hint).into()
+            }
+            Self::Unreachable(silence) => {
+                let node = step.subject.unwrap_or_default();
+                Blocker::Drift(format!("{node}: {silence}")).into()
+            }
             _ => Ok(self.known()),
         }
     }
@@ -95,6 +111,8 @@ facts! {
     /// Whether the Kubernetes API is ready on its own address.
     Api api(node: NodeName) => bool;
     Talos talos(node: NodeName) => TalosRelease;
+    /// What the file brings to it that its present config and Talos do not run.
+    NewImages new_images(node: NodeName) => NewImages;
     /// What deleting its machine would cost.
     Deletion deletion(node: NodeName) => Impact;
     Etcd etcd() => Membership;

@@ -18,6 +18,7 @@ mod patched;
 mod planner;
 mod pools;
 mod progress;
+mod pulls;
 mod removal;
 pub mod repair;
 mod restore;

@@ -32,6 +32,8 @@ pub struct Progress {
     pub silent: BTreeMap<NodeName, String>,
     /// Whether this run has saved etcd, or has found that it may do without.
     pub is_backed_up: bool,
+    /// The nodes that this run has seen with their new images.
+    pub(super) pulled: BTreeSet<NodeName>,
     pub(super) warnings: BTreeSet<String>,
 }
 
@@ -63,7 +65,11 @@ impl Progress {
     pub fn advance(&mut self, action: &Action, state: &State, facts: &mut Facts) {
         let (is_reconciling, mut touched) = (self.stage > Stage::Clearing, Vec::new());
         match action {
-            Action::Ensure(steps) => self.note_ensured(steps, state),
+            Action::Ensure(steps) => {
+                self.note_ensured(steps, state);
+                let pulls = steps.iter().filter(|id| id.kind == StepKind::Pull);
+                self.pulled.extend(pulls.filter_map(StepId::node));
+            }
             Action::Open(steps) => {
                 let updates = steps.iter().filter(|id| id.kind == StepKind::Update);
                 touched.extend(updates.filter_map(StepId::node));
@@ -95,7 +101,9 @@ impl Progress {
         let has_waited = matches!(action, Action::WaitForInFlight(_));
         facts.retain(|query| match query {
             _ if matches!(action, Action::Warn(_)) => true,
-            Query::Talos(node) => !touched.contains(node) && (self.is_narrow || !is_new_pass),
+            Query::Talos(node) | Query::NewImages(node) => {
+                !touched.contains(node) && (self.is_narrow || !is_new_pass)
+            }
             Query::Assets => !is_new_pass,
             Query::Silence(_) => self.stage == Stage::Preparing,
             Query::Owned => self.stage == Stage::Preparing && !has_waited,
@@ -124,7 +132,10 @@ impl Progress {
         self.undisturbed = (workers.map(|it| it.claim.node.clone()))
             .filter(|node| ensured.contains_key(&StepKind::Registration.of(node)))
             .collect();
-        ensured.retain(|id, _| id.node().is_some_and(|it| self.undisturbed.contains(&it)));
+        // An unused image can be collected from a node that nobody has touched.
+        ensured.retain(|id, _| {
+            id.kind != StepKind::Pull && id.node().is_some_and(|it| self.undisturbed.contains(&it))
+        });
         (self.ensured, self.is_narrow) = (ensured, true);
     }
 }

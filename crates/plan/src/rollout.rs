@@ -7,11 +7,10 @@ use std::collections::BTreeSet;
 use butler_manifests::machine_config;
 use butler_manifests::talos_release::TalosRelease;
 use butler_model::{NodeName, Phase, Role, State, Status, StepId, StepKind, kind};
-use butler_ports::PortError;
 use butler_spec::{Node, NodeDiff, Outgoing, Spec};
 
 use super::removal::retire_all;
-use super::{Action, Blocker, Fact, Planner, Query, Rule, TargetNodes};
+use super::{Action, Fact, Planner, Query, Rule, TargetNodes};
 
 impl<'a> Planner<'a> {
     pub(super) fn target_nodes(self, phase: Phase) -> TargetNodes {
@@ -53,14 +52,15 @@ impl<'a> Planner<'a> {
         }
         // Each change waits: a request that lands late could take down a node that was seen to be up.
         if self.goal.applies_edits() {
+            let updates = updates(self.spec, self.state, &diff, &self.upgradable(&diff)?);
+            self.refuse_removed_apis(&updates)?;
+            self.pull_images(&diff, &updates)?;
             let removals = removals(self.spec, &diff);
             if !removals.is_empty() {
                 self.wait_for_in_flight()?;
                 retire_all(&removals)?;
             }
-            let updates = updates(self.spec, self.state, &diff, &self.upgradable(&diff)?);
             if !updates.is_empty() {
-                self.refuse_removed_apis(&updates)?;
                 self.wait_for_in_flight()?;
                 return self.open_updates(&updates);
             }
@@ -83,15 +83,9 @@ impl<'a> Planner<'a> {
         self.facts.need(names().cloned().map(Query::Talos))?;
         let mut upgradable = BTreeSet::new();
         for name in names() {
-            let is_due = match self.facts.talos(name)? {
-                Fact::Known(release) => matches!(release, TalosRelease::Upgradable { .. }),
-                Fact::Later => self.state.installed_talos(name) != Some(self.spec.talos.version),
-                Fact::Unreachable(PortError::Refused { cause, hint }) => {
-                    return Blocker::at(StepKind::Update.of(name), cause, hint).into();
-                }
-                Fact::Unreachable(silence) => {
-                    return Blocker::Drift(format!("{name}: {silence}")).into();
-                }
+            let is_due = match self.facts.talos(name)?.about(StepKind::Update.of(name))? {
+                Some(release) => matches!(release, TalosRelease::Upgradable { .. }),
+                None => self.state.installed_talos(name) != Some(self.spec.talos.version),
             };
             upgradable.extend(is_due.then(|| name.clone()));
         }
@@ -104,7 +98,7 @@ impl<'a> Planner<'a> {
     }
 
     /// No pass ends while a node is broken, so one for which the file may have the cure cannot wait
-    /// for its turn.
+    /// for its turn, nor for its images.
     pub(super) fn update_broken_nodes(self) -> Rule {
         let updating = BTreeSet::from_iter(self.state.updating());
         let is_control_plane = |node: &NodeName| self.is_control_plane(node);

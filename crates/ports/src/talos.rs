@@ -1,6 +1,6 @@
 //! The Talos API of one node.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use secrecy::SecretString;
 use serde_json::Value;
 use uuid::Uuid;
 
-use super::{ByteStream, ConfigChanges, Disk, Result, RuntimeStatus};
+use super::{ByteStream, ConfigChanges, Disk, Image, Result, RuntimeStatus};
 use butler_model::{Digest, Mac, Node};
 use butler_spec::Version;
 
@@ -87,6 +87,18 @@ pub trait Talos: Send + Sync {
 
     /// What a configured node has booted.
     async fn system(&self, node: NodeRef) -> Result<System>;
+
+    /// Those of the images that the node would have to download.
+    async fn missing_images(&self, node: NodeRef, images: &[Image]) -> Result<Vec<Image>>;
+
+    /// Returns once the node has the image. It goes by the registry settings of its present config.
+    /// An image that does not exist is `Refused`, and any other failure is `Unavailable`: a pull
+    /// that ends late does no harm.
+    async fn pull(&self, node: NodeRef, image: &Image, timeout: Duration) -> Result<()>;
+
+    /// The ids of the Pods' containers that run right now, as a Pod's status has them after
+    /// `containerd://`.
+    async fn running_containers(&self, node: NodeRef) -> Result<BTreeSet<String>>;
 
     /// Returns once the node has pulled the image, and before it has rebooted. It installs and
     /// reboots even if it runs that version already. An image that does not exist is `Refused`. On a

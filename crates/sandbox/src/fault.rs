@@ -51,6 +51,11 @@ pub enum Fault {
     },
     /// Plant a Talos node of another cluster
     ForeignNode(Intruder),
+    /// Take images out of every registry
+    MissingImage {
+        /// A part of their names, as in kubelet:v1.35.2
+        name: String,
+    },
     /// Let the Git token read, and no longer push
     ReadOnlyToken,
     /// Decline every push to a branch, in every repository
@@ -58,8 +63,8 @@ pub enum Fault {
         /// Its name, as in main
         branch: String,
     },
-    /// Forget the planned faults, mend every clock, allow every push and reset the count of
-    /// control planes down
+    /// Forget the planned faults, mend every clock, bring back every image, allow every push and
+    /// reset the count of control planes down
     Clear,
 }
 
@@ -106,6 +111,7 @@ pub enum Operation {
     Kubeconfig,
     Snapshot,
     Reset,
+    Pull,
     Upgrade,
     RemoveMember,
     Recover,
@@ -199,6 +205,11 @@ impl State {
                 let address = self.plant_node(&intruder)?;
                 Ok(format!("Planted a foreign Talos node at {address}."))
             }
+            Fault::MissingImage { name } => {
+                let done = format!("No registry has an image with {name} in its name.");
+                self.fleet.withdrawn_images.push(name);
+                Ok(done)
+            }
             Fault::ReadOnlyToken => {
                 self.git.read_only = true;
                 Ok("The Git token can only read.".into())
@@ -211,6 +222,7 @@ impl State {
             Fault::Clear => {
                 self.git = Default::default();
                 self.plan = Plan::default();
+                self.fleet.withdrawn_images.clear();
                 self.fleet.peak_control_planes_down = 0;
                 self.fleet
                     .machines

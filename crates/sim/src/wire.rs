@@ -24,6 +24,8 @@ pub enum Flaw {
     IgnoresReleases,
     /// butler is not shown what Flux has applied.
     IgnoresPruning,
+    /// Every node seems to have every image.
+    SkipsPulls,
 }
 
 /// What goes wrong for one butler process.

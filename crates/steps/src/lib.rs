@@ -35,6 +35,7 @@ mod machine;
 mod memo;
 mod ovn_exit;
 mod owner;
+mod pull;
 mod quorum;
 mod ready;
 mod registration;
@@ -69,6 +70,7 @@ pub use flux_sync::{GIT_REPOSITORY, KUSTOMIZATION};
 pub use info::published_head;
 pub use kubernetes::{CONFIG_MAP, LEASE, NAMESPACE, NODE, Object, POD, SECRET, Server};
 pub use ovn_exit::has_ovn_databases;
+pub use pull::new_images;
 pub use release::CLUSTER_LABEL;
 pub use removed_apis::uses_of_removed_apis;
 pub use services::failing_service;
@@ -312,6 +314,7 @@ pub fn build<V: Visitor>(id: &StepId, nodes: &[Node], visitor: V) -> Option<V::O
         StepKind::Approvals => visitor.visit(approvals::Approvals(nodes.to_vec())),
         StepKind::Addon => visitor.visit(addon::Addon::new(id.subject.clone()?, control_planes())),
         StepKind::Ready => visitor.visit(ready::Ready::new(nodes.to_vec())),
+        StepKind::Pull => visitor.visit(pull::Pull::new(node()?)),
         StepKind::Drain => visitor.visit(drain::Drain::new(node()?, control_planes())),
         StepKind::Update => visitor.visit(update::Update(node()?, control_planes())),
         StepKind::Upgrade => visitor.visit(upgrade::Upgrade::new(node()?)),

@@ -1,6 +1,7 @@
 //! The gate after a node's update. What Kubernetes says of a node may be from before the change, so
-//! this takes only evidence that is newer, by the node's own clock.
+//! this takes only evidence that is newer, by the node's own clock, or that Talos bears out.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -39,6 +40,7 @@ impl Update {
         }
         let mut pods = server.pods_on(&node.name).await?;
         pods.retain(|pod| pod.id.namespace.as_deref() == Some("kube-system"));
+        let running = cx.ports.talos.running_containers(node.into()).await?;
         if node.role == Role::ControlPlane {
             for (component, revision) in cx.ports.talos.control_plane_revisions(node.into()).await?
             {
@@ -49,7 +51,7 @@ impl Update {
                     pod.id.name == name
                         && pod.annotation("talos.dev/config-version") == Some(&revision)
                         && image.is_none_or(|it| pod.text("/spec/containers/0/image") == Some(it))
-                        && pod.unmet("Ready").is_none()
+                        && unreadiness(pod, &running).is_none()
                 };
                 if !pods.iter().any(is_current) {
                     return Ok(Some(format!(
@@ -64,13 +66,27 @@ impl Update {
             Some(format!(
                 "{} is not ready: {}",
                 pod.id,
-                Quoted(pod.unmet("Ready")?)
+                unreadiness(pod, &running)?
             ))
         };
         Ok(agents
             .find_map(unready)
             .or_else(|| services::obstacle(&status)))
     }
+}
+
+/// Why the Pod is not ready, if it is not. Its status outlives a reboot until the kubelet gets round
+/// to it, and then names containers that are not among those `running` on the node.
+fn unreadiness(pod: &Object, running: &BTreeSet<String>) -> Option<String> {
+    if let Some(reason) = pod.unmet("Ready") {
+        return Some(Quoted(reason).to_string());
+    }
+    let statuses = pod.body["status"]["containerStatuses"].as_array();
+    let mut ids = (statuses.into_iter().flatten())
+        .filter(|it| it["ready"] == true)
+        .filter_map(|it| it["containerID"].as_str()?.strip_prefix("containerd://"));
+    (ids.any(|id| !running.contains(id)))
+        .then(|| "its status is of a container that no longer runs".to_owned())
 }
 
 /// Why the kubelet has yet to show that it works under the node's present config, if it has. A

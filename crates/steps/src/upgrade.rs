@@ -59,7 +59,7 @@ impl Upgrade {
 
 impl Step for Upgrade {
     type Kind = kind::Upgrade;
-    const RECONCILING: &str = "pulling the installer, then upgrading";
+    const RECONCILING: &str = "upgrading";
     const ADVICE: &str = "look at the machine's console. No other node has been touched since; if this \
                           one is dead, `butler node replace` replaces it";
 

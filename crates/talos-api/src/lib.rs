@@ -17,6 +17,7 @@ pub mod block;
 pub mod certificates;
 pub mod control_plane;
 pub mod cosi;
+pub mod cri;
 pub mod keys;
 pub mod kubelet;
 pub mod lifecycle;

@@ -3,12 +3,14 @@
 
 use prost::Message;
 
+/// [`ListRequest`] to a stream of [`Listed`].
+pub const LIST: &str = "/machine.ImageService/List";
 /// [`PullRequest`] to a stream of [`Pulled`].
 pub const PULL: &str = "/machine.ImageService/Pull";
 /// [`UpgradeRequest`] to a stream of [`Upgraded`]. It only installs, and stops if the caller hangs up.
 pub const UPGRADE: &str = "/machine.LifecycleService/Upgrade";
 
-#[derive(Clone, Copy, PartialEq, Message)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Message)]
 pub struct Containerd {
     #[prost(int32, tag = "1")]
     pub driver: i32,
@@ -17,11 +19,33 @@ pub struct Containerd {
 }
 
 impl Containerd {
-    /// The CRI's instance, which keeps its images on disk, and Talos' own namespace in it.
-    pub const FOR_INSTALLERS: Self = Self {
+    /// Talos' own instance, which keeps its images in memory. The older Upgrade looks only there.
+    pub const IN_MEMORY: Self = Self {
+        driver: 0,
+        namespace: 1,
+    };
+    /// Talos' own namespace in the CRI's instance, which keeps its images on EPHEMERAL.
+    pub const SYSTEM: Self = Self {
         driver: 1,
         namespace: 1,
     };
+    /// Kubernetes' namespace there.
+    pub const CRI: Self = Self {
+        driver: 1,
+        namespace: 2,
+    };
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct ListRequest {
+    #[prost(message, optional, tag = "1")]
+    pub containerd: Option<Containerd>,
+}
+
+#[derive(Clone, PartialEq, Message)]
+pub struct Listed {
+    #[prost(string, tag = "1")]
+    pub name: String,
 }
 
 #[derive(Clone, PartialEq, Message)]

@@ -55,7 +55,7 @@ fn area(change: &Change) -> &'static str {
     let kind = change.subject.step().map_or(StepKind::Etcd, |it| it.kind);
     match (kind, kind.phase()) {
         (StepKind::Addon, _) => addons,
-        (StepKind::Upgrade | StepKind::Update | StepKind::Approvals, _) => talos,
+        (StepKind::Pull | StepKind::Upgrade | StepKind::Update | StepKind::Approvals, _) => talos,
         (StepKind::Drain | StepKind::Departed, _) => machines,
         (_, Phase::Empty | Phase::Provisioned | Phase::Healthy) => machines,
         (_, Phase::TalosConfigured | Phase::Bootstrapped) => talos,

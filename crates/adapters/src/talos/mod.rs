@@ -5,6 +5,7 @@ mod authority;
 mod changes;
 mod connection;
 mod dial;
+mod images;
 mod inspect;
 mod manifests;
 mod refusal;
@@ -12,7 +13,7 @@ mod services;
 mod tls;
 mod upgrade;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{Ipv4Addr, SocketAddrV4};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -33,11 +34,11 @@ use dial::Listener;
 use super::scrub::Scrubber;
 use butler_model::Mac;
 use butler_ports::{
-    Access, ByteStream, ConfigChanges, Disk, EtcdMember, NodeRef, NodeStatus, PortError, Result,
-    RuntimeStatus, SecretStore, StoredData, System, Talos, Wipe,
+    Access, ByteStream, ConfigChanges, Disk, EtcdMember, Image, NodeRef, NodeStatus, PortError,
+    Result, RuntimeStatus, SecretStore, StoredData, System, Talos, Wipe,
 };
-use butler_talos_api::PORT;
 use butler_talos_api::machine::{self, WipeMode};
+use butler_talos_api::{PORT, cri};
 
 /// A connection to a node that has lost power fails only by saying nothing.
 const REUSE_PATIENCE: Duration = Duration::from_secs(2);
@@ -283,6 +284,24 @@ impl Talos for GrpcTalos {
 
     async fn system(&self, node: NodeRef) -> Result<System> {
         Ok(inspect::system(&self.configured(node).await?).await?)
+    }
+
+    async fn missing_images(&self, node: NodeRef, images: &[Image]) -> Result<Vec<Image>> {
+        images::missing(&self.configured(node).await?, images).await
+    }
+
+    async fn pull(&self, node: NodeRef, image: &Image, timeout: Duration) -> Result<()> {
+        images::pull(&self.configured(node).await?.with_deadline(timeout), image).await
+    }
+
+    async fn running_containers(&self, node: NodeRef) -> Result<BTreeSet<String>> {
+        let (connection, request) = (
+            self.configured(node).await?,
+            cri::ContainersRequest::of_pods(),
+        );
+        let reply: cri::Containers = connection.call(cri::CONTAINERS, request).await?;
+        let running = (reply.containers.into_iter()).filter(|it| it.status == cri::RUNNING);
+        Ok(running.map(|it| it.internal_id).collect())
     }
 
     async fn upgrade(&self, node: NodeRef, installer_image: &str, timeout: Duration) -> Result<()> {

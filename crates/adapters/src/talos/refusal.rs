@@ -56,7 +56,8 @@ pub fn of_pull(failure: &Failure) -> PortError {
     if mentions(
         &failure.text,
         &["not found", "parse image reference", "invalid installer"],
-    ) {
+    ) || failure.code == Some(Code::NotFound)
+    {
         let hint = "check `talos.version`, and that the image factory knows the schematic";
         return PortError::refused(cause, hint);
     }

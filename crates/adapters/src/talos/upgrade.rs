@@ -3,11 +3,11 @@
 use tonic::Code;
 
 use super::connection::Connection;
-use super::{reboot, refusal};
+use super::{images, reboot, refusal};
 use crate::scrub::Scrubber;
 use butler_model::Quoted;
 use butler_ports::{PortError, Result};
-use butler_talos_api::lifecycle::{self, Containerd, Pulled, Upgraded};
+use butler_talos_api::lifecycle::{self, Containerd, Upgraded};
 use butler_talos_api::machine;
 
 /// The older call comes first while Talos has it: the node finishes that by itself, where the
@@ -20,31 +20,17 @@ pub async fn upgrade(node: &Connection, image: &str) -> Result<()> {
     match node.call(machine::UPGRADE, request).await {
         Ok(machine::Upgrade { .. }) => Ok(()),
         Err(failure) if failure.code == Some(Code::Unimplemented) => {
-            install(node, pull(node, image).await?).await?;
+            let name = images::pull_into(node, Containerd::IN_MEMORY, image).await;
+            install(node, name.map_err(|failure| refusal::of_pull(&failure))?).await?;
             reboot(node).await
         }
         Err(failure) => Err(refusal::of_upgrade(&failure)),
     }
 }
 
-/// Returns the name under which the node keeps the image.
-async fn pull(node: &Connection, image: &str) -> Result<String> {
-    let request = lifecycle::PullRequest {
-        containerd: Some(Containerd::FOR_INSTALLERS),
-        image_ref: image.into(),
-    };
-    let replies = node.collect::<Pulled>(lifecycle::PULL, request).await;
-    let mut replies = replies
-        .map_err(|failure| refusal::of_pull(&failure))?
-        .into_iter();
-    Ok(replies
-        .find_map(|it| it.name)
-        .ok_or_else(|| node.malformed(lifecycle::PULL))?)
-}
-
 async fn install(node: &Connection, image_name: String) -> Result<()> {
     let request = lifecycle::UpgradeRequest {
-        containerd: Some(Containerd::FOR_INSTALLERS),
+        containerd: Some(Containerd::IN_MEMORY),
         source: Some(lifecycle::Source { image_name }),
     };
     let scrubber = Scrubber::default();

@@ -62,7 +62,7 @@ impl Forecast<'_> {
             StepKind::Info | StepKind::Update | StepKind::EtcdExit | StepKind::OvnExit => true,
             StepKind::TalosManifests if self.has_updated_a_control_plane() => true,
             _ if is_accounted_for && !is_changing => true,
-            StepKind::Upgrade | StepKind::TalosManifests if record.is_none() => {
+            StepKind::Pull | StepKind::Upgrade | StepKind::TalosManifests if record.is_none() => {
                 self.is_unobservable(id)
             }
             _ if record.is_none() && !self.may_predate_its_record(id) => return Look::New,
@@ -96,7 +96,8 @@ impl Forecast<'_> {
     }
 
     fn is_unobservable(&self, id: &StepId) -> bool {
-        let needs_api = id.kind.lives_in_etcd() && id.kind != StepKind::Upgrade;
+        let needs_api =
+            id.kind.lives_in_etcd() && !matches!(id.kind, StepKind::Pull | StepKind::Upgrade);
         (needs_api && self.lacks_api) || id.node().is_some_and(|it| self.unobservable.contains(&it))
     }
 

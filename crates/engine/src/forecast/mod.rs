@@ -181,6 +181,9 @@ impl Forecast<'_> {
             Query::Machine(node) | Query::Gone(node) | Query::Node(node) | Query::Talos(node) => {
                 self.unobservable.contains(node)
             }
+            Query::NewImages(node) => {
+                self.unobservable.contains(node) || self.updated.contains_key(node)
+            }
             Query::Etcd | Query::Health | Query::OvnDatabases | Query::RemovedApis => {
                 self.lacks_api
             }

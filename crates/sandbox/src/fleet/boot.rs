@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use tokio::time::Instant;
 use uuid::Uuid;
 
+use super::images::Images;
 use super::install::Install;
 use super::kubelet::Kubelet;
 use super::{Config, EtcdId, Image, random_uuid};
@@ -29,8 +30,8 @@ pub struct Boot {
     pub(super) kubernetes: Option<EtcdId>,
     pub kubelet: Kubelet,
     pub(super) install: Option<Install>,
-    /// What the image service has pulled.
-    pub(super) pulled: Vec<String>,
+    /// What Talos' own containerd has pulled.
+    pub(super) pulled: Images,
     pub(super) etcd: EtcdService,
     pub(super) bootstrap_requested: Option<Instant>,
     /// What EtcdRecover has uploaded.
@@ -109,7 +110,7 @@ impl Boot {
             config_revision: Revision::first(),
             bootstrap_requested: None,
             install: None,
-            pulled: Vec::new(),
+            pulled: Images::new(),
             etcd: EtcdService::Joins,
             snapshot: None,
             trial: None,

@@ -16,6 +16,8 @@ use butler_talos_api::cosi::Singleton;
 const NOTICE: Duration = Duration::from_millis(300);
 /// How long it then takes to start the new ones.
 pub(super) const RESTART: Duration = Duration::from_millis(300);
+/// How long after a boot's first kubelet has begun to report, it gets round to its static Pods.
+const STATIC_PODS: Duration = Duration::from_secs(1);
 /// How long a Node stays Ready without its kubelet.
 const GRACE: Duration = Duration::from_secs(3);
 
@@ -110,7 +112,16 @@ impl Kubelet {
     }
 
     pub fn has_run(&self) -> bool {
-        (self.starts.iter()).any(|it| it.unknown_flag.is_none() && it.at.elapsed() >= RESTART)
+        self.has_run_for(Duration::ZERO)
+    }
+
+    pub fn has_read_static_pods(&self) -> bool {
+        self.has_run_for(STATIC_PODS)
+    }
+
+    fn has_run_for(&self, time: Duration) -> bool {
+        (self.starts.iter())
+            .any(|it| it.unknown_flag.is_none() && it.at.elapsed() >= RESTART + time)
     }
 
     /// `configured` is when the node last took a config.

@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use super::boot::{Boot, Departure, Erase};
 use super::etcd::Membership;
 use super::hardware::{BootDevice, Disk, Hardware, Image, Platform};
+use super::images::Images;
 use super::install::Install;
 use super::{Config, Pace};
 use crate::moment;
@@ -29,6 +30,8 @@ pub struct Machine {
     pub changes: u64,
     pub trouble: Option<String>,
     pub(super) installation: Option<Installation>,
+    /// What the CRI has pulled, which is on EPHEMERAL.
+    pub(super) pulled: Images,
     activity: Activity,
 }
 
@@ -79,6 +82,7 @@ impl Machine {
             changes: 0,
             trouble: None,
             installation: None,
+            pulled: Images::new(),
             activity: Activity::Off,
         }
     }
@@ -371,6 +375,7 @@ impl Machine {
     }
 
     fn erase(&mut self, erase: Erase) {
+        self.pulled.clear();
         match (erase, &mut self.installation) {
             (
                 Erase::Partitions {

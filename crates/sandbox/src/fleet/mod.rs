@@ -9,6 +9,7 @@ mod config;
 mod documents;
 mod etcd;
 mod hardware;
+mod images;
 mod install;
 mod kubelet;
 mod kubelet_settings;
@@ -56,6 +57,8 @@ pub struct Fleet {
     pub etcd: BTreeMap<EtcdId, Etcd>,
     /// The address of the load balancer in front of each cluster that has one, by its name.
     pub balancers: BTreeMap<String, Ipv4Addr>,
+    /// No registry has an image whose name contains one of these.
+    pub withdrawn_images: Vec<String>,
     pub pace: Pace,
     pub changes: u64,
     pub peak_etcd_clusters: usize,
@@ -70,6 +73,7 @@ impl Fleet {
             machines: BTreeMap::new(),
             etcd: BTreeMap::new(),
             balancers: BTreeMap::new(),
+            withdrawn_images: Vec::new(),
             pace: Pace::default(),
             changes: 0,
             peak_etcd_clusters: 0,
@@ -210,6 +214,7 @@ impl Fleet {
                 },
                 registered: boot.kubelet.registered.clone(),
                 heartbeat: boot.kubelet.heartbeat(boot.config_revision.at),
+                has_read_static_pods: boot.kubelet.has_read_static_pods(),
                 static_pods: lineup.static_pods().filter(|_| votes).collect(),
             })
         };

@@ -28,6 +28,11 @@ impl Pace {
         self.install / 10
     }
 
+    /// Of one container image. An install begins with such a pull.
+    pub fn pull(self) -> Duration {
+        self.install / 5
+    }
+
     /// The delays of one machine, which follow from the seed and its name alone.
     pub fn of(self, machine: &str) -> Self {
         let [a, b, c, ..]: [u8; 32] = Sha256::digest(format!("{} {machine}", self.seed)).into();

@@ -4,14 +4,17 @@ use tonic::Status;
 
 use super::boot::Departure;
 use super::{Config, Fleet, Image, Machine, MachineId};
+use crate::moment;
 use butler_model::Role;
+use butler_talos_api::lifecycle::Containerd;
 use butler_talos_api::machine::UpgradeRequest;
 
 impl Fleet {
-    /// Any image that is tagged with a Talos version exists.
+    /// It looks for the installer only in memory, whatever the CRI has pulled.
     pub fn upgrade(&mut self, id: MachineId, request: &UpgradeRequest) -> Result<(), Status> {
         let reference = &request.image;
-        let image = Image::from_installer(reference).ok_or_else(|| {
+        let pulled = self.pull(id, Containerd::IN_MEMORY, reference).ok();
+        let image = pulled.and(Image::from_installer(reference)).ok_or_else(|| {
             Status::unknown(format!(
                 "error validating installer image {reference:?}: failed to pull image: not found"
             ))
@@ -20,20 +23,10 @@ impl Fleet {
         if config.is_some_and(|it| it.role == Role::ControlPlane) && !request.force {
             self.check_etcd_for_upgrade(id).map_err(Status::unknown)?;
         }
-        self.machine(id)?
-            .running()?
-            .depart(Departure::Upgrade(image));
+        let machine = self.machine(id)?;
+        machine.running()?.depart(Departure::Upgrade(image));
+        moment::note("upgrade-accepted", &machine.hardware.name);
         self.count_change(Some(id));
-        Ok(())
-    }
-
-    pub fn pull(&mut self, id: MachineId, reference: &str) -> Result<(), Status> {
-        if Image::from_installer(reference).is_none() {
-            return Err(Status::not_found(format!(
-                "error pulling image: {reference}: not found"
-            )));
-        }
-        self.machine(id)?.running()?.pulled.push(reference.into());
         Ok(())
     }
 
@@ -41,10 +34,11 @@ impl Fleet {
     pub fn install_pulled(
         &mut self,
         id: MachineId,
+        from: Containerd,
         name: &str,
     ) -> Result<Result<(), String>, Status> {
         let machine = self.machine(id)?;
-        let is_pulled = machine.running()?.pulled.iter().any(|it| it == name);
+        let is_pulled = machine.has_image(from, name)?;
         let image = Image::from_installer(name).filter(|_| is_pulled);
         let image =
             image.ok_or_else(|| Status::internal("upgrade failed: installer image not found"))?;

@@ -74,6 +74,8 @@ pub struct Member {
     pub system: System,
     pub registered: Registered,
     pub heartbeat: Heartbeat,
+    /// Until then, its mirror Pods are those of the boot before.
+    pub has_read_static_pods: bool,
     pub static_pods: Vec<StaticPod>,
 }
 
@@ -148,6 +150,7 @@ impl Member {
             heartbeat: Heartbeat::Beating {
                 since: Instant::now(),
             },
+            has_read_static_pods: true,
             static_pods: Vec::new(),
         }
     }

@@ -20,7 +20,7 @@ mod world;
 
 use std::io;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::sync::watch;
 use tokio::task::JoinSet;
@@ -35,6 +35,7 @@ use super::pki::PkiError;
 use super::programs::Programs;
 use control_plane::ControlPlane;
 use mirror::Mirror;
+use objects::Pod;
 use world::{Members, World};
 
 /// Why the control plane could not start or answer.
@@ -67,6 +68,8 @@ pub struct Cluster {
     control_plane: Arc<ControlPlane>,
     members: watch::Sender<Members>,
     vip: watch::Receiver<Option<Vip>>,
+    /// Set once the API is up.
+    pods: Arc<OnceLock<Mirror<Pod>>>,
     _tasks: JoinSet<()>,
 }
 
@@ -86,6 +89,7 @@ impl Cluster {
 
         let (members, members_seen) = watch::channel(Members::default());
         let (raise_vip, vip) = watch::channel(None);
+        let pods = Arc::new(OnceLock::new());
         let mut tasks = JoinSet::new();
         tasks.spawn(etcd.keep_running());
         tasks.spawn(control_plane.clone().run_kubernetes());
@@ -98,11 +102,13 @@ impl Cluster {
             control_plane.clone(),
             members_seen,
             raise_vip,
+            pods.clone(),
         ));
         Ok(Self {
             control_plane,
             members,
             vip,
+            pods,
             _tasks: tasks,
         })
     }
@@ -117,6 +123,20 @@ impl Cluster {
         self.vip.clone()
     }
 
+    /// The ids of the containers that run in this boot of a node.
+    pub fn containers_of(&self, boot_id: &str) -> Vec<String> {
+        let pods = self
+            .pods
+            .get()
+            .map(|it| it.clone().copy())
+            .unwrap_or_default();
+        let statuses = pods.iter().flat_map(|pod| &pod.status.container_statuses);
+        let running = statuses
+            .filter(|it| it.ready)
+            .filter_map(|it| it.id_in(boot_id));
+        running.map(str::to_owned).collect()
+    }
+
     /// etcd's database followed by its SHA-256.
     pub async fn snapshot(&self) -> Result<Vec<u8>, Error> {
         self.control_plane.snapshot().await
@@ -127,6 +147,7 @@ async fn run_stand_ins(
     control_plane: Arc<ControlPlane>,
     members: watch::Receiver<Members>,
     raise_vip: watch::Sender<Option<Vip>>,
+    pods: Arc<OnceLock<Mirror<Pod>>>,
 ) {
     control_plane.api_ready().await;
     let (api, config) = (control_plane.api(), control_plane.config());
@@ -135,7 +156,9 @@ async fn run_stand_ins(
     let world = World {
         api: api.clone(),
         members,
-        pods: Mirror::follow(api, "/api/v1/pods"),
+        pods: pods
+            .get_or_init(|| Mirror::follow(api, "/api/v1/pods"))
+            .clone(),
     };
     manifests::install(api, config).await;
     tokio::join!(

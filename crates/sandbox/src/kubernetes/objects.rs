@@ -193,6 +193,15 @@ impl PodStatus {
 pub struct ContainerStatus {
     pub ready: bool,
     pub state: ContainerState,
+    #[serde(default, rename = "containerID")]
+    pub container_id: String,
+}
+
+impl ContainerStatus {
+    /// The container's id, if it was started in this boot of its node.
+    pub fn id_in(&self, boot_id: &str) -> Option<&str> {
+        (self.container_id.strip_prefix("containerd://")).filter(|id| id.starts_with(boot_id))
+    }
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -16,7 +16,8 @@ use crate::fault::Operation;
 use crate::fleet::{Config, EtcdId, EtcdMember, Fleet, Machine, Post, random_uuid};
 use crate::https::HangUp;
 use butler_model::{Quoted, Role};
-use butler_talos_api::{cosi, lifecycle, machine as api};
+use butler_talos_api::lifecycle::{self, Containerd};
+use butler_talos_api::{cosi, cri, machine as api};
 
 const POLL: Duration = Duration::from_millis(25);
 /// How long Bootstrap waits for the clock.
@@ -56,9 +57,9 @@ impl Call {
         let denied = || Status::permission_denied("not authorized");
         let minor = machine.boot().map_or(0, |boot| boot.image.version.minor);
         let is_served = match method {
-            lifecycle::PULL | lifecycle::UPGRADE => minor >= 13,
-            // Upstream has announced its removal for that release.
-            api::UPGRADE => minor < 18,
+            lifecycle::LIST | lifecycle::PULL | lifecycle::UPGRADE => minor >= 13,
+            // Upstream has announced their removal for that release.
+            api::UPGRADE | cri::IMAGE_LIST | cri::IMAGE_PULL => minor < 18,
             _ => true,
         };
         if !is_served {
@@ -78,7 +79,10 @@ impl Call {
         let allowed: &[&str] = match method {
             api::ETCD_MEMBER_LIST | api::ETCD_STATUS => &[ADMIN, OPERATOR, READER, BACKUP],
             api::ETCD_SNAPSHOT => &[ADMIN, OPERATOR, BACKUP],
-            api::SERVICE_RESTART | api::REBOOT => &[ADMIN, OPERATOR],
+            api::SERVICE_RESTART | api::REBOOT | cri::IMAGE_PULL | lifecycle::PULL => {
+                &[ADMIN, OPERATOR]
+            }
+            cri::CONTAINERS | cri::IMAGE_LIST | lifecycle::LIST => &[ADMIN, OPERATOR, READER],
             api::VERSION | api::SERVICE_LIST | api::LIST | api::DISKS | cosi::GET | cosi::LIST => {
                 &[ADMIN, OPERATOR, READER]
             }
@@ -107,6 +111,7 @@ impl Call {
                     false => Operation::Bootstrap,
                 },
             ),
+            cri::IMAGE_PULL | lifecycle::PULL => Some(Operation::Pull),
             api::UPGRADE | lifecycle::UPGRADE => Some(Operation::Upgrade),
             api::ETCD_REMOVE_MEMBER => Some(Operation::RemoveMember),
             api::KUBECONFIG => Some(Operation::Kubeconfig),
@@ -141,7 +146,8 @@ impl Call {
                 }))
             }
             api::UPGRADE => {
-                let request = self.request()?;
+                let request: api::UpgradeRequest = self.request()?;
+                self.download(Containerd::IN_MEMORY, &request.image).await?;
                 self.change(|fleet| fleet.upgrade(id, &request))?;
                 Ok(Answer::item(api::Upgrade {
                     metadata: None,
@@ -150,12 +156,38 @@ impl Call {
                 }))
             }
             lifecycle::PULL => {
-                let lifecycle::PullRequest { image_ref, .. } = self.request()?;
-                self.change(|fleet| fleet.pull(id, &image_ref))?;
+                let lifecycle::PullRequest {
+                    containerd,
+                    image_ref,
+                } = self.request()?;
+                self.pull(containerd.unwrap_or_default(), &image_ref)
+                    .await?;
                 Ok(Answer::stream(
                     [None, Some(image_ref)].map(|name| lifecycle::Pulled { name }),
                 ))
             }
+            lifecycle::LIST => {
+                let lifecycle::ListRequest { containerd } = self.request()?;
+                let names = self.images(containerd.unwrap_or_default())?;
+                Ok(Answer::stream(
+                    names.into_iter().map(|name| lifecycle::Listed { name }),
+                ))
+            }
+            cri::IMAGE_PULL => {
+                let cri::ImagePullRequest {
+                    namespace,
+                    reference,
+                } = self.request()?;
+                self.pull(in_cri(namespace), &reference).await.map(done)
+            }
+            cri::IMAGE_LIST => {
+                let cri::ImageListRequest { namespace } = self.request()?;
+                let names = self.images(in_cri(namespace))?;
+                Ok(Answer::stream(
+                    names.into_iter().map(|name| cri::ListedImage { name }),
+                ))
+            }
+            cri::CONTAINERS => self.containers().map(Answer::item),
             lifecycle::UPGRADE => self.run_installer().await.map(Answer::stream),
             api::SERVICE_RESTART => {
                 let api::ServiceRestartRequest { id: service } = self.request()?;
@@ -210,13 +242,49 @@ impl Call {
         })
     }
 
+    async fn pull(&self, into: Containerd, name: &str) -> Result<(), Status> {
+        self.download(into, name).await?;
+        self.change(|fleet| fleet.pull(self.post.machine, into, name))
+    }
+
+    async fn download(&self, into: Containerd, name: &str) -> Result<(), Status> {
+        let time = (self.datacenter.lock().fleet).pull_time(self.post.machine, into, name)?;
+        sleep(time).await;
+        Ok(())
+    }
+
+    fn images(&self, within: Containerd) -> Result<Vec<String>, Status> {
+        (self.datacenter.lock().fleet).images(self.post.machine, within)
+    }
+
+    fn containers(&self) -> Result<cri::Containers, Status> {
+        if self.request::<cri::ContainersRequest>()? != cri::ContainersRequest::of_pods() {
+            return Err(Status::unimplemented(
+                "the sandbox lists only Pods' containers",
+            ));
+        }
+        let clusters = Vec::from_iter(self.datacenter.lock().kubernetes.values().cloned());
+        let boot = self.post.boot.to_string();
+        let ids =
+            (clusters.iter().filter_map(Weak::upgrade)).flat_map(|it| it.containers_of(&boot));
+        let running = |internal_id| cri::Container {
+            status: cri::RUNNING.into(),
+            internal_id,
+        };
+        Ok(cri::Containers {
+            metadata: None,
+            containers: ids.map(running).collect(),
+        })
+    }
+
     async fn run_installer(&self) -> Result<[lifecycle::Upgraded; 2], Status> {
         let request: lifecycle::UpgradeRequest = self.request()?;
+        let from = request.containerd.unwrap_or_default();
         let source = (request.source)
             .ok_or_else(|| Status::invalid_argument("installer image name is required"))?;
         sleep(self.look(|fleet, machine| Ok(fleet.pace.of(&machine.hardware.name).install))?).await;
         let outcome =
-            self.change(|fleet| fleet.install_pulled(self.post.machine, &source.image_name))?;
+            self.change(|fleet| fleet.install_pulled(self.post.machine, from, &source.image_name))?;
         let exit_code = Some(outcome.is_err().into());
         let line = outcome
             .err()
@@ -373,6 +441,14 @@ impl Call {
         let refusal = outcome.as_ref().err().map(Status::message);
         tracing::debug!(address = %self.post.address, method = self.method, refusal = refusal.map(|it| tracing::field::display(Quoted(it))));
         outcome
+    }
+}
+
+/// The older calls reach no other instance.
+fn in_cri(namespace: i32) -> Containerd {
+    Containerd {
+        namespace,
+        ..Containerd::CRI
     }
 }
 

@@ -163,6 +163,7 @@ impl Log for MemoryLog {
 fn store(world: &mut World, entry: Entry) {
     let running = world.journaled.running();
     let is_change = !matches!(running, Some((Command::Snapshot | Command::Renew, _)));
+    world.note_turn(&entry.event);
     if let Err(illegal) = world.journaled.apply(&entry) {
         world.violation(format!("the journal cannot be replayed: {illegal}"));
     }

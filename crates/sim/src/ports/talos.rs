@@ -1,6 +1,6 @@
 //! The Talos API.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
 use std::time::Duration;
 
@@ -17,8 +17,8 @@ use crate::world::{
 };
 use butler_model::{Mac, Role, StepKind};
 use butler_ports::{
-    Access, ByteStream, ConfigChanges, Disk, EtcdMember, NodeRef, NodeStatus, PortError, Result,
-    RuntimeStatus, SecretFile, Stage, StoredData, System, Talos, Wipe,
+    Access, ByteStream, ConfigChanges, Disk, EtcdMember, Image, ImageStore, NodeRef, NodeStatus,
+    PortError, Result, RuntimeStatus, SecretFile, Stage, StoredData, System, Talos, Wipe,
 };
 
 fn status(world: &World, address: Ipv4Addr) -> NodeStatus {
@@ -110,6 +110,31 @@ impl Memory {
         }
     }
 
+    /// Shows the referee the node that a call is about to be sent to.
+    fn judge(&self, node: NodeRef, judge: impl FnOnce(&mut World, &Vm)) {
+        let mut world = self.wire.world();
+        if let (Ok(id), false) = (running(&world, node), self.wire.is_dead()) {
+            let vm = world.vms[&id].clone();
+            judge(&mut world, &vm);
+        }
+    }
+
+    /// Takes the time that the node needs to download an image, unless it has that.
+    async fn download(&self, node: NodeRef, image: &Image, timeout: Duration) -> Result<()> {
+        let time = {
+            let world = self.wire.world();
+            let has_it = running(&world, node).is_ok_and(|id| world.vms[&id].has(image));
+            if has_it { Duration::ZERO } else { world.pull }
+        };
+        if !time.is_zero() {
+            tokio::time::sleep(time.min(timeout)).await;
+        }
+        match time > timeout {
+            true => Err(PortError::Unanswered("timed out".into())),
+            false => Ok(()),
+        }
+    }
+
     fn another_control_plane(&self, than: NodeRef) -> Option<NodeRef> {
         let world = self.wire.world();
         let mut control_planes = world
@@ -173,6 +198,9 @@ impl Talos for Memory {
         self.announce(node, StepKind::Config, |vm| {
             vm.needs_reboot_for(&config)
                 .then(|| Disruption::Reboot(vm.name.clone()))
+        });
+        self.judge(node, |world, vm| {
+            world.judge_images(vm, config.images_beyond(vm.config.as_ref().unwrap()));
         });
         let apply = move |world: &mut World| {
             let id = connect(world, node, access)?;
@@ -360,14 +388,54 @@ impl Talos for Memory {
         self.wire.look(ask).await
     }
 
+    async fn missing_images(&self, node: NodeRef, images: &[Image]) -> Result<Vec<Image>> {
+        let list = |world: &mut World| {
+            let vm = &world.vms[&running(world, node)?];
+            let is_shown = self.wire.trouble.flaw != Some(Flaw::SkipsPulls);
+            let missing = images.iter().filter(|it| is_shown && !vm.has(it));
+            Ok(missing.cloned().collect())
+        };
+        self.wire.look(list).await
+    }
+
+    async fn pull(&self, node: NodeRef, image: &Image, timeout: Duration) -> Result<()> {
+        self.announce(node, StepKind::Pull, |_| None);
+        self.judge(node, |world, vm| world.judge_pull(vm, image));
+        self.download(node, image, timeout).await?;
+        let image = image.clone();
+        let pull = move |world: &mut World| {
+            let id = running(world, node)?;
+            world.judge_touch(id);
+            if world
+                .missing_image
+                .is_some_and(|it| image.reference.contains(it))
+            {
+                return Err(PortError::refused("not found", "name another"));
+            }
+            world.pull_image(id, &image);
+            Ok(())
+        };
+        self.wire.change("pull an image", pull).await
+    }
+
+    async fn running_containers(&self, node: NodeRef) -> Result<BTreeSet<String>> {
+        let list = |world: &mut World| {
+            let vm = &world.vms[&running(world, node)?];
+            Ok(COMPONENTS.map(|it| vm.container_id(it)).into())
+        };
+        self.wire.look(list).await
+    }
+
     async fn upgrade(&self, node: NodeRef, installer_image: &str, timeout: Duration) -> Result<()> {
-        let pull = self.wire.world().pull;
-        if !pull.is_zero() {
-            tokio::time::sleep(pull.min(timeout)).await;
-        }
-        if pull > timeout {
-            return Err(PortError::Unanswered("timed out".into()));
-        }
+        let installer = Image {
+            part: "installer",
+            reference: installer_image.to_owned(),
+            store: ImageStore::Installers,
+        };
+        self.judge(node, |world, vm| {
+            world.judge_images(vm, [(installer.store, installer.reference.clone())]);
+        });
+        self.download(node, &installer, timeout).await?;
         let version = version_of(installer_image);
         self.announce(node, StepKind::Upgrade, |vm| {
             Some(Disruption::Reboot(vm.name.clone()))

@@ -75,6 +75,7 @@ fn a_plan_has_the_real_order_and_the_snapshot() {
         "Add machine lab-worker-2",
         "Add config lab-worker-2",
         "Add label lab-worker-2",
+        "Change pull lab-cp-1",
         "Remove machine lab-worker-1",
         "  erases the machine lab-worker-1 and its boot disk",
         "Add snapshot",
@@ -400,7 +401,11 @@ fn while_a_member_may_live_nothing_follows_a_failed_snapshot() {
     }
     let mut upgraded = lab.clone();
     upgraded.file.kubernetes.version = Version::new(1, 35, 2);
-    assert_refused(&upgraded, UP, &["cannot save an etcd snapshot"]);
+    // Only the pulls come before the snapshot.
+    let before = upgraded.world().changes;
+    assert!(failure(&mut upgraded, UP).contains("cannot save an etcd snapshot"));
+    let pulls: usize = upgraded.world().ours().map(|vm| vm.images.len()).sum();
+    assert_eq!(upgraded.world().changes, before + pulls as u64);
     lab.waives_snapshot = true;
     branch(&lab, |lab| lab.converge(Order::Restore));
 

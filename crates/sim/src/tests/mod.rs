@@ -10,6 +10,7 @@ mod kubernetes;
 mod losses;
 mod neighbours;
 mod platform;
+mod pulls;
 mod rollout;
 mod scenario;
 mod services;
@@ -345,6 +346,7 @@ fn flawed_engines_are_caught() {
         ),
         (Flaw::IgnoresReleases, "without consent"),
         (Flaw::IgnoresPruning, "was deleted without consent"),
+        (Flaw::SkipsPulls, "before it had pulled"),
     ] {
         let mut reports = (0..1000).filter_map(|seed| play(seed, Some(flaw)).err());
         let caught = reports.any(|report| report.lines().next().unwrap().contains(symptom));

@@ -205,8 +205,24 @@ fn a_slow_pull_of_the_installer_is_shown_and_waited_for() {
     lab.file.timeouts.talos = Span(Duration::from_mins(15));
     let screen = Arc::clone(lab.screen.insert(Arc::default()));
     assert_eq!(lab.converge(UP), Ok(()));
-    let is_about_pull = |line: &&String| line.contains("pulling the installer");
+    let is_about_pull = |line: &&String| line.contains("it lacks installer v1.12.7; pulling");
     assert!(screen.lock().iter().filter(is_about_pull).count() > 12);
+}
+
+#[test]
+fn a_control_plane_is_not_healthy_on_the_word_of_its_last_boots_pods() {
+    let mut lab = at_work(3, 0, |file| {
+        patch(
+            file,
+            "{machine: {udev: {rules: [a]}}, cluster: {scheduler: {extraArgs: {bad-scheduler-flag: a}}}}",
+        );
+    });
+    assert_says(
+        &failure(&mut lab, UP),
+        &["lab-cp-1", "kube-scheduler is not ready"],
+    );
+    let updating = Vec::from_iter(lab.world().journaled.updating());
+    assert_eq!(updating, ["lab-cp-1".into()]);
 }
 
 #[test]

@@ -113,12 +113,21 @@ impl Store {
         };
         for component in COMPONENTS {
             let id = POD.within("kube-system", &format!("{component}-{}", vm.name));
-            let was_current = self.objects.get(&id).is_some_and(is_current);
+            let container = format!("containerd://{}", vm.container_id(component));
+            let is_of_this_boot =
+                |pod: &Value| pod["status"]["containerStatuses"][0]["containerID"] == container;
+            let mirror = self.objects.get(&id);
+            if !vm.has_read_static_pods(now) && mirror.is_some_and(|it| !is_of_this_boot(it)) {
+                continue;
+            }
+            let was_current = mirror.is_some_and(|it| is_current(it) && is_of_this_boot(it));
             if !was_current {
                 let image = format!("registry.k8s.io/{component}{tag}");
                 let mut pod = pod(&vm.name, "Node", &vm.name, component, &image);
                 pod["metadata"]["annotations"] =
                     json!({REVISION: revision, "kubernetes.io/config.mirror": revision});
+                pod["status"]["containerStatuses"] =
+                    json!([{"containerID": container, "ready": true}]);
                 self.apply(&id, &pod);
             }
             let crashes = component == "kube-scheduler"

@@ -28,6 +28,7 @@ impl World {
     pub fn begin_process(&mut self, reboot: Duration) {
         self.is_calm = self.last_mishap.is_none_or(|at| at + reboot < self.now);
         self.ledger = Ledger::default();
+        self.rolled.clear();
     }
 
     pub fn expect(&mut self, plan: &Plan) {

@@ -1,14 +1,16 @@
 //! Machines, and Talos on them.
 
+use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use uuid::Uuid;
 
+use super::services::STATIC_PODS;
 use super::{NodeConfig, Services, Store, World};
 use butler_model::{Claim, Mac, Role};
-use butler_ports::{ExtraDisk, Wipe};
+use butler_ports::{ExtraDisk, ImageStore, Wipe};
 use butler_spec::{Size, Version};
 
 pub const BOOT: Duration = Duration::from_millis(800);
@@ -55,6 +57,9 @@ pub struct Vm {
     pub is_expelled: bool,
     /// Its disk ignores discards, so a wipe has left the keys of a plain EPHEMERAL on it.
     pub has_remnants: bool,
+    /// What butler has had it pull: as far as it still has that, and ever.
+    pub images: BTreeSet<(ImageStore, String)>,
+    pub ever_pulled: BTreeSet<String>,
     /// In memory only.
     pub installing: Option<NodeConfig>,
     pub has_certificate: bool,
@@ -130,6 +135,8 @@ impl World {
             kubelet: None,
             is_expelled: false,
             has_remnants: false,
+            images: BTreeSet::new(),
+            ever_pulled: BTreeSet::new(),
             installing: None,
             has_certificate: false,
             has_registered: false,
@@ -191,6 +198,7 @@ impl World {
             if !vm.broken && (vm.has_image || vm.version != NOT_INSTALLED) {
                 vm.boot = Boot::Up;
                 vm.start_services(now);
+                world.after(STATIC_PODS, Self::stir);
             }
         });
     }
@@ -284,6 +292,7 @@ impl World {
             let vm = world.vm(id);
             vm.has_remnants |= vm.kubelet.is_some() && vm.config.iter().any(|it| !it.encrypts);
             (vm.etcd, vm.kubelet, vm.is_expelled) = (None, None, false);
+            vm.images.clear();
             if wipe == Wipe::DataAndConfig {
                 (vm.config, vm.staged) = (None, None);
             }
@@ -303,6 +312,8 @@ impl World {
         (vm.boot_id, vm.revision) = (format!("boot-{epoch}"), 1);
         vm.config = vm.staged.take().or(vm.config.take());
         vm.services = Services::default();
+        vm.images
+            .retain(|(store, _)| *store != ImageStore::Installers);
         self.stir();
     }
 

@@ -5,6 +5,7 @@ mod config;
 mod etcd;
 mod flux;
 mod git;
+mod images;
 mod kubelets;
 mod kubernetes;
 mod ledger;
@@ -68,8 +69,12 @@ pub struct World {
     /// Rises when what a URL serves changes.
     pub edition: u32,
     pub schematics: BTreeSet<Digest>,
-    /// How long a node takes to pull etcd's image, or an upgrade's installer.
+    /// How long a node takes to pull etcd's image, or one that butler asks for.
     pub pull: Duration,
+    /// No registry has an image whose name contains this.
+    pub missing_image: Option<&'static str>,
+    /// Whenever a node's turn comes, all the others lose the images that they do not run yet.
+    pub collects_images: bool,
     /// Every node has an extension whose service waits for a config of its own.
     pub has_extension: bool,
     /// The control planes fail to render their bootstrap manifests, and go on showing these.
@@ -109,6 +114,8 @@ pub struct World {
     erasable: Vec<Consequence>,
     /// The steps whose last call was made with consent to a downgrade.
     may_lower: BTreeSet<StepId>,
+    /// The nodes that were well when this process opened their updates.
+    rolled: BTreeSet<String>,
     pub violations: Vec<String>,
 }
 
@@ -132,6 +139,8 @@ impl World {
             edition: 0,
             schematics: BTreeSet::new(),
             pull: Duration::ZERO,
+            missing_image: None,
+            collects_images: false,
             has_extension: false,
             stale_manifests: None,
             deprecated_requests: Vec::new(),
@@ -154,6 +163,7 @@ impl World {
             last_mishap: None,
             erasable: Vec::new(),
             may_lower: BTreeSet::new(),
+            rolled: BTreeSet::new(),
             violations: Vec::new(),
         }
     }

@@ -21,6 +21,7 @@ impl World {
             "apply a config" => kind == K::Config,
             "bootstrap" | "recover" => kind == K::Etcd,
             "reset" => matches!(kind, K::Config | K::Etcd),
+            "pull an image" => kind == K::Pull,
             "upgrade" => kind == K::Upgrade,
             "reboot" => kind == K::Quorum,
             "restart the kubelet" => matches!(kind, K::Registration | K::Api),

@@ -11,6 +11,8 @@ use butler_ports::{ConfigChanges, RuntimeStatus, Service, ServiceState};
 
 /// How long after its boot a control plane tries to join etcd.
 const JOIN_TIMEOUT: Duration = Duration::from_mins(30);
+/// How long after a boot the mirror Pods are still those of the boot before.
+pub const STATIC_PODS: Duration = Duration::from_millis(1500);
 const HEARTBEAT: Duration = Duration::from_millis(400);
 
 #[derive(Clone, Debug, Default)]
@@ -27,6 +29,15 @@ pub struct Services {
 impl Vm {
     pub fn has_kubelet(&self) -> bool {
         self.boot == Boot::Up && self.config.as_ref().is_some_and(|it| !it.breaks_kubelet)
+    }
+
+    pub(super) fn has_read_static_pods(&self, now: Duration) -> bool {
+        now >= self.services.booted + STATIC_PODS
+    }
+
+    /// Of one of its static Pods, in this boot.
+    pub fn container_id(&self, component: &str) -> String {
+        format!("{}-{component}", self.boot_id)
     }
 
     pub(super) fn has_given_up_joining(&self, now: Duration) -> bool {

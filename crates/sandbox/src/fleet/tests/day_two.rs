@@ -1,5 +1,6 @@
 use super::clustering::{bootstrapped, members, serving};
 use super::*;
+use butler_talos_api::lifecycle::Containerd;
 use butler_talos_api::machine::UpgradeRequest;
 
 async fn joined() -> (Fleet, [MachineId; 4]) {
@@ -20,6 +21,31 @@ fn version(fleet: &mut Fleet, id: MachineId) -> String {
 fn seat(fleet: &Fleet, id: MachineId) -> (EtcdId, u64) {
     let (cluster, member) = fleet.etcd_member(id).unwrap();
     (cluster, member.id)
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_image_is_downloaded_once_for_each_place_and_memory_forgets() {
+    let (mut fleet, [.., id]) = joined().await;
+    let request = to("v1.13.1", false);
+    let is_cached = |fleet: &mut Fleet| {
+        [Containerd::IN_MEMORY, Containerd::SYSTEM].map(|place| {
+            fleet
+                .pull_time(id, place, &request.image)
+                .unwrap()
+                .is_zero()
+        })
+    };
+    assert_eq!(is_cached(&mut fleet), [false, false]);
+    fleet.pull(id, Containerd::SYSTEM, &request.image).unwrap();
+    assert_eq!(is_cached(&mut fleet), [false, true]);
+    fleet.upgrade(id, &request).unwrap();
+    assert_eq!(is_cached(&mut fleet), [true, true]);
+    fleet.pass(50).await;
+    assert_eq!(is_cached(&mut fleet), [false, true]);
+
+    fleet.withdrawn_images.push("v1.13.1".into());
+    let refusal = fleet.pull(id, Containerd::CRI, &request.image).unwrap_err();
+    assert_eq!(refusal.code(), tonic::Code::NotFound);
 }
 
 #[tokio::test(start_paused = true)]

@@ -124,6 +124,7 @@ impl Kubelets<'_> {
         };
         let sync = |pod: &Pod| match is_gone(&pod.spec.node_name) {
             true => pod::collect(pod),
+            false if static_pod::is_left_over(pod, members) => None,
             false => pod::sync(pod, members, &network, &mut addresses),
         };
         let mirrors = static_pod::sync(members, &nodes, pods());

@@ -6,11 +6,12 @@ use std::net::IpAddr;
 use ipnet::Ipv4Net;
 use serde_json::{Value, json};
 
-use super::Write;
 use super::workload::{self, Network, Outcome};
+use super::{Write, static_pod};
 use crate::kubernetes::Member;
 use crate::kubernetes::objects::{Container, Pod, Waiting, now, readiness, truth};
 use crate::kubernetes::world::Members;
+use crate::moment;
 
 /// The addresses that no Pod has, leaving the first for the gateway.
 pub fn free_addresses<'a>(
@@ -34,7 +35,10 @@ pub fn sync(
     };
     if let Some(grace) = pod.metadata.deletion_grace_period_seconds {
         // With no grace left, only finalizers hold the Pod.
-        return (grace > 0).then(|| Write::Reap(pod.path(), pod.metadata.uid.clone()));
+        return (grace > 0).then(|| {
+            moment::note("pod-stopped", &host.name);
+            Write::Reap(pod.path(), pod.metadata.uid.clone())
+        });
     }
     if matches!(pod.status.phase.as_str(), "Succeeded" | "Failed") {
         return None;
@@ -42,6 +46,9 @@ pub fn sync(
     let outcome = workload::outcome(pod, host, network);
     if reports(pod, host, &outcome) {
         return None;
+    }
+    if outcome.is_ready() && static_pod::is_mirror(pod) {
+        moment::note("static-pod-ready", &host.name);
     }
     let address = match outcome {
         _ if pod.spec.host_network => Some(host.address.into()),
@@ -75,12 +82,16 @@ fn reports(pod: &Pod, host: &Member, outcome: &Outcome) -> bool {
     status.is_on(host.address)
         && status.phase == outcome.phase()
         && readiness(&status.conditions) == Some(truth(outcome.is_ready()))
-        && first.is_some_and(|first| first.state.waiting.as_ref() == outcome.waiting())
+        && first.is_some_and(|first| {
+            first.state.waiting.as_ref() == outcome.waiting()
+                && first.id_in(&host.system.boot_id).is_some()
+        })
 }
 
 fn status(pod: &Pod, host: &Member, address: Option<IpAddr>, outcome: &Outcome) -> Value {
     let report = |containers: &[Container], outcome| -> Vec<Value> {
-        let report = |container| container_status(container, outcome);
+        let prefix = format!("{}-{}", host.system.boot_id, pod.metadata.uid);
+        let report = |container| container_status(&prefix, container, outcome);
         containers.iter().map(report).collect()
     };
     let initializers = match outcome {
@@ -110,7 +121,7 @@ fn conditions(ready: bool) -> [Value; 4] {
     .map(|(kind, holds)| json!({"type": kind, "status": truth(holds), "lastTransitionTime": now()}))
 }
 
-fn container_status(container: &Container, outcome: &Outcome) -> Value {
+fn container_status(id_prefix: &str, container: &Container, outcome: &Outcome) -> Value {
     let state = match outcome {
         Outcome::Blocked(why) | Outcome::Crashing(why) => {
             json!({"waiting": {"reason": why.reason, "message": why.message}})
@@ -127,6 +138,7 @@ fn container_status(container: &Container, outcome: &Outcome) -> Value {
         "name": container.name,
         "image": container.image,
         "imageID": "",
+        "containerID": format!("containerd://{id_prefix}-{}", container.name),
         "ready": outcome.is_ready(),
         "started": outcome.is_ready(),
         "restartCount": 0,

@@ -5,9 +5,9 @@ use std::collections::HashMap;
 use serde_json::json;
 
 use super::{Write, pod};
-use crate::kubernetes::StaticPod;
 use crate::kubernetes::objects::{Metadata, Node, Pod};
 use crate::kubernetes::world::Members;
+use crate::kubernetes::{Member, StaticPod};
 
 const PODS: &str = "/api/v1/namespaces/kube-system/pods";
 const MIRROR: &str = "kubernetes.io/config.mirror";
@@ -30,18 +30,20 @@ pub fn sync<'a>(
         );
     }
     let mut writes = Vec::new();
-    for mirror in pods.filter(|pod| pod.metadata.annotation(MIRROR).is_some()) {
+    for mirror in pods.filter(|pod| is_mirror(pod)) {
         let wanted = missing.remove(&mirror.metadata.name);
-        let is_current = wanted.is_some_and(|(_, wanted)| {
-            mirror.metadata.annotation(MIRROR) == Some(&fingerprint(wanted))
+        let is_current = wanted.is_some_and(|(member, wanted)| {
+            mirror.metadata.annotation(MIRROR) == Some(&fingerprint(member, wanted))
         });
-        if !is_current && members.get(&mirror.spec.node_name).is_some() {
+        let host = members.get(&mirror.spec.node_name);
+        if !is_current && host.is_some_and(|it| it.has_read_static_pods) {
             writes.extend(pod::collect(mirror));
         }
     }
     writes.extend(missing.iter().filter_map(|(name, (member, wanted))| {
         Some(create(
             name,
+            member,
             wanted,
             &nodes.get(member.name.as_str())?.metadata,
         ))
@@ -49,12 +51,24 @@ pub fn sync<'a>(
     writes
 }
 
-/// Revisions start again at each boot, so one alone does not tell two Pods apart.
-fn fingerprint(pod: &StaticPod) -> String {
-    format!("{}/{}", pod.image, pod.revision)
+pub fn is_mirror(pod: &Pod) -> bool {
+    pod.metadata.annotation(MIRROR).is_some()
 }
 
-fn create(name: &str, pod: &StaticPod, node: &Metadata) -> Write {
+/// Whether it is a mirror Pod that no kubelet is looking after. It stays as it was, Ready and all, as
+/// it does through a reboot that is over before Kubernetes misses the node.
+pub fn is_left_over(pod: &Pod, members: &Members) -> bool {
+    let Some(fingerprint) = pod.metadata.annotation(MIRROR) else {
+        return false;
+    };
+    (members.get(&pod.spec.node_name)).is_none_or(|it| !fingerprint.starts_with(&it.system.boot_id))
+}
+
+fn fingerprint(host: &Member, pod: &StaticPod) -> String {
+    format!("{}/{}/{}", host.system.boot_id, pod.image, pod.revision)
+}
+
+fn create(name: &str, host: &Member, pod: &StaticPod, node: &Metadata) -> Write {
     let StaticPod {
         component,
         image,
@@ -67,7 +81,7 @@ fn create(name: &str, pod: &StaticPod, node: &Metadata) -> Write {
             "metadata": {
                 "name": name,
                 "labels": {"tier": "control-plane", "k8s-app": component, "component": component},
-                "annotations": {MIRROR: fingerprint(pod), REVISION: revision.to_string()},
+                "annotations": {MIRROR: fingerprint(host, pod), REVISION: revision.to_string()},
                 "ownerReferences": [owner],
             },
             "spec": {
