@@ -32,6 +32,7 @@ mod resume;
 mod rollout;
 mod setting;
 mod up;
+mod upgrade;
 
 #[expect(dead_code, reason = "the tests use more of the stand-in")]
 #[path = "../../tests/e2e/providers"]
@@ -112,6 +113,8 @@ enum Part {
     Hetzner,
     /// A sysctl for 12 workers and for 120
     Rollout,
+    /// A Talos upgrade of 3 + 12 nodes
+    Upgrade,
     /// What a kill costs, at each kind of step
     Resume,
     /// Reading a long history
@@ -155,6 +158,7 @@ fn main() {
             }
             Part::Hetzner => hetzner::measure(Setting { nodes, ..even }, &mut report),
             Part::Rollout => rollout::measure(&mut report),
+            Part::Upgrade => upgrade::measure(Setting { nodes: 15, ..even }, &mut report),
             Part::Resume => resume::measure(runs, &mut report),
             Part::Journal => journal::measure(runs, &mut report),
         }
