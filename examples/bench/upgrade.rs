@@ -12,7 +12,7 @@ const RELEASES: [&str; 2] = ["1.14.6", "1.14.7"];
 struct Turn {
     /// From the first of its Pods that stopped to the last.
     drain: f64,
-    /// From its accepting the upgrade until it runs again, and so do any static Pods.
+    /// From its accepting the upgrade until its services start again, and any static Pods are ready.
     reboot: f64,
     ended: f64,
 }
@@ -25,8 +25,10 @@ impl Turn {
         };
         let mut stops = times("pod-stopped");
         stops.retain(|at| *at < accepted);
-        let running = times("running").into_iter().find(|at| *at > accepted);
-        let ended = (times("static-pod-ready").into_iter()).fold(running.unwrap(), f64::max);
+        let started = times("services-started")
+            .into_iter()
+            .find(|at| *at > accepted);
+        let ended = (times("static-pod-ready").into_iter()).fold(started.unwrap(), f64::max);
         Self {
             drain: (stops.first().zip(stops.last())).map_or(0.0, |(first, last)| last - first),
             reboot: ended - accepted,
