@@ -16,6 +16,7 @@ mod baseline;
 mod binary;
 mod floor;
 mod hetzner;
+mod idle;
 mod journal;
 #[expect(
     dead_code,
@@ -109,6 +110,8 @@ enum Part {
     Large,
     /// A large cluster with jitter
     LargeJitter,
+    /// `plan`, and `up` with nothing to do, for a large cluster
+    Idle,
     /// The requests that a large cluster costs on the Hetzner stand-in
     Hetzner,
     /// A sysctl for 12 workers and for 120
@@ -156,6 +159,7 @@ fn main() {
             Part::LargeJitter => {
                 _ = up::large(Setting { nodes, ..uneven }, large_runs, &mut report)
             }
+            Part::Idle => idle::measure(nodes, runs, &mut report),
             Part::Hetzner => hetzner::measure(Setting { nodes, ..even }, &mut report),
             Part::Rollout => rollout::measure(&mut report),
             Part::Upgrade => upgrade::measure(Setting { nodes: 15, ..even }, &mut report),

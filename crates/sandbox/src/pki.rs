@@ -143,7 +143,10 @@ impl Identity {
     reason = "ring has no post-quantum key exchange, and loopback needs none"
 )]
 pub fn provider() -> Arc<CryptoProvider> {
-    Arc::new(rustls::crypto::ring::default_provider())
+    let mut provider = rustls::crypto::ring::default_provider();
+    // As Go's servers do, which are what it stands in for.
+    (provider.kx_groups).sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    Arc::new(provider)
 }
 
 fn params(common_name: Option<&str>, organization: Option<&str>) -> CertificateParams {

@@ -53,7 +53,7 @@ impl Step for Address {
             Sighting::Silent(reported) => {
                 let still_known = (known.map(|it| it.address))
                     .filter(|it| reported.is_empty() || reported.contains(it));
-                let is_free = async |at| cx.ports.talos.probe(at).await != Ok(NodeStatus::Foreign);
+                let is_free = async |at| cx.probe(at).await != Ok(NodeStatus::Foreign);
                 match still_known.or(reported.first().copied()) {
                     // Installing, or a worker that waits for the VIP. Its config step knows more.
                     Some(address) if configured && is_free(address).await => found(NodeAddresses {
@@ -103,12 +103,11 @@ async fn subnet(
     if is_stated || known.as_ref().is_some_and(still_holds) {
         return Ok(known.and_then(|it| it.subnet));
     }
-    let talos = &cx.ports.talos;
-    let Some((_, access)) = talos.probe(node.address).await?.answering(node.address) else {
+    let Some((_, access)) = cx.probe(node.address).await?.answering(node.address) else {
         return Err(PortError::Unavailable("it has stopped answering".into()).into());
     };
     // A lone address would not hold the next lease.
-    Ok((talos.subnet(node, access).await?).filter(|it| it.prefix_len() < 32))
+    Ok((cx.ports.talos.subnet(node, access).await?).filter(|it| it.prefix_len() < 32))
 }
 
 pub enum Sighting {
@@ -128,7 +127,7 @@ pub async fn find_node(cx: &Context, machine: &MachineIntent) -> Result<Sighting
         .into_iter()
         .flat_map(|it| [Some(it.address), it.maintenance]);
     for address in last_seen.flatten() {
-        if let Ok(status) = cx.ports.talos.probe(address).await
+        if let Ok(status) = cx.probe(address).await
             && let Some(node) = recognise(cx, machine, address, &status).await?
         {
             return Ok(Sighting::Answers(node));
@@ -144,7 +143,7 @@ pub async fn find_node(cx: &Context, machine: &MachineIntent) -> Result<Sighting
     // A provider may still report an address that has since passed to another machine.
     let mut foreign = None;
     for &address in &reported {
-        let status = cx.ports.talos.probe(address).await?;
+        let status = cx.probe(address).await?;
         if let Some(node) = recognise(cx, machine, address, &status).await? {
             return Ok(Sighting::Answers(node));
         }

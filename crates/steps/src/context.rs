@@ -14,6 +14,7 @@ use tokio::time::Instant;
 
 use super::install::Installs;
 use super::memo::Memo;
+use super::seen::Seen;
 use super::{Result, Server, Sighting, StepError, find_node};
 use butler_manifests::config_view::ConfigView;
 use butler_manifests::{endpoint, flux, machine_config};
@@ -67,6 +68,7 @@ pub struct Context {
     /// What each node just said of a service that is failing.
     pub(super) failing_services: Memo<NodeName, Option<String>>,
     pub(super) installs: Installs,
+    pub(super) seen: Seen,
     secrets: OnceCell<SecretString>,
     configs: RefCell<BTreeMap<Digest, SecretString>>,
     addons: RefCell<BTreeMap<String, Bytes>>,
@@ -88,6 +90,7 @@ impl Context {
             reasons: Memo::default(),
             failing_services: Memo::default(),
             installs: Installs::default(),
+            seen: Seen::default(),
             secrets: OnceCell::new(),
             configs: RefCell::default(),
             addons: RefCell::default(),
@@ -98,6 +101,15 @@ impl Context {
     /// Not to be held across an `await`.
     pub fn state(&self) -> Ref<'_, State> {
         self.state.0.borrow()
+    }
+
+    /// For as long as the guard lives, each node and API server is asked only once how it is.
+    pub fn look_once(&self) -> impl Drop {
+        self.seen.keep()
+    }
+
+    pub(super) async fn probe(&self, address: Ipv4Addr) -> ports::Result<NodeStatus> {
+        self.seen.probe(self.ports.talos.as_ref(), address).await
     }
 
     /// The cluster's secrets. Before it has any, these are the ones that it is going to get, so
@@ -314,7 +326,7 @@ impl Context {
 
     async fn status_at(&self, node: NodeRef) -> Result<NodeStatus> {
         let talos = &self.ports.talos;
-        let status = talos.probe(node.address).await?;
+        let status = self.probe(node.address).await?;
         Ok(if is_another(talos.as_ref(), node, &status).await? {
             NodeStatus::Silent
         } else {

@@ -56,7 +56,7 @@ impl<'a> Server<'a> {
         let mut first_error = None;
         for node in nodes.iter().filter(|node| node.role == Role::ControlPlane) {
             let address = node.address;
-            match kube.ready(address).await {
+            match cx.seen.ready(kube, address).await {
                 Ok(()) if cx.is_displaced(node).await => {
                     let cause = format!("another cluster's node answers at {address}");
                     first_error.get_or_insert(PortError::Unavailable(cause));

@@ -46,6 +46,7 @@ mod repository;
 mod rollout;
 mod schematic;
 mod secrets;
+mod seen;
 mod served;
 mod services;
 mod talos_manifests;

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustls::client::ResolvesClientCert;
 use rustls::pki_types::CertificateDer;
 use rustls::sign::CertifiedKey;
-use rustls::{ClientConfig, ConfigBuilder, SignatureScheme, WantsVerifier};
+use rustls::{ClientConfig, ConfigBuilder, NamedGroup, SignatureScheme, WantsVerifier};
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 use tokio_rustls::TlsConnector;
@@ -24,7 +24,11 @@ pub type Stream = tokio_rustls::client::TlsStream<TcpStream>;
 
 /// Talos speaks TLS 1.3 only.
 pub fn builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustls::Error> {
-    ClientConfig::builder_with_provider(crypto()).with_protocol_versions(&[&rustls::version::TLS13])
+    let mut crypto = Arc::unwrap_or_clone(crypto());
+    // Every probe is a handshake, and P-384, which comes first otherwise, is most of its cost.
+    (crypto.kx_groups).sort_by_key(|group| group.name() != NamedGroup::X25519);
+    ClientConfig::builder_with_provider(crypto.into())
+        .with_protocol_versions(&[&rustls::version::TLS13])
 }
 
 /// Dials the node itself, whatever proxy the environment names.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use butler_manifests::config_view::ConfigView;
 use butler_manifests::review;
 use butler_model::{
-    Consequence, Digest, Event, Impact, NodeName, Note, Phase, Role, State, Status, StepId,
+    Consequence, Digest, Event, Impact, Node, NodeName, Note, Phase, Role, State, Status, StepId,
     StepKind, kind,
 };
 use butler_plan::{ObservedStatus, lacks_config};
@@ -37,7 +37,8 @@ pub fn control_planes(state: &State) -> BTreeSet<NodeName> {
 
 impl Forecast<'_> {
     pub(super) async fn ensure(&mut self, steps: &[StepId]) -> Result<()> {
-        let looks = stream::iter(steps).map(|id| self.look(id));
+        let nodes = self.engine.cx.state().nodes();
+        let looks = stream::iter(steps).map(|id| self.look(id, &nodes));
         let looks: Vec<_> = looks.buffered(LOOKS_AT_ONCE).collect().await;
         // What is new may depend on what the rest was found to be.
         let (new, rest): (Vec<_>, Vec<_>) =
@@ -51,9 +52,9 @@ impl Forecast<'_> {
         Ok(())
     }
 
-    async fn look(&self, id: &StepId) -> Look {
+    async fn look(&self, id: &StepId, nodes: &[Node]) -> Look {
         let cx = &self.engine.cx;
-        let (record, nodes) = (cx.state().live(id).cloned(), cx.state().nodes());
+        let record = cx.state().live(id).cloned();
         let is_accounted_for = self.seen.contains(&(id.clone(), self.key(id).incarnation));
         let is_changing =
             matches!(id.kind, StepKind::Upgrade | StepKind::Config) && self.is_updating(id);
@@ -75,7 +76,7 @@ impl Forecast<'_> {
         if is_later {
             return Look::Later;
         }
-        let Some(task) = Task::new(id, &nodes) else {
+        let Some(task) = Task::new(id, nodes) else {
             return Look::New;
         };
         let seen = match task.inspect(cx).await {

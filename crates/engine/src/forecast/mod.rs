@@ -70,6 +70,7 @@ impl Engine {
             return Ok(Plan::default());
         }
         let _real = Restore(&self.state, self.cx.state().clone());
+        let _once = self.cx.look_once();
         let phase = match survey.vanished {
             true => Phase::Empty,
             false => self.cx.state().phase(),
