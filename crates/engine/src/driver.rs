@@ -89,11 +89,10 @@ impl<'a, S: Step> Driver<'a, S> {
         self.wait_for_in_flight(Direction::Undo).await;
         let (step, cx) = (self.step, self.cx);
         loop {
-            let recorded = self.recorded().intent;
-            let intend = async || step.intend(cx, recorded.as_ref()).await;
+            let recorded = self.recorded();
+            let intend = async || step.intend(cx, recorded.intent.as_ref()).await;
             let intent = self.until_known(intend).await?;
-            if recorded.is_some_and(|recorded| recorded != intent) {
-                // A call made for the old intent must not land on top of the new one.
+            if recorded.may_be_overtaken(&intent) {
                 self.wait_for_in_flight(Direction::Apply).await;
             }
             if self.converge(&intent).await?.is_break() {
@@ -120,8 +119,8 @@ impl<'a, S: Step> Driver<'a, S> {
             let seen = self.until_known(observe).await?;
             self.check_history(&recorded, &seen)?;
             // After a call that went through, a late one finds its work done.
-            let is_in_doubt = step.fears_late_calls(recorded.was_confirmed())
-                && recorded.status == Some(Status::Open)
+            let is_in_doubt = step.fears_late_calls(intent)
+                && past().may_have_stray_call()
                 && (!accepted.is_some() || self.failure.is_some());
             match seen {
                 Observation::Done(_)

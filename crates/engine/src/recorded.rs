@@ -9,6 +9,8 @@ pub struct Recorded<S: Step> {
     pub intent: Option<IntentOf<S>>,
     evidence: Option<EvidenceOf<S>>,
     proven: bool,
+    unanswered: u32,
+    was_ever_unanswered: bool,
 }
 
 impl<S: Step> Recorded<S> {
@@ -20,6 +22,8 @@ impl<S: Step> Recorded<S> {
             intent: record.and_then(|it| S::Kind::intent(&it.intent).cloned()),
             evidence: record.and_then(|it| S::Kind::evidence(it.evidence.as_ref()?).cloned()),
             proven: record.is_some_and(|it| it.proven),
+            unanswered: record.map_or(0, |it| it.unanswered),
+            was_ever_unanswered: record.is_some_and(|it| it.was_ever_unanswered),
         }
     }
 
@@ -33,11 +37,18 @@ impl<S: Step> Recorded<S> {
         self.status == Some(Status::Done) && self.proof(intent) == Some(evidence)
     }
 
+    /// Whether a call that was made for another intent may yet land on top of this one.
+    pub fn may_be_overtaken(&self, intent: &IntentOf<S>) -> bool {
+        self.was_ever_unanswered && self.intent.as_ref() != Some(intent)
+    }
+
     pub fn past(&self, intent: &IntentOf<S>, accepted: bool) -> Past<'_, EvidenceOf<S>> {
+        let is_same = self.intent.as_ref() == Some(intent);
         Past {
             proof: self.proof(intent),
             open: self.status == Some(Status::Open),
             accepted,
+            unanswered: if is_same { self.unanswered } else { 0 },
         }
     }
 

@@ -64,9 +64,9 @@ impl State {
             Event::StepRetried {
                 step, unanswered, ..
             } => {
-                let status = self.record(step, &[Status::Open, Status::Undoing])?.status;
+                self.record(step, &[Status::Open, Status::Undoing])?;
                 if *unanswered {
-                    self.note_unanswered(status, *time);
+                    self.note_unanswered(&step.id, *time);
                 }
             }
             Event::StepFailed { step, .. } => self.require_current(step)?,
@@ -78,6 +78,7 @@ impl State {
                 let record = self.removable(step)?;
                 record.status = Status::Undoing;
                 record.proven = false;
+                record.unanswered = 0;
                 record.calling = true;
                 self.lower_phase(&step.id);
             }
@@ -182,17 +183,24 @@ impl State {
         let mut dropped = Vec::new();
         for (id, record) in &mut self.steps {
             if std::mem::take(&mut record.calling) && id.kind.can_land_amiss() {
-                dropped.push(record.status);
+                dropped.push(id.clone());
             }
         }
-        for status in dropped {
-            self.note_unanswered(status, time);
+        for id in &dropped {
+            self.note_unanswered(id, time);
         }
     }
 
-    fn note_unanswered(&mut self, status: Status, time: Timestamp) {
-        match status {
-            Status::Open => self.unanswered_apply = Some(time),
+    fn note_unanswered(&mut self, id: &StepId, time: Timestamp) {
+        let Some(record) = self.steps.get_mut(id) else {
+            return;
+        };
+        match record.status {
+            Status::Open => {
+                record.unanswered = record.unanswered.saturating_add(1);
+                record.was_ever_unanswered = true;
+                self.unanswered_apply = Some(time);
+            }
             Status::Undoing => self.unanswered_undo = Some(time),
             Status::Done | Status::Gone => {}
         }
@@ -217,6 +225,8 @@ impl State {
             since,
             evidence: None,
             proven: false,
+            unanswered: 0,
+            was_ever_unanswered: false,
             calling: true,
         };
         if let Some(earlier) = self.live(id) {
@@ -228,10 +238,16 @@ impl State {
                 format!("{id} is pinned to its first intent")
             })?;
             record.evidence = earlier.evidence.clone();
-            record.proven = earlier.proven && unchanged;
+            record.was_ever_unanswered = earlier.was_ever_unanswered;
+            if unchanged {
+                (record.proven, record.unanswered) = (earlier.proven, earlier.unanswered);
+            }
         }
         if let Intent::Machine(machine) = intent {
             self.used_places.insert(machine.claim.placement.id.clone());
+            // It is about to be started, and has no memory of a config that was on its way.
+            let config = StepKind::Config.of(&machine.claim.node);
+            (self.steps.entry(config)).and_modify(|it| it.unanswered = 0);
         }
         match (intent, id.node()) {
             (Intent::Config(config), Some(node)) => {
@@ -272,6 +288,7 @@ impl State {
         record.status = Status::Done;
         record.evidence = Some(evidence.clone());
         record.proven = true;
+        record.unanswered = 0;
         record.calling = false;
         if let (Evidence::Upgrade(running @ Some(_)), Some(node)) = (evidence, id.node()) {
             self.installed_talos.insert(node, *running);

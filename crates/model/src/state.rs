@@ -67,6 +67,11 @@ pub struct StepRecord {
     pub evidence: Option<Evidence>,
     /// Whether `evidence` confirmed this very intent, with no undo begun since.
     pub proven: bool,
+    /// How often a call to apply this very intent may have gone unanswered, since the step was last
+    /// confirmed or an undo was begun. A kill counts once.
+    pub unanswered: u32,
+    /// Whether that has happened to any intent of this incarnation. If not, no call is on its way.
+    pub was_ever_unanswered: bool,
     /// Whether the current run may have a call under way for it.
     pub(super) calling: bool,
 }

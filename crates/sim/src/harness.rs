@@ -52,6 +52,16 @@ fn resolve(file: &str) -> Spec {
     draft.resolve(None, None).unwrap()
 }
 
+/// The same cluster with the timeouts that a real provider has by default.
+pub fn with_default_timeouts(mut file: Spec) -> Spec {
+    let plain = format!(
+        "{{name: lab, network: {{vip: {VIP}}}, pools: {{name: cp, role: cp}}, provider: {{proxmox: \
+         {{endpoint: 'https://127.0.0.1:8006', token: 'a@pve!b=c', hosts: [host], storage: s}}}}}}"
+    );
+    file.timeouts = resolve(&plain).timeouts;
+    file
+}
+
 /// The same cluster on borrowed machines, which makes its world a [rack](World::is_rack).
 pub fn in_a_rack(mut file: Spec) -> Spec {
     static RACK: LazyLock<Spec> = LazyLock::new(|| {

@@ -145,9 +145,7 @@ impl Step for Cni {
         release.carry_out(cx, release.removal(cx).await?).await
     }
 
-    /// Until then Helm is only called for a release that is not deployed as intended. If it is now,
-    /// a late request finds its revision's number taken.
-    fn fears_late_calls(&self, was_confirmed: bool) -> bool {
-        was_confirmed
+    fn fears_late_calls(&self, _: &Digest) -> bool {
+        true
     }
 }

@@ -292,10 +292,11 @@ impl Step for Config {
             NodeStatus::Ours { .. } => Observation::drifted("it runs another machine config"),
             NodeStatus::Foreign => return Err(displaced(&self.node)),
             NodeStatus::Silent => {
-                // A configured worker has no API until the VIP is up. If its answer was lost, the
-                // sign that it took the config is that maintenance mode does not come back. Its
-                // label step checks again, once it can be asked.
-                let is_likely = past.accepted || (past.open && lasting_silence);
+                // A configured worker has no API until the VIP is up, so silence after a call is all
+                // the sign there is. Its label step checks again, once it can be asked. After a wipe
+                // or a start, that silence has to outlast a boot.
+                let is_likely =
+                    past.accepted || past.unanswered > 0 || (past.open && lasting_silence);
                 let took_it = past.proof.is_some() || (is_likely && !is_updating(cx, &self.node));
                 let is_worker = self.node.role == Role::Worker;
                 let was_given = cx.state().is_done(&StepKind::Config.of(&self.node.name));

@@ -163,9 +163,9 @@ pub trait Step {
         Ok(Recovery::Redo)
     }
 
-    /// Whether an unanswered call would spoil the finished step by landing late, as Helm's first
-    /// request does, which locks the release.
-    fn fears_late_calls(&self, _was_confirmed: bool) -> bool {
+    /// Whether a call that outlives its gap would spoil the finished step, as Helm's first request
+    /// does, which locks the release.
+    fn fears_late_calls(&self, _intent: &IntentOf<Self>) -> bool {
         false
     }
 
@@ -184,6 +184,16 @@ pub struct Past<'a, E> {
     pub open: bool,
     /// A call to `apply` has succeeded in this run.
     pub accepted: bool,
+    /// How many calls for this intent may have gone unanswered, in this run or an earlier one.
+    pub unanswered: u32,
+}
+
+impl<E> Past<'_, E> {
+    /// For a step that is seen done: whether a call may still be on its way, although its gap has
+    /// closed. A lone call that made something new has landed, or the step would not be done.
+    pub fn may_have_stray_call(&self) -> bool {
+        self.unanswered > u32::from(self.proof.is_none())
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -199,9 +199,12 @@ impl Forecast<'_> {
             _ => Ok(Impact::default()),
         };
         self.is_all_as_recorded = false;
-        // A node has its Talos API before it has joined Kubernetes.
-        self.unobservable
-            .extend(id.node().filter(|_| id.kind != StepKind::Registration));
+        // A node can have its Talos API before it has joined, but no worker before the endpoint.
+        if let Some(node) = id.node().filter(|it| !self.unobservable.contains(it))
+            && (id.kind != StepKind::Registration || self.is_silent(&node).await)
+        {
+            self.unobservable.insert(node);
+        }
         self.installed
             .extend(id.node().filter(|_| id.kind == StepKind::Config));
         // Waiting for something is no change of its own.

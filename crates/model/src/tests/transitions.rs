@@ -246,3 +246,29 @@ fn the_calls_of_a_killed_run_count_as_unanswered_until_the_next_began() {
     assert_eq!(state.last_unanswered(Direction::Apply), Some(resumed_at));
     assert_eq!(state.last_unanswered(Direction::Undo), None);
 }
+
+#[test]
+fn a_step_counts_its_unanswered_calls_until_they_cannot_explain_what_is_seen() {
+    let (config, machine) = (
+        StepKind::Config.of(NODES[0]),
+        StepKind::Machine.of(NODES[0]),
+    );
+    let count = |story: &Story| story.0.live(&config).unwrap().unanswered;
+    let kill = |story: Story| story.then(run_started(Command::Up, Phase::GitOps));
+    let call = |story: Story| story.then(intend(first(&config), 0));
+
+    let once = kill(kill(call(Story::at(Phase::Healthy))));
+    assert_eq!(count(&once), 1);
+    let twice = kill(call(once));
+    assert_eq!(count(&twice), 2);
+    for event in [
+        confirm(first(&config), 0),
+        intend(first(&config), 1),
+        intend(first(&machine), 0),
+        Event::UndoIntended {
+            step: first(&config),
+        },
+    ] {
+        assert_eq!(count(&Story(twice.0.clone()).then(event)), 0);
+    }
+}

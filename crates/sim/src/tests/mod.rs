@@ -14,6 +14,7 @@ mod pulls;
 mod rollout;
 mod scenario;
 mod services;
+mod waits;
 
 use std::collections::BTreeSet;
 use std::ops::Range;

@@ -51,6 +51,8 @@ pub struct World {
     agenda: BTreeMap<(Duration, u64), Happening>,
     serial: u64,
     tick_is_due: bool,
+    /// Everything takes its typical time, so that two runs can be compared.
+    pub is_steady: bool,
 
     /// The provider has a private network and a load balancer, and chooses the hardware UUIDs. A
     /// machine keeps its addresses for life.
@@ -127,6 +129,7 @@ impl World {
             agenda: BTreeMap::new(),
             serial: 0,
             tick_is_due: false,
+            is_steady: false,
             is_cloud,
             is_rack: false,
             balancer: None,
@@ -176,7 +179,10 @@ impl World {
 
     /// Between half of `typical` and all of it.
     pub fn about(&mut self, typical: Duration) -> Duration {
-        typical.mul_f64(0.5 + self.rng.f64() / 2.0)
+        match self.is_steady {
+            true => typical,
+            false => typical.mul_f64(0.5 + self.rng.f64() / 2.0),
+        }
     }
 
     pub fn after(

@@ -13,7 +13,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use super::kubernetes::Server;
-use super::release::{self, Removal};
+use super::release::{self, Release, Removal};
 use super::teardown::Teardown;
 use super::{Context, Gap, Observation, Past, Remains, Result, Step, StepError, cascade};
 use butler_manifests::addon;
@@ -135,6 +135,18 @@ impl Addon {
         site.is_taken_over |= self.installed(cx) == Some(Installed::TakenOver);
         Ok(site)
     }
+
+    /// Only a namespace or a definition may have been wrong, and the release be left as it is.
+    async fn needs_helm(
+        &self,
+        cx: &Context,
+        release: Release<'_>,
+        intent: &AddonIntent,
+    ) -> Result<bool> {
+        let proof = self.installed(cx).and_then(rollout);
+        let seen = release.observe(cx, inputs(intent), proof.as_ref(), false);
+        Ok(matches!(seen.await?, Observation::Missing(_)))
+    }
 }
 
 /// The very bytes that were journaled: from the state folder, or else from their source.
@@ -174,8 +186,9 @@ impl Step for Addon {
         timeouts.kubernetes.0
     }
 
-    fn fears_late_calls(&self, _: bool) -> bool {
-        true
+    /// An object that is applied late gets what it has already.
+    fn fears_late_calls(&self, intent: &AddonIntent) -> bool {
+        intent.release.is_some()
     }
 
     async fn intend(&self, cx: &Context, recorded: Option<&AddonIntent>) -> Result<AddonIntent> {
@@ -254,15 +267,10 @@ impl Step for Addon {
         let surplus = loaded.objects.surplus(&site.inventory);
         let mut cost = cascade::erasures(server, &step, &surplus).await?;
         cost.extend(loaded.objects.downgrades(&step, &site.inventory));
-        if let Some((release, wanted)) = site.release.zip(loaded.release.as_ref()) {
-            let proof = self.installed(cx).and_then(rollout);
-            // Only a namespace or a definition may be wrong, and the release be left as it is.
-            let seen = release
-                .observe(cx, inputs(intent), proof.as_ref(), false)
-                .await?;
-            if matches!(seen, Observation::Missing(_)) {
-                cost.extend(release.upgrade_cost(cx, &step, wanted).await?);
-            }
+        if let Some((release, wanted)) = site.release.zip(loaded.release.as_ref())
+            && self.needs_helm(cx, release, intent).await?
+        {
+            cost.extend(release.upgrade_cost(cx, &step, wanted).await?);
         }
         Ok(Impact::from_iter(cost))
     }
@@ -290,7 +298,9 @@ impl Step for Addon {
             (Stage::Prune(surplus, _), _) => {
                 Teardown::carry_out(Teardown::delete(surplus), server).await
             }
-            (Stage::Done, Some((release, wanted))) => {
+            (Stage::Done, Some((release, wanted)))
+                if self.needs_helm(cx, release, intent).await? =>
+            {
                 // The chart may have the namespace too, with another Pod Security level.
                 loaded.objects.unsettle_namespaces();
                 release.install(cx, wanted).await
