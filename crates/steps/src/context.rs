@@ -23,7 +23,7 @@ use butler_model::{
 };
 use butler_ports::{
     self as ports, Checkout, ConfigRequest, Git, Membership, NodeRef, NodeStatus, ObjectRef,
-    PortError, Ports, SecretFile, Talos,
+    PortError, Ports, Release, SecretFile, Talos,
 };
 use butler_spec::{self as spec, Spec};
 
@@ -72,6 +72,7 @@ pub struct Context {
     secrets: OnceCell<SecretString>,
     configs: RefCell<BTreeMap<Digest, SecretString>>,
     addons: RefCell<BTreeMap<String, Bytes>>,
+    definitions: RefCell<BTreeMap<(String, Digest), Bytes>>,
     flux_components: OnceCell<String>,
 }
 
@@ -94,6 +95,7 @@ impl Context {
             secrets: OnceCell::new(),
             configs: RefCell::default(),
             addons: RefCell::default(),
+            definitions: RefCell::default(),
             flux_components: OnceCell::new(),
         }
     }
@@ -193,6 +195,18 @@ impl Context {
             .borrow_mut()
             .insert(addon.name.clone(), content.clone());
         Ok(content)
+    }
+
+    /// The definitions in the chart of a release that is made from `inputs`, rendered once a run.
+    pub(super) async fn definitions(&self, release: &Release, inputs: Digest) -> Result<Bytes> {
+        let key = (release.name.clone(), inputs);
+        if let Some(yaml) = self.definitions.borrow().get(&key) {
+            return Ok(yaml.clone());
+        }
+        let kubernetes = self.spec.kubernetes.version;
+        let yaml = Bytes::from(self.ports.helm.definitions(release, kubernetes).await?);
+        self.definitions.borrow_mut().insert(key, yaml.clone());
+        Ok(yaml)
     }
 
     /// What that config says.

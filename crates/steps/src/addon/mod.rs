@@ -92,12 +92,7 @@ impl Addon {
             _ => None,
         };
         let yaml = match &release {
-            Some(release) => cx
-                .ports
-                .helm
-                .definitions(release, cx.spec.kubernetes.version)
-                .await?
-                .into(),
+            Some(release) => cx.definitions(release, inputs(intent)).await?,
             None => content.clone(),
         };
         let manifests = addon::objects(wanted, &yaml).map_err(|problem| {
