@@ -38,6 +38,7 @@ pub fn write_all(
         ("kubeconfig", &kubeconfig(config.address).to_string()),
         ("encryption.json", &encryption(config).to_string()),
         ("admission.json", &admission().to_string()),
+        ("egress.json", &egress().to_string()),
     ];
     for (name, content) in files {
         replace(&dir.join(name), content)?;
@@ -103,6 +104,19 @@ fn encryption(config: &ClusterConfig) -> Value {
         "apiVersion": "apiserver.config.k8s.io/v1",
         "kind": "EncryptionConfiguration",
         "resources": [{"resources": ["secrets"], "providers": providers}],
+    })
+}
+
+/// No Pod runs, and a Service's address may be somebody's on this computer's network. So calls to
+/// either go to a socket that does not exist.
+fn egress() -> Value {
+    let nowhere = json!({"uds": {"udsName": "no-pod-network"}});
+    json!({
+        "apiVersion": "apiserver.k8s.io/v1beta1",
+        "kind": "EgressSelectorConfiguration",
+        "egressSelections": [
+            {"name": "cluster", "connection": {"proxyProtocol": "HTTPConnect", "transport": nowhere}},
+        ],
     })
 }
 

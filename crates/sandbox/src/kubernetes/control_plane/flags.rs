@@ -87,6 +87,7 @@ pub fn api_server(config: &ClusterConfig) -> Vec<String> {
         "--allow-privileged",
         "--enable-admission-plugins=NodeRestriction",
         "--admission-control-config-file=admission.json",
+        "--egress-selector-config-file=egress.json",
         &format!("--service-account-issuer={issuer}"),
         "--service-account-key-file=service-account.key",
         "--service-account-signing-key-file=service-account.key",
