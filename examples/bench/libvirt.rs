@@ -32,6 +32,6 @@ struct Machines<'a>(&'a Lab);
 
 impl Drop for Machines<'_> {
     fn drop(&mut self) {
-        self.0.butler("destroy --yes --no-snapshot");
+        _ = self.0.butler("destroy --yes --no-snapshot");
     }
 }

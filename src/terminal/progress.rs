@@ -15,8 +15,11 @@ use crate::setup::global::Global;
 use butler_engine::{Activity, Progress};
 use butler_model::{Event, Phase, StepId, StepKind};
 
-/// In plain lines, a wait is mentioned only after this long without a line about its step.
-const NOTABLE_WAIT: Duration = Duration::from_secs(3);
+/// In plain lines, a wait is mentioned only after this long without a line about its step. It
+/// grows with the step's age, since a crash loop has new words at every turn.
+fn quiet_after(age: Duration) -> Duration {
+    (age / 4).clamp(Duration::from_secs(3), Duration::from_mins(1))
+}
 
 pub struct Reporter {
     view: View,
@@ -156,7 +159,7 @@ impl View {
         });
         doing.clone_into(&mut busy.doing);
         let is_notable = match activity {
-            Activity::Waiting(_) => busy.told.1.elapsed() >= NOTABLE_WAIT,
+            Activity::Waiting(_) => busy.told.1.elapsed() >= quiet_after(busy.since.elapsed()),
             _ => true,
         };
         if self.live.is_none() && is_notable && busy.told.0 != doing {

@@ -371,7 +371,7 @@ impl Step for Config {
             NodeStatus::Maintenance { .. } => Remains::Gone,
             NodeStatus::Ours {
                 stage: Stage::Up, ..
-            } => Remains::Present("wiping STATE and EPHEMERAL".into()),
+            } => Remains::Present("wiping its config and data".into()),
             NodeStatus::Ours {
                 stage: Stage::InstallFailing(_),
                 ..
