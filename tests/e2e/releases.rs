@@ -11,7 +11,7 @@ fn node_info(lab: &Lab, field: &str) -> String {
 
 #[test]
 fn talos_1_14_takes_a_reboot_for_a_patch_and_a_rollback() {
-    let versions = "talos: {version: v1.14.9}\nkubernetes: {version: 1.37.1}\n";
+    let versions = "talos: {version: v1.14.9, boot: iso}\nkubernetes: {version: 1.37.1}\n";
     let lab = Lab::new(&(cluster(1, 1) + versions));
     lab.butler("up").ok();
     lab.assert_in("gitops", 2);
