@@ -285,9 +285,9 @@ impl Step for Config {
                 stage: Stage::Installing,
                 config,
                 ..
-            } if config == intent.config => {
-                Observation::pending("it is pulling the installer, or installing")
-            }
+            } if config == intent.config => Observation::pending(
+                "it is pulling the installer, installing, or making its volumes",
+            ),
             NodeStatus::Ours { config, .. } if config == intent.config => Observation::Done(()),
             NodeStatus::Ours { .. } => Observation::drifted("it runs another machine config"),
             NodeStatus::Foreign => return Err(displaced(&self.node)),

@@ -23,12 +23,25 @@ impl Singleton for SystemDisk {
     const ID: &str = "system-disk";
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Enumeration)]
+#[repr(i32)]
+pub enum VolumePhase {
+    Waiting = 0,
+    Failed = 1,
+    Ready = 6,
+}
+
 /// Its id is the volume's label.
 #[derive(Clone, PartialEq, Message)]
 pub struct VolumeStatus {
+    /// The phases on the way read as `Waiting`.
+    #[prost(enumeration = "VolumePhase", tag = "1")]
+    pub phase: i32,
     /// The device. A folder has none.
     #[prost(string, tag = "2")]
     pub location: String,
+    #[prost(string, tag = "3")]
+    pub error: String,
 }
 
 impl Kind for VolumeStatus {

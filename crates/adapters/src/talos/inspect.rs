@@ -13,7 +13,9 @@ use super::services;
 use crate::scrub::Scrubber;
 use butler_model::{Digest, Mac, Quoted};
 use butler_ports::{Disk, NodeRef, NodeStatus, PortError, Result, Stage, StoredData, System};
-use butler_talos_api::block::{DETACHABLE, InstallPhase, InstallStatus, SystemDisk, VolumeStatus};
+use butler_talos_api::block::{
+    DETACHABLE, InstallPhase, InstallStatus, SystemDisk, VolumePhase, VolumeStatus,
+};
 use butler_talos_api::cosi::{self, MachineStage, Singleton};
 use butler_talos_api::machine;
 use butler_talos_config::Settings;
@@ -135,8 +137,10 @@ pub async fn configured_status(node: &Connection, cluster: &str) -> Result<NodeS
 /// From Talos 1.13 a node answers with its config before it has installed, and counts as booting.
 async fn installed_stage(node: &Connection, settings: &Settings) -> Result<Stage, Failure> {
     if settings.of_kind("UnattendedInstallConfig").next().is_none() {
-        let disk = node.optional::<SystemDisk>(SystemDisk::ID).await?;
-        return Ok(disk.map_or(Stage::Changing, |_| Stage::Up));
+        return match node.optional::<SystemDisk>(SystemDisk::ID).await? {
+            Some(_) => volume_stage(node, settings).await,
+            None => Ok(Stage::Changing),
+        };
     }
     let install = node.optional::<InstallStatus>(InstallStatus::ID).await?;
     let install = install.map(|it| it.spec).unwrap_or_default();
@@ -144,13 +148,9 @@ async fn installed_stage(node: &Connection, settings: &Settings) -> Result<Stage
         .text("/machine/install/image")
         .unwrap_or(&install.image);
     Ok(match install.phase() {
-        InstallPhase::Installed => Stage::Up,
+        InstallPhase::Installed => volume_stage(node, settings).await?,
         InstallPhase::WaitingForReboot => Stage::Changing,
-        _ if !install.error.is_empty() => {
-            let mut scrubber = Scrubber::default();
-            (settings.documents().iter()).for_each(|it| scrubber.hide_values(it));
-            Stage::InstallFailing(Quoted(scrubber.scrub(&install.error)).to_string())
-        }
+        _ if !install.error.is_empty() => failing(&install.error, settings),
         InstallPhase::Installing if install.image != wanted => Stage::InstallFailing(
             "it pulls the installer of an earlier config for up to 20 minutes; reset the machine to \
              begin again at once"
@@ -158,6 +158,27 @@ async fn installed_stage(node: &Connection, settings: &Settings) -> Result<Stage
         ),
         _ => Stage::Installing,
     })
+}
+
+/// A node that has Talos on its disk already answers before it has made STATE and written its config
+/// there. EPHEMERAL comes after that.
+async fn volume_stage(node: &Connection, settings: &Settings) -> Result<Stage, Failure> {
+    let volume = async |label| {
+        let found = node.optional::<VolumeStatus>(label).await?;
+        Ok::<_, Failure>(found.map(|it| it.spec).unwrap_or_default())
+    };
+    let (state, ephemeral) = tokio::try_join!(volume("STATE"), volume("EPHEMERAL"))?;
+    Ok(match (state.phase(), ephemeral.phase()) {
+        (_, VolumePhase::Ready) | (VolumePhase::Ready, VolumePhase::Failed) => Stage::Up,
+        (VolumePhase::Failed, _) => failing(&format!("STATE: {}", state.error), settings),
+        _ => Stage::Installing,
+    })
+}
+
+fn failing(error: &str, settings: &Settings) -> Stage {
+    let mut scrubber = Scrubber::default();
+    (settings.documents().iter()).for_each(|it| scrubber.hide_values(it));
+    Stage::InstallFailing(Quoted(scrubber.scrub(error)).to_string())
 }
 
 /// The labels of the partitions that hold what would otherwise be on EPHEMERAL.

@@ -18,6 +18,10 @@ pub fn of_apply(failure: &Failure, access: Access, config: &SecretString) -> Por
         let hint = "check the patches, and that the node runs the Talos version in the file";
         return PortError::refused(failure.describe(&scrubber), hint);
     }
+    // Talos 1.14 says so on an open connection, once an earlier request has ended maintenance mode.
+    if access == Access::Maintenance && failure.code == Some(Code::PermissionDenied) {
+        return PortError::Unavailable(failure.describe(&scrubber));
+    }
     failure.of_change(&scrubber)
 }
 

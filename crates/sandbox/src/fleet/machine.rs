@@ -219,7 +219,7 @@ impl Machine {
     }
 
     /// A disk image that has not been grown has none for EPHEMERAL.
-    fn has_room(&self) -> bool {
+    pub fn has_room(&self) -> bool {
         let is_full = |it: &Disk| it.bytes <= Image::DISK_BYTES;
         !(self.hardware.disks.iter())
             .any(|it| self.system_disk() == Some(&it.device) && is_full(it))

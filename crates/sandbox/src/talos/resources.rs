@@ -6,7 +6,7 @@ use tonic::Status;
 use super::node::{LINK, Node};
 use crate::{fleet, kubernetes};
 use butler_model::Mac;
-use butler_talos_api::block::{InstallStatus, SystemDisk, VolumeStatus};
+use butler_talos_api::block::{InstallStatus, SystemDisk, VolumePhase, VolumeStatus};
 use butler_talos_api::control_plane::{
     ApiServerConfig, ControllerManagerConfig, FINAL, SchedulerConfig,
 };
@@ -215,10 +215,20 @@ fn system_disk(node: &Node) -> Option<Found> {
 }
 
 fn volumes(node: &Node) -> Vec<Found> {
-    let describe = |(label, partition): (_, Option<String>)| {
+    let describe = |(label, partition): (&str, Option<String>)| {
         let location = partition.unwrap_or_default();
         let yaml = json!({"location": location});
-        resource(label, &VolumeStatus { location }, &yaml)
+        let (phase, error) = match label {
+            "EPHEMERAL" if !node.machine.has_room() => (VolumePhase::Failed, "not enough space"),
+            "EPHEMERAL" if !node.machine.is_warm() => (VolumePhase::Waiting, ""),
+            _ => (VolumePhase::Ready, ""),
+        };
+        let status = VolumeStatus {
+            phase: phase.into(),
+            location,
+            error: error.into(),
+        };
+        resource(label, &status, &yaml)
     };
     node.machine.volumes().into_iter().map(describe).collect()
 }
