@@ -68,8 +68,8 @@ impl ConfigView {
         self.text("/cluster/proxy/image").filter(|_| !is_disabled)
     }
 
-    /// All that decides where a node pulls from, and as whom: mirrors, credentials, proxies and
-    /// what it trusts.
+    /// All that decides where a node pulls from, and as whom: mirrors, credentials, proxies, how it
+    /// finds a host and what it trusts.
     pub fn registry_settings(&self) -> Vec<&Value> {
         let bears_on_pulls = |document: &&Value| {
             let kind = document["kind"].as_str().unwrap_or_default();
@@ -77,15 +77,35 @@ impl ConfigView {
                 || [
                     "EnvironmentConfig",
                     "ImageVerificationConfig",
+                    "ResolverConfig",
+                    "StaticHostConfig",
                     "TrustedRootsConfig",
                 ]
                 .contains(&kind)
         };
-        let fields = ["/machine/registries", "/machine/env"].map(|it| self.setting(it));
+        let fields = [
+            "registries",
+            "env",
+            "files",
+            "network/extraHostEntries",
+            "network/nameservers",
+        ];
+        let fields = fields.map(|it| self.setting(&format!("/machine/{it}")));
         let fields = fields.into_iter().flatten().filter(|it| **it != json!({}));
         fields
             .chain(self.documents().iter().filter(bears_on_pulls))
             .collect()
+    }
+
+    /// Whether the kubelet has logins for registries that Talos itself lacks.
+    pub fn has_credential_provider(&self) -> bool {
+        self.setting("/machine/kubelet/credentialProviderConfig")
+            .is_some()
+            || self
+                .0
+                .of_kind("KubeCredentialProviderConfig")
+                .next()
+                .is_some()
     }
 
     /// Each part of Kubernetes that has another release in `wanted`, with both releases.

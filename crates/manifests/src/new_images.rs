@@ -33,6 +33,9 @@ impl NewImages {
         let kube_proxy = kube_proxy.filter(|_| has_new_proxy);
         ahead.extend(kube_proxy.map(|it| image("kube-proxy", it, ImageStore::Pods)));
 
+        if last.has_credential_provider() {
+            ahead.retain(|it| it.store != ImageStore::Pods);
+        }
         let has_others = !ahead.is_empty() && live.registry_settings() != last.registry_settings();
         if has_others {
             ahead.clear();
@@ -87,6 +90,14 @@ mod tests {
         assert_eq!(of("worker", "k:1", Some("p:2")), NewImages::default());
         let api_server = ("a:2", ImageStore::Pods);
         assert_eq!(ahead(&of("controlplane", "k:1", None)), [api_server]);
+    }
+
+    #[test]
+    fn what_only_the_kubelet_may_have_a_login_for_is_left_to_it() {
+        let provider = "---\n{apiVersion: v1alpha1, kind: KubeCredentialProviderConfig}";
+        let [live, last] = ["k:1", "k:2"].map(|it| config("worker", it, "", provider));
+        let images = NewImages::between(&live, &last, Some("p:2"));
+        assert_eq!(ahead(&images), [("k:2", ImageStore::Services)]);
     }
 
     #[test]
