@@ -26,7 +26,7 @@ use butler_spec::{
     ProxmoxLogin, Spec, Supplied,
 };
 
-const PATIENCE: Duration = Duration::from_secs(5);
+const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Today's file, resolved, and the API that its machines are at.
 pub struct Site {

@@ -73,13 +73,8 @@ impl Step for Machine {
             MachineStatus::Unclaimed => Observation::drifted(UNCLAIMED),
             MachineStatus::Off => Observation::drifted("it is switched off"),
             // Its host may have started it after a kill, before its disk was grown.
-            MachineStatus::On if past.open && !past.accepted => {
-                match cx.ports.provider.disk_size(&machine.claim).await? {
-                    Some(size) if size < Size::from_gib(machine.shape.disk_gib) => {
-                        Observation::drifted(format!("its disk has only {size}"))
-                    }
-                    _ => Observation::Done(()),
-                }
+            MachineStatus::On if past.open && !past.accepted && is_cramped(cx, machine).await? => {
+                Observation::drifted("its disk is as small as its image")
             }
             MachineStatus::On => Observation::Done(()),
             MachineStatus::Foreign(what) => Observation::Foreign(what),
@@ -98,8 +93,10 @@ impl Step for Machine {
                 if machine.shape.inventory_host.is_some() {
                     choose_boot(cx, machine).await?;
                 }
-                (provider.grow_disk(&machine.claim, Size::from_gib(machine.shape.disk_gib)))
-                    .await?;
+                if is_cramped(cx, machine).await? {
+                    let size = Size::from_gib(machine.shape.disk_gib);
+                    provider.grow_disk(&machine.claim, size).await?;
+                }
                 provider.power_on(&machine.claim).await
             }
         }?)
@@ -191,6 +188,14 @@ impl Step for Machine {
     fn can_move(&self, machine: &MachineIntent) -> bool {
         machine.shape.inventory_host.is_none()
     }
+}
+
+/// Whether its disk is a copy of an image that has yet to be grown. Any other keeps its size, which
+/// after an import need not be the file's.
+async fn is_cramped(cx: &Context, machine: &MachineIntent) -> Result<bool> {
+    const SMALLEST_OF_A_POOL: Size = Size::from_gib(10);
+    let size = cx.ports.provider.disk_size(&machine.claim).await?;
+    Ok(size.is_some_and(|it| it < SMALLEST_OF_A_POOL))
 }
 
 fn deletion(node: &NodeName, machine: &MachineIntent) -> Consequence {

@@ -317,7 +317,9 @@ struct Storage {
 }
 
 async fn storages_for(api: &Api, host: &str, content: &str) -> Result<Vec<Storage>> {
-    let mut storages: Vec<Storage> = api.call(Request::get(&["nodes", host, "storage"])).await?;
+    // Proxmox asks each storage that it lists, and a backup server may be asleep.
+    let request = Request::get(&["nodes", host, "storage"]).with("content", content);
+    let mut storages: Vec<Storage> = api.call(request).await?;
     storages.retain(|it| it.content.split(',').any(|kind| kind == content));
     Ok(storages)
 }
