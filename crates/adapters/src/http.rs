@@ -155,6 +155,41 @@ pub fn transport_error(peer: &str, error: &reqwest::Error) -> PortError {
     }
 }
 
+/// The key with which the file can pin a server's certificate, and whether it does.
+pub struct Pinning {
+    pub key: &'static str,
+    pub is_set: bool,
+}
+
+impl Pinning {
+    /// As [`transport_error`], with a next step that suits how the server is trusted.
+    pub fn transport_error(&self, peer: &str, error: &reqwest::Error) -> PortError {
+        let Some(problem) = certificate_problem(error) else {
+            return transport_error(peer, error);
+        };
+        let (key, cause) = (self.key, root_cause(error));
+        let (what, hint) = match problem {
+            _ if !self.is_set => (
+                format!("is not trusted: {cause}"),
+                format!(
+                    "give its SHA-256 as `{key}`, or {}",
+                    certificate_hint(problem)
+                ),
+            ),
+            CertificateError::ApplicationVerificationFailure => (
+                format!("is not the one that `{key}` names"),
+                "check the address. If the certificate was renewed, pin the new one".into(),
+            ),
+            _ => (
+                format!("is the pinned one, and its key cannot be verified: {cause}"),
+                "give the server a new one, with an RSA key of 2048 bits or more, and pin that"
+                    .into(),
+            ),
+        };
+        PortError::refused(format!("the certificate of {peer} {what}"), hint)
+    }
+}
+
 /// What was wrong with the server's certificate, if that is why a connection failed.
 pub fn certificate_problem<'a>(
     error: &'a (dyn std::error::Error + 'static),

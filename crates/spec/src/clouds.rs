@@ -20,6 +20,9 @@ pub struct Nutanix {
     /// A PEM file of authorities to trust in place of the system's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_file: Option<PathBuf>,
+    /// Of the one certificate to trust, in place of any authority.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Digest>,
     pub cluster: String,
     pub subnet: String,
     /// Unset, Prism chooses where the disks go.

@@ -6,7 +6,8 @@ provider:
   nutanix:
     endpoint: https://prism.example.net:9440  # Prism Central
     apiKey: {env: NUTANIX_API_KEY}            # or `username` and `password`
-    # caFile: prism-ca.pem                    # for a private authority
+    # fingerprint: "AB:CD:…"                  # the SHA-256 of a self-signed certificate
+    # caFile: prism-ca.pem                    # or a private authority
     cluster: ahv1                             # a name or a UUID
     subnet: vlan20
 

@@ -22,6 +22,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::pki_types::pem::PemObject;
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use serde_json::Value as Json;
+use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 use tokio::net::TcpListener;
 use tokio::runtime::{self, Handle, Runtime};
@@ -54,6 +55,8 @@ pub enum Fault {
 
 pub struct Front {
     pub url: String,
+    /// The SHA-256 of its certificate, as openssl prints it.
+    pub fingerprint: String,
     ca: NamedTempFile,
     shared: Arc<Shared>,
     _runtime: Runtime,
@@ -116,10 +119,11 @@ impl Front {
             plan: Mutex::default(),
             pending: Mutex::default(),
         });
-        let (tls, ca) = identity();
+        let (tls, ca, fingerprint) = identity();
         runtime.spawn(accept(listener, tls, shared.clone()));
         Self {
             url,
+            fingerprint,
             ca,
             shared,
             _runtime: runtime,
@@ -227,7 +231,7 @@ async fn answer(
 }
 
 /// With the extensions that Python's strict verification asks for.
-fn identity() -> (TlsAcceptor, NamedTempFile) {
+fn identity() -> (TlsAcceptor, NamedTempFile, String) {
     let mut params = CertificateParams::default();
     params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign];
@@ -239,13 +243,15 @@ fn identity() -> (TlsAcceptor, NamedTempFile) {
     let key = KeyPair::generate().unwrap();
     let mut params = CertificateParams::new(["127.0.0.1".into()]).unwrap();
     params.use_authority_key_identifier_extension = true;
-    let chain = vec![params.signed_by(&key, &issuer).unwrap().into()];
+    let certificate = params.signed_by(&key, &issuer).unwrap();
+    let octets = Sha256::digest(certificate.der());
+    let fingerprint = Vec::from_iter(octets.iter().map(|it| format!("{it:02X}"))).join(":");
     let tls = ServerConfig::builder_with_provider(crypto())
         .with_safe_default_protocol_versions()
         .unwrap()
         .with_no_client_auth()
-        .with_single_cert(chain, key.into());
-    (Arc::new(tls.unwrap()).into(), ca)
+        .with_single_cert(vec![certificate.into()], key.into());
+    (Arc::new(tls.unwrap()).into(), ca, fingerprint)
 }
 
 /// It trusts this authority alone.

@@ -99,6 +99,7 @@ pub type Reply = Result<Answer, Rejection>;
 
 pub struct Api {
     client: reqwest::Client,
+    pinning: http::Pinning,
     endpoint: Url,
     login: (HeaderName, HeaderValue),
     pub scrubber: Scrubber,
@@ -127,7 +128,14 @@ impl Api {
             PortError::refused(cause, "copy it again")
         })?;
         Ok(Self {
-            client: http::direct(settings.ca_file.as_deref())?,
+            client: match settings.fingerprint {
+                Some(fingerprint) => http::pinned(fingerprint)?,
+                None => http::direct(settings.ca_file.as_deref())?,
+            },
+            pinning: http::Pinning {
+                key: "provider.nutanix.fingerprint",
+                is_set: settings.fingerprint.is_some(),
+            },
             endpoint: settings.endpoint.clone(),
             login: (name, value),
             scrubber,
@@ -191,7 +199,7 @@ impl Api {
         }
         let origin = self.endpoint.origin().ascii_serialization();
         let peer = format!("Prism Central at {origin}");
-        let lost = |error| http::transport_error(&peer, &error);
+        let lost = |error| self.pinning.transport_error(&peer, &error);
         let response = builder.send().await.map_err(lost)?;
         let status = response.status();
         tracing::trace!(%request, %status, "Prism answered");

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use url::Url;
 
 use super::api::{Login, LoginKeys, origin};
+use super::metal::FINGERPRINT;
 use super::proxmox::ISO_URL;
 use crate::form::{FilePath, Place, Required, SHA256, Scalar, Secret, Whole, Wrong, block};
 use crate::problem::Report;
@@ -23,6 +24,8 @@ block! {
         password: Credential = Secret { variable: "NUTANIX_PASSWORD" },
         /// A PEM file of authorities to trust in place of the system's.
         ca_file: PathBuf = FilePath { example: "prism-ca.pem" },
+        /// The SHA-256 fingerprint of Prism Central's certificate, if no authority vouches for it.
+        fingerprint: Digest = FINGERPRINT,
         /// The name or UUID of the AHV cluster that runs the machines.
         cluster: String = Required(reference("ahv1")),
         /// The name or UUID of the subnet that the machines attach to.
@@ -52,6 +55,10 @@ impl NutanixKeys {
             password_variable: "NUTANIX_PASSWORD",
         };
         let login = login.resolve(place, report);
+        if self.ca_file.get().is_some() && self.fingerprint.get().is_some() {
+            let what = "has no effect, because `fingerprint` names the one certificate to trust";
+            report.warn(self.ca_file.problem(what, "remove it"));
+        }
         if self.image.get().is_some() && self.image_url.get().is_some() {
             let fix = "keep either `image` or `imageUrl`";
             report.error(self.image_url.problem("names a second image", fix));
@@ -68,6 +75,7 @@ impl NutanixKeys {
                 }
             },
             ca_file: self.ca_file.value(),
+            fingerprint: self.fingerprint.value(),
             cluster: self.cluster.value()?,
             subnet: self.subnet.value()?,
             storage_container: self.storage_container.value(),

@@ -189,3 +189,23 @@ fn the_checks_name_what_prism_lacks() {
     (scene.lab.butler("up --until provisioned")).exits(1, &findings);
     assert_eq!(scene.site.front.count(|call| call.method != "GET"), 0);
 }
+
+#[test]
+fn a_certificate_that_no_authority_vouches_for_is_trusted_by_its_fingerprint() {
+    let mut scene = Scene::<Nutanix>::new();
+    let up = "up --until provisioned";
+    scene.edit(|file| file["provider"]["nutanix"]["caFile"] = Json::Null);
+    (scene.lab.butler(up)).exits(1, &["SHA-256 as `provider.nutanix.fingerprint`"]);
+
+    scene.edit(|file| file["provider"]["nutanix"]["fingerprint"] = "a".repeat(64).into());
+    (scene.lab.butler(up)).exits(
+        1,
+        &["not the one that `provider.nutanix.fingerprint` names"],
+    );
+    assert_eq!(scene.site.front.calls().len(), 0);
+
+    let fingerprint = scene.site.front.fingerprint.clone();
+    scene.edit(|file| file["provider"]["nutanix"]["fingerprint"] = fingerprint.into());
+    scene.lab.butler(up).ok();
+    scene.assert_holds(2);
+}

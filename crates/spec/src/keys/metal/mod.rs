@@ -14,8 +14,8 @@ use serde_json::{Value as Json, json};
 use url::Url;
 
 pub use checks::check;
+pub use host::{FINGERPRINT, HOSTNAME, LabelsForm, is_label};
 use host::{HOST, HostKeys};
-pub use host::{HOSTNAME, LabelsForm, is_label};
 
 use crate::form::{
     Choice, FilePath, Flag, Form, Key, List, Nested, Place, Reader, Required, Scalar, Secret,
