@@ -126,8 +126,9 @@ pub fn creation(claim: &Claim, order: &MachineOrder, around: &Surroundings<'_>) 
             "backingInfo": {"dataSource": {"reference": image}},
         }],
         "nics": [{"networkInfo": network}],
-        // The image halts on a machine where Talos is installed, so the disk goes first.
-        "bootConfig": {"$objectType": kind("LegacyBoot"), "bootOrder": ["DISK", "CDROM"]},
+        // The image halts on a machine where Talos is installed, so the disk goes first. Nutanix's
+        // own tools always list all three devices.
+        "bootConfig": {"$objectType": kind("LegacyBoot"), "bootOrder": ["DISK", "CDROM", "NETWORK"]},
     })
 }
 
