@@ -33,21 +33,16 @@ pub enum Sighting {
 
 impl Nutanix {
     pub(super) async fn find(&self, claim: &Claim) -> Result<Sighting> {
-        let lead = self.is_control_plane.lock().get(&claim.uuid).cloned();
+        let lead = self.leads.lock().get(&claim.uuid).cloned();
         if let Some(Lead::List(id)) = &lead
             && let Some(vm) = self.read_vm(id, claim).await?
         {
             return self.identify(claim, vm).await;
         }
         let filter = equals("name", claim.node.as_str());
-        let mut name_conflicts: Vec<Vm> = self.api.list(VMS, Some(filter)).await?;
-        let is_altered = |vm: &&Vm| vm.bios_uuid != Some(claim.uuid) && vm.describes(claim);
-        let altered = name_conflicts
-            .iter()
-            .find(is_altered)
-            .map(|vm| vm.ext_id.clone());
-        name_conflicts.retain(|vm| vm.bios_uuid == Some(claim.uuid));
-        let ids = name_conflicts.into_iter().map(|vm| vm.ext_id).collect();
+        let namesakes: Vec<Vm> = self.api.list(VMS, Some(filter)).await?;
+        let with_uuid = (namesakes.iter()).filter(|vm| vm.bios_uuid == Some(claim.uuid));
+        let ids = with_uuid.map(|vm| vm.ext_id.clone()).collect();
         let mut found = self.read_one(ids, claim).await?;
         if found.is_none() {
             if let Some(Lead::Task(id)) = &lead
@@ -62,14 +57,12 @@ impl Nutanix {
         }
         let Some(vm) = found else {
             // One that this run has seen go is gone, whatever copies there are.
-            return altered.filter(|_| lead.is_none()).map_or(Ok(Sighting::Nothing), |id| {
-                Err(PortError::refused(
-                    format!("the VM {id} has the name and the mark of {}, and another BIOS UUID", claim.node),
-                    "it is a copy, or was restored from one. Delete it or rename it in Prism Central",
-                ))
-            });
+            if lead.is_none() {
+                self.refuse_imitations(claim, &namesakes).await?;
+            }
+            return Ok(Sighting::Nothing);
         };
-        (self.is_control_plane.lock()).insert(claim.uuid, Lead::List(vm.ext_id.clone()));
+        (self.leads.lock()).insert(claim.uuid, Lead::List(vm.ext_id.clone()));
         self.identify(claim, vm).await
     }
 
@@ -86,12 +79,35 @@ impl Nutanix {
 
     /// The VM with this id as it is now, if it has the claim's BIOS UUID.
     pub(super) async fn read_vm(&self, id: &str, claim: &Claim) -> Result<Option<Vm>> {
+        let vm = self.read_any_vm(id).await?;
+        Ok(vm.filter(|vm| vm.bios_uuid == Some(claim.uuid)))
+    }
+
+    pub(super) async fn read_any_vm(&self, id: &str) -> Result<Option<Vm>> {
         let Some(answer) = self.api.read(VMS, id).await? else {
             return Ok(None);
         };
         let mut vm: Vm = answer.data()?;
         vm.etag = answer.etag;
-        Ok((vm.bios_uuid == Some(claim.uuid)).then_some(vm))
+        Ok(Some(vm))
+    }
+
+    /// Such a VM may be the node, restored, so the node cannot be called absent.
+    async fn refuse_imitations(&self, claim: &Claim, listed: &[Vm]) -> Result<()> {
+        for Vm { ext_id: id, .. } in listed.iter().filter(|vm| vm.imitates(claim)) {
+            // A list still shows what has just been deleted.
+            if self.api.read(VMS, id).await?.is_some() {
+                let node = &claim.node;
+                return Err(PortError::refused(
+                    format!(
+                        "the VM {id} has the name and the mark of {node}, and another BIOS UUID"
+                    ),
+                    "it is a copy, was restored from one, or Prism chose its UUID. Delete it or \
+                     rename it in Prism Central",
+                ));
+            }
+        }
+        Ok(())
     }
 
     async fn read_one(&self, ids: Vec<String>, claim: &Claim) -> Result<Option<Vm>> {

@@ -4,6 +4,7 @@ mod api;
 mod assets;
 mod catalog;
 mod checks;
+mod create;
 mod lookup;
 mod rejection;
 mod task;
@@ -19,10 +20,9 @@ use url::Url;
 use uuid::Uuid;
 
 use api::{Api, Request, VMS, quoted};
-use catalog::{Catalog, Entity};
+use catalog::Catalog;
 use lookup::{Lead, Sighting};
-use task::Creation;
-use vm::{Surroundings, Vm};
+use vm::Vm;
 
 use super::batcher::Batcher;
 use super::scrub::Scrubber;
@@ -39,8 +39,10 @@ pub struct Nutanix {
     image_url: Url,
     catalog: Catalog,
     /// By BIOS UUID, as are `searches`.
-    is_control_plane: Mutex<BTreeMap<Uuid, Lead>>,
+    leads: Mutex<BTreeMap<Uuid, Lead>>,
     searches: Batcher<Uuid, Vec<String>>,
+    /// Whether Prism gives a new VM the BIOS UUID that is asked for. Unset until one has shown it.
+    keeps_uuids: tokio::sync::Mutex<Option<bool>>,
 }
 
 impl Nutanix {
@@ -54,8 +56,9 @@ impl Nutanix {
             settings: settings.clone(),
             image_url,
             catalog: Catalog::default(),
-            is_control_plane: Mutex::default(),
+            leads: Mutex::default(),
             searches: Batcher::new(),
+            keeps_uuids: tokio::sync::Mutex::default(),
         })
     }
 
@@ -158,32 +161,7 @@ impl Provider for Nutanix {
     }
 
     async fn create(&self, claim: &Claim, order: &MachineOrder) -> Result<()> {
-        let downloaded = assets::image(&claim.cluster, &self.image_url).id;
-        let image = self.settings.image.as_ref().unwrap_or(&downloaded);
-        let categories = self.instances(&assets::category(&claim.cluster)).await?;
-        let (category, _) = categories.first().ok_or_else(|| {
-            let hint = "run `butler up`, which makes it again";
-            PortError::refused("the cluster's category has been deleted", hint)
-        })?;
-        let around = Surroundings {
-            cluster: self.cluster().await?.id(),
-            subnet: self.subnet().await?.id(),
-            container: self.container().await?.map(Entity::id),
-            image: self.iso(image).await?.id(),
-            category: category.id(),
-        };
-        let new = Creation {
-            collection: VMS,
-            rel: "vmm:ahv:config:vm",
-            body: vm::creation(claim, order, &around),
-        };
-        let key = claim.placement.id.parse().unwrap_or(claim.uuid);
-        if let Some(id) = task::create_once(&self.api, key, new).await? {
-            self.is_control_plane
-                .lock()
-                .insert(claim.uuid, Lead::Task(id));
-        }
-        Ok(())
+        self.order(claim, order).await
     }
 
     async fn power_on(&self, claim: &Claim) -> Result<()> {

@@ -44,8 +44,11 @@ impl Vm {
         claim_line::find(&self.description).filter(|claim| Some(claim.uuid) == self.bios_uuid)
     }
 
-    pub fn describes(&self, claim: &Claim) -> bool {
-        claim_line::find(&self.description).is_some_and(|it| it.uuid == claim.uuid)
+    /// Whether it has the claim's name and description, and another BIOS UUID.
+    pub fn imitates(&self, claim: &Claim) -> bool {
+        self.name == claim.node.as_str()
+            && self.bios_uuid != Some(claim.uuid)
+            && claim_line::find(&self.description).is_some_and(|it| it.uuid == claim.uuid)
     }
 
     pub fn has_category(&self, id: &str) -> bool {

@@ -209,3 +209,13 @@ fn a_certificate_that_no_authority_vouches_for_is_trusted_by_its_fingerprint() {
     scene.lab.butler(up).ok();
     scene.assert_holds(2);
 }
+
+#[test]
+fn a_prism_that_chooses_bios_uuids_itself_is_refused_and_left_without_a_vm() {
+    let scene = Scene::<Nutanix>::new();
+    scene.site.prism.lock().chooses_uuids = true;
+    (scene.lab.butler("up --until provisioned")).exits(1, &["the BIOS UUID that butler asks for"]);
+    assert_eq!(scene.site.front.count(Nutanix::is_create), 1);
+    scene.assert_holds(0);
+    scene.destroy();
+}

@@ -29,6 +29,8 @@ pub struct Prism {
     request_ids: BTreeMap<String, usize>,
     /// Every task that creates a VM fails for lack of memory.
     pub is_full: bool,
+    /// A new VM gets a BIOS UUID of Prism's choosing, whichever was asked for.
+    pub chooses_uuids: bool,
 }
 
 struct Task {
@@ -54,6 +56,7 @@ impl Prism {
             tasks: Vec::new(),
             request_ids: BTreeMap::new(),
             is_full: false,
+            chooses_uuids: false,
         }
     }
 
@@ -222,6 +225,12 @@ impl Prism {
     fn build(&mut self, mut vm: Json) -> Result<Json, Refusal> {
         if self.is_full {
             return Err((500, "VMM-34100", "no host has enough memory".into()));
+        }
+        if vm["bootConfig"]["bootOrder"].as_array().unwrap().len() != 3 {
+            return Err((400, "VMM-30102", "the boot order lacks a device".into()));
+        }
+        if self.chooses_uuids {
+            vm["biosUuid"] = json!(Uuid::new_v4());
         }
         let text = |value: &Json| value.as_str().unwrap_or_default().to_owned();
         let network = &vm["nics"][0]["networkInfo"];
