@@ -78,7 +78,16 @@ impl Api {
 
     /// Creates an object, or replaces the very version of it that was read. Losing a race to
     /// another writer is `Unavailable`.
-    pub async fn save(&self, kind: &Kind, mut object: Value) -> Result<Value> {
+    pub async fn save(&self, kind: &Kind, object: Value) -> Result<Value> {
+        self.write(kind, object, "").await
+    }
+
+    /// The object as it would be saved, and so without the fields that its definition lacks.
+    pub async fn rehearse(&self, kind: &Kind, object: Value) -> Result<Value> {
+        self.write(kind, object, "?dryRun=All").await
+    }
+
+    async fn write(&self, kind: &Kind, mut object: Value, query: &str) -> Result<Value> {
         object["apiVersion"] = json!(kind.api_version);
         object["kind"] = json!(kind.name);
         let metadata = &object["metadata"];
@@ -86,7 +95,7 @@ impl Api {
             (Some(name), Value::String(_)) => (Method::PUT, self.path(kind, name)),
             _ => (Method::POST, kind_path(kind, Some(&self.namespace))),
         };
-        let saved = self.send(method, path, Some(&object)).await?;
+        let saved = self.send(method, path + query, Some(&object)).await?;
         saved.ok_or_else(|| self.lacks(kind))
     }
 

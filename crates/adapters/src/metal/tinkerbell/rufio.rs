@@ -70,16 +70,25 @@ impl Tinkerbell {
         } else {
             "disk"
         };
-        let job = json!({
-            "metadata": {"generateName": "butler-power-on-", "labels": {MADE_FOR: claim.uuid}},
-            "spec": {
-                "machineRef": {"name": bmc, "namespace": self.api.namespace},
-                "tasks": [
-                    {"oneTimeBootDeviceAction": {"device": [device], "efiBoot": hardware.uses_uefi(mac)}},
-                    {"powerAction": "on"},
-                ],
-            },
-        });
+        let job = |boot: Value| {
+            json!({
+                "metadata": {"generateName": "butler-power-on-", "labels": {MADE_FOR: claim.uuid}},
+                "spec": {
+                    "machineRef": {"name": bmc, "namespace": self.api.namespace},
+                    "tasks": [boot, {"powerAction": "on"}],
+                },
+            })
+        };
+        let is_uefi = hardware.uses_uefi(mac);
+        let current = job(json!({"bootDevice": {"device": device, "efiBoot": is_uefi}}));
+        // Tinkerbell has that task from v0.19. An older one's cluster drops it without a word.
+        let kept = self.api.rehearse(&JOB, current.clone()).await?;
+        let job = match kept["spec"]["tasks"][0]["bootDevice"].is_object() {
+            true => current,
+            false => {
+                job(json!({"oneTimeBootDeviceAction": {"device": [device], "efiBoot": is_uefi}}))
+            }
+        };
         let job = self.api.save(&JOB, job).await?;
         let name = job["metadata"]["name"].as_str().unwrap_or_default();
         (self.jobs.lock()).insert(claim.uuid, (name.to_owned(), Instant::now()));
