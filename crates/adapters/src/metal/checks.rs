@@ -44,6 +44,7 @@ impl Checker for Metal {
                 None => None,
             },
             Check::Hosts => return self.check_hosts(&hosts).await.map(Some),
+            Check::Image => return self.check_image(&hosts).await,
             Check::Storage => self.check_disks(&hosts).await?,
             Check::Capacity => Some(check_supply(work)?),
             _ => None,
@@ -149,10 +150,7 @@ impl Metal {
     }
 
     async fn check_disk(&self, host: &Host) -> Result<bool> {
-        let found = match self.finder.meet(host).await? {
-            Meeting::Itself(node, access) => Some((node, access)),
-            _ => self.finder.look_elsewhere(host).await,
-        };
+        let found = self.finder.find(host).await?;
         let (Some((node, access)), Some(wanted)) = (found, &host.disk) else {
             return Ok(false);
         };
@@ -188,7 +186,7 @@ pub fn shortage(nodes: &str) -> PortError {
 
 /// Waits for every look, so that one run tells of every machine that needs attention. One refusal
 /// makes the whole a refusal, or a wrong password would be tried until its account is locked.
-async fn all<T>(looks: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
+pub async fn all<T>(looks: Vec<impl Future<Output = Result<T>>>) -> Result<Vec<T>> {
     let outcomes: Vec<_> = stream::iter(looks).buffered(AT_ONCE).collect().await;
     let errors = || outcomes.iter().filter_map(|it| it.as_ref().err());
     let causes = abridged(errors().map(ToString::to_string).collect());

@@ -53,6 +53,14 @@ impl Finder {
         self.meet_at(host.ip_address, host.mac).await
     }
 
+    /// There, or else where DHCP may have put it.
+    pub async fn find(&self, host: &Host) -> Result<Option<(NodeRef, Access)>> {
+        Ok(match self.meet(host).await? {
+            Meeting::Itself(node, access) => Some((node, access)),
+            _ => self.look_elsewhere(host).await,
+        })
+    }
+
     /// Where DHCP may have put it.
     pub async fn look_elsewhere(&self, host: &Host) -> Option<(NodeRef, Access)> {
         let mac = host.mac?;

@@ -5,6 +5,7 @@
 
 mod checks;
 mod finder;
+mod image;
 mod redfish;
 mod tinkerbell;
 
@@ -34,6 +35,8 @@ pub struct Metal {
     /// For the checks that the file alone cannot make of Tinkerbell's machines.
     pools: Vec<Pool>,
     vip: Option<Ipv4Addr>,
+    /// For machines that have none of their own.
+    nameservers: Vec<Ipv4Addr>,
     finder: Finder,
     bmcs: BTreeMap<HostId, Redfish>,
     tinkerbell: Option<Arc<Tinkerbell>>,
@@ -75,6 +78,7 @@ impl Metal {
             settings: settings.clone(),
             pools: spec.pools.clone(),
             vip: spec.network.endpoint.vip(),
+            nameservers: spec.network.nameservers.clone(),
             tinkerbell,
             image,
         })
@@ -168,7 +172,7 @@ impl Provider for Metal {
     async fn create(&self, claim: &Claim, _: &MachineOrder) -> Result<()> {
         match (self.take_control(claim).await?, self.host(claim)) {
             (Control::Tinkerbell(tinkerbell), Some(host)) => {
-                tinkerbell.claim(claim, host, &self.image).await
+                (tinkerbell.claim(claim, host, &self.image, &self.nameservers)).await
             }
             _ => Ok(()),
         }

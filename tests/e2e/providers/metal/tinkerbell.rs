@@ -14,6 +14,7 @@ use crate::lab::{Lab, cluster};
 const PASSWORD: &str = "pa55-canary";
 const OWNER: &str = "v1alpha1.tinkerbell.org/ownerName";
 const KINDS: &str = "hardware,machines.bmc.tinkerbell.org,jobs.bmc.tinkerbell.org,secrets";
+const DEFINITIONS: &str = include_str!("tinkerbell.yaml");
 
 struct Stack<'a> {
     lab: &'a Lab,
@@ -22,11 +23,11 @@ struct Stack<'a> {
 
 impl<'a> Stack<'a> {
     /// With a kubeconfig for an account that has yet to be given a role.
-    fn install(lab: &'a Lab) -> Self {
+    fn install(lab: &'a Lab, definitions: &str) -> Self {
         lab.butler("up --until bootstrapped").ok();
         let server = format!("https://{}:6443", lab.address("lab-cp-1"));
         let stack = Self { lab, server };
-        stack.apply(include_str!("tinkerbell.yaml"));
+        stack.apply(definitions);
         stack.kubectl("wait crd --all --for condition=Established");
         let mut file: Json =
             serde_json::from_str(&stack.kubectl("config view --raw -o json")).unwrap();
@@ -34,6 +35,13 @@ impl<'a> Stack<'a> {
         file["users"][0]["user"] = json!({"token": stack.kubectl("create token butler").trim()});
         lab.write("tinkerbell.kubeconfig", &file.to_string());
         stack
+    }
+
+    fn grant_documented_role(&self) {
+        let page = include_str!("../../../../docs/metal.md");
+        let role = page.split("```yaml\n").find(|it| it.contains("kind: Role"));
+        self.apply(role.unwrap().split("```").next().unwrap());
+        self.kubectl("create rolebinding butler --role butler --serviceaccount tinkerbell:butler");
     }
 
     fn kubectl(&self, arguments: &str) -> String {
@@ -126,8 +134,13 @@ impl<'a> Stack<'a> {
             &interface["netboot"],
         );
         assert_eq!(tasks[1]["powerAction"], "on");
-        if tasks[0]["oneTimeBootDeviceAction"]["device"][0] == "pxe" && netboot["allowPXE"] == true
-        {
+        let devices = [
+            &tasks[0]["bootDevice"]["device"],
+            &tasks[0]["oneTimeBootDeviceAction"]["device"][0],
+        ];
+        // The script's server has a name, and Smee has no DNS server of its own to offer.
+        let resolves = interface["dhcp"]["name_servers"][0].is_string();
+        if devices.contains(&&json!("pxe")) && netboot["allowPXE"] == true && resolves {
             let script = netboot["ipxe"]["url"].as_str().unwrap();
             self.lab
                 .machine(&format!("insert {mac} --iso {script}.iso"));
@@ -146,7 +159,7 @@ fn registered(lab: &Lab, n: u8, labels: Json) -> String {
         "spec": {
             "userData": "theirs", "disks": [{"device": "/dev/sda"}],
             "bmcRef": {"kind": "Machine", "name": name},
-            "interfaces": [{"dhcp": {"mac": mac(n), "ip": ip}, "netboot": {"allowPXE": true, "allowWorkflow": true}}],
+            "interfaces": [{"dhcp": {"mac": mac(n), "ip": ip, "name_servers": [lab.spare_address(254)]}, "netboot": {"allowPXE": true, "allowWorkflow": true}}],
         },
     });
     let machine = json!({
@@ -160,7 +173,7 @@ fn registered(lab: &Lab, n: u8, labels: Json) -> String {
 #[test]
 fn hardware_from_the_csv_and_from_the_cluster_is_claimed_netbooted_and_released() {
     let lab = Lab::new(&cluster(1, 0));
-    let stack = Stack::install(&lab);
+    let stack = Stack::install(&lab, DEFINITIONS);
     for n in 1..=3 {
         let (mac, address) = (mac(n), lab.spare_address(n));
         lab.machine(&format!(
@@ -182,10 +195,7 @@ fn hardware_from_the_csv_and_from_the_cluster_is_claimed_netbooted_and_released(
     lab.butler(up)
         .exits(1, &["forbidden", "the Role in docs/metal.md"]);
 
-    let page = include_str!("../../../../docs/metal.md");
-    let role = page.split("```yaml\n").find(|it| it.contains("kind: Role"));
-    stack.apply(role.unwrap().split("```").next().unwrap());
-    stack.kubectl("create rolebinding butler --role butler --serviceaccount tinkerbell:butler");
+    stack.grant_documented_role();
     stack.apply(&registered(
         &lab,
         2,
@@ -232,4 +242,39 @@ fn hardware_from_the_csv_and_from_the_cluster_is_claimed_netbooted_and_released(
         Vec::from_iter(before.iter().map(essence))
     );
     lab.assert_unseen("edge", "canary");
+}
+
+#[test]
+fn an_older_rufio_boots_a_machine_that_has_only_the_clusters_dns_servers() {
+    let lab = Lab::new(&cluster(1, 0));
+    let older = DEFINITIONS.replace(
+        "bootDevice: {type: object, properties: {device: {type: string}",
+        "oneTimeBootDeviceAction: {type: object, properties: {device: {type: array, items: {type: string}}",
+    );
+    assert_ne!(older, DEFINITIONS);
+    let stack = Stack::install(&lab, &older);
+    stack.grant_documented_role();
+    let (mac, address, gateway) = (mac(1), lab.spare_address(1), lab.spare_address(254));
+    lab.machine(&format!(
+        "add m1 --mac {mac} --address {address} --blank --off"
+    ));
+    let host = json!({
+        "hostname": "m1", "mac": mac, "ipAddress": address, "netmask": "255.255.252.0",
+        "gateway": gateway, "vlanId": 20, "labels": {"type": "cp"},
+        "bmcIp": "127.0.0.1", "bmcUsername": "butler", "bmcPassword": PASSWORD,
+    });
+    let metal = json!({"hardware": [host], "tinkerbell": {"kubeconfig": "tinkerbell.kubeconfig"}});
+    let mut file = lab.metal_file("edge", metal);
+    file["pools"][1]["count"] = 0.into();
+    lab.write("edge.yaml", &file.to_string());
+    let up = "up -f edge.yaml --until healthy";
+    (lab.butler(up)).exits(1, &["no DNS server to m1", "nothing was changed"]);
+
+    file["network"]["nameservers"] = json!([gateway]);
+    lab.write("edge.yaml", &file.to_string());
+    stack.running(|| {
+        lab.butler(up)
+            .exits(0, &["Talos is on no VLAN", "m1 may not answer"])
+    });
+    lab.await_maintenance("m1");
 }

@@ -116,12 +116,7 @@ spec:
                     maxProperties: 1
                     properties:
                       powerAction: {type: string, enum: ['on', 'off', soft, status, cycle, reset]}
-                      oneTimeBootDeviceAction:
-                        type: object
-                        required: [device]
-                        properties:
-                          device: {type: array, items: {type: string}}
-                          efiBoot: {type: boolean}
+                      bootDevice: {type: object, properties: {device: {type: string}, efiBoot: {type: boolean}}}
 ---
 apiVersion: v1
 kind: Namespace

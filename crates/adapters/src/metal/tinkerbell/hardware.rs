@@ -1,5 +1,7 @@
 //! Tinkerbell's Hardware objects, as machines of the inventory and as the place of butler's mark.
 
+use std::net::Ipv4Addr;
+
 use serde_json::{Value, json};
 use url::Url;
 
@@ -67,6 +69,10 @@ impl Hardware {
         (self.interfaces()).any(|it| mac_of(it) == Some(mac) && it["dhcp"]["uefi"] == true)
     }
 
+    pub fn has_nameservers(&self, mac: Mac) -> bool {
+        (self.interfaces()).any(|it| mac_of(it) == Some(mac) && has_nameservers(&it["dhcp"]))
+    }
+
     /// By its first interface with an IPv4 address. `None` if it has none.
     pub fn host(&self) -> Option<Host> {
         fn parse<T: std::str::FromStr>(text: &Value) -> Option<T> {
@@ -100,7 +106,8 @@ impl Hardware {
     }
 
     /// Writes what the file says about the machine, so that DHCP gives it the same address.
-    pub fn describe(&mut self, host: &Host, mac: Mac) {
+    /// `nameservers` are for a machine that has none of its own, there or here.
+    pub fn describe(&mut self, host: &Host, mac: Mac, nameservers: &[Ipv4Addr]) {
         for (key, value) in &host.labels {
             self.0["metadata"]["labels"][key] = json!(value);
         }
@@ -120,6 +127,8 @@ impl Hardware {
         }
         if !host.nameservers.is_empty() {
             dhcp["name_servers"] = json!(host.nameservers);
+        } else if !has_nameservers(dhcp) && !nameservers.is_empty() {
+            dhcp["name_servers"] = json!(nameservers);
         }
     }
 
@@ -198,4 +207,8 @@ impl Hardware {
 
 fn mac_of(interface: &Value) -> Option<Mac> {
     interface["dhcp"]["mac"].as_str()?.parse().ok()
+}
+
+fn has_nameservers(dhcp: &Value) -> bool {
+    dhcp["name_servers"][0].is_string()
 }

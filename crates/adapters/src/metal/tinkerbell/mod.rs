@@ -6,6 +6,7 @@ mod hardware;
 mod rufio;
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::Ipv4Addr;
 
 use parking_lot::Mutex;
 use secrecy::ExposeSecret;
@@ -38,6 +39,8 @@ pub struct Tinkerbell {
     names: BTreeMap<Mac, String>,
     /// The machines that the file lists, as opposed to the cluster.
     listed: BTreeSet<Mac>,
+    /// The machines whose Hardware names DNS servers already.
+    with_nameservers: BTreeSet<Mac>,
     /// Knows the BMCs' passwords, which Rufio's messages might repeat.
     scrubber: Scrubber,
     /// The claims whose BMC this run has registered, so that Rufio's verdict is on today's login.
@@ -62,6 +65,7 @@ impl Tinkerbell {
             }
         }
         let listed: BTreeSet<_> = names.keys().copied().collect();
+        let mut with_nameservers = BTreeSet::new();
         for hardware in api.list(&HARDWARE, "").await?.into_iter().map(Hardware) {
             let ours = hardware.claim().filter(|it| it.cluster.name == cluster);
             let is_taken = hardware.owner().is_some() && ours.is_none();
@@ -69,6 +73,7 @@ impl Tinkerbell {
             inventory.claims.extend(claimed);
             for mac in hardware.macs() {
                 names.insert(mac, hardware.name().to_owned());
+                with_nameservers.extend(hardware.has_nameservers(mac).then_some(mac));
                 inventory.taken.extend(is_taken.then_some(HostId::Mac(mac)));
             }
             if !is_taken && !hardware.macs().any(|mac| listed.contains(&mac)) {
@@ -79,6 +84,7 @@ impl Tinkerbell {
             api,
             names,
             listed,
+            with_nameservers,
             scrubber,
             registered: Mutex::default(),
             jobs: Mutex::default(),
@@ -114,7 +120,13 @@ impl Tinkerbell {
     }
 
     /// The write is conditional on the version that was read, so only one of two claimants wins.
-    pub(super) async fn claim(&self, claim: &Claim, host: &Host, script: &Url) -> Result<()> {
+    pub(super) async fn claim(
+        &self,
+        claim: &Claim,
+        host: &Host,
+        script: &Url,
+        nameservers: &[Ipv4Addr],
+    ) -> Result<()> {
         let Some((mac, name)) = self.locate(claim) else {
             return Ok(());
         };
@@ -125,7 +137,7 @@ impl Tinkerbell {
         }
         let mut hardware = found.unwrap_or_else(|| Hardware::named(name));
         if self.listed.contains(&mac) {
-            hardware.describe(host, mac);
+            hardware.describe(host, mac, nameservers);
         }
         let made = made_name(claim);
         if let (Some(bmc), true) = (&host.bmc, hardware.bmc().is_none_or(|it| it == made)) {
@@ -205,6 +217,14 @@ impl Tinkerbell {
                 "give its user the Role in docs/metal.md",
             )),
         }
+    }
+
+    /// Whether its Hardware will name DNS servers once it is claimed, given the cluster's.
+    pub(super) fn gives_nameservers(&self, host: &Host, nameservers: &[Ipv4Addr]) -> bool {
+        let has_any = !host.nameservers.is_empty() || !nameservers.is_empty();
+        host.mac.is_some_and(|mac| {
+            self.with_nameservers.contains(&mac) || (self.listed.contains(&mac) && has_any)
+        })
     }
 
     fn locate(&self, claim: &Claim) -> Option<(Mac, &str)> {

@@ -1,0 +1,84 @@
+//! Whether the machines that butler is to boot can get Talos, and be reached once they have.
+
+use super::Metal;
+use super::checks::all;
+use crate::list;
+use butler_ports::{Finding, PortError, Result};
+use butler_spec::{Boot, Host};
+
+impl Metal {
+    /// It fetches nothing, so it can only object.
+    pub(super) async fn check_image(&self, hosts: &[&Host]) -> Result<Option<Finding>> {
+        let hosts = self.to_be_booted(hosts).await?;
+        if hosts.is_empty() {
+            return Ok(None);
+        }
+        self.check_nameservers(&hosts)?;
+        let doubts = [self.doubt_source(), self.doubt_vlans(&hosts)];
+        let doubts = Vec::from_iter(doubts.into_iter().flatten());
+        Ok((!doubts.is_empty()).then(|| Finding::Doubtful(doubts.join(". Also, "))))
+    }
+
+    async fn to_be_booted<'a>(&self, hosts: &[&'a Host]) -> Result<Vec<&'a Host>> {
+        let gets_image = |host: &&Host| match self.settings.boot {
+            Boot::VirtualMedia => host.bmc.is_some(),
+            Boot::Tinkerbell => true,
+            Boot::Pxe | Boot::None => false,
+        };
+        let hosts = Vec::from_iter(hosts.iter().copied().filter(gets_image));
+        let found = all(hosts.iter().map(|host| self.finder.find(host)).collect()).await?;
+        let silent = hosts.into_iter().zip(found).filter(|(_, it)| it.is_none());
+        Ok(silent.map(|(host, _)| host).collect())
+    }
+
+    /// Smee hands out only the DNS servers that a machine's Hardware has.
+    fn check_nameservers(&self, hosts: &[&Host]) -> Result<()> {
+        let (Some(tinkerbell), Some(server)) = (&self.tinkerbell, self.image.domain()) else {
+            return Ok(());
+        };
+        let lacking = hosts
+            .iter()
+            .filter(|it| !tinkerbell.gives_nameservers(it, &self.nameservers));
+        let lacking = Vec::from_iter(lacking.map(|it| &it.hostname));
+        if lacking.is_empty() {
+            return Ok(());
+        }
+        Err(PortError::refused(
+            format!(
+                "iPXE has to look up {server}, and Tinkerbell would give no DNS server to {}",
+                list(lacking)
+            ),
+            "set `network.nameservers`, or `name_servers` on Hardware that the file does not list. \
+             If another DHCP server gives them, pass `--skip-check image`",
+        ))
+    }
+
+    fn doubt_source(&self) -> Option<String> {
+        let is_factory = self.settings.boot == Boot::VirtualMedia && self.settings.image.is_none();
+        is_factory.then(|| {
+            format!(
+                "BMCs read an ISO in ranges, which the Image Factory may not serve. Put a copy of \
+                 {}{} on a web server near them, and name it in `provider.metal.image`",
+                self.image.origin().ascii_serialization(),
+                self.image.path()
+            )
+        })
+    }
+
+    /// A file that says where else to look has provided for it, and so may the user's own image.
+    fn doubt_vlans(&self, hosts: &[&Host]) -> Option<String> {
+        let is_only_tagged = |host: &&&Host| {
+            host.link.is_some_and(|it| it.vlan_id.is_some()) && host.maintenance_ip.is_none()
+        };
+        let tagged = Vec::from_iter(hosts.iter().filter(is_only_tagged).map(|it| &it.hostname));
+        let is_provided_for = self.settings.image.is_some() || !self.settings.search.is_empty();
+        (!tagged.is_empty() && !is_provided_for).then(|| {
+            format!(
+                "Talos is on no VLAN until it has its config, so {} may not answer. Give the port \
+                 an untagged network, and the address there as `maintenance_ip`; or name an image \
+                 with a `vlan=` kernel argument in `provider.metal.image`",
+                list(tagged)
+            )
+        })
+    }
+}
