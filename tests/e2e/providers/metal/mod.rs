@@ -2,6 +2,7 @@
 
 mod bmc;
 mod by_hand;
+mod firmware;
 mod redfish;
 mod scripted;
 mod tinkerbell;

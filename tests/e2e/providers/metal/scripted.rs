@@ -1,108 +1,93 @@
-//! What real BMCs do and the emulator does not.
+//! Booting through BMCs that differ from the emulator.
 
-use parking_lot::Mutex;
 use serde_json::{Value as Json, json};
 
-use super::{HEADER, mac};
+use super::HEADER;
+use super::firmware::{Firmware, Quirk};
 use crate::lab::Lab;
-use crate::providers::front::{Call, Front, Reply, reply};
+use crate::providers::front::{Call, Front};
 
-/// Its drives are under its manager, no path is the usual one, and it refuses a change without an
-/// ETag, an ISO on top of another, and power for what is on.
-struct Strict {
-    system: Json,
-    drive: Json,
+const UP: &str = "up --until provisioned";
+
+/// A cluster of one machine behind this BMC, which is trusted by its fingerprint.
+fn describe(lab: &Lab, bmc: &Front, image: Json) {
+    let (row, url, fingerprint) = (lab.row(1, "/dev/sda", "cp"), &bmc.url, &bmc.fingerprint);
+    let sheet = format!("{HEADER},bmc_url,bmc_fingerprint\n{row},{url},{fingerprint}\n");
+    lab.write("rack.csv", &sheet);
+    let metal = json!({
+        "hardware": "rack.csv", "image": image, "bmcUsername": "butler", "bmcPassword": "pa55",
+    });
+    let mut file = lab.metal_file("lab", metal);
+    file["pools"][1]["count"] = 0.into();
+    lab.write("butler.yaml", &file.to_string());
 }
 
-impl Strict {
-    fn serve(manager: &str) -> Front {
-        let system = json!({
-            "PowerState": "Off",
-            "EthernetInterfaces": {"@odata.id": "/cards"},
-            "Links": {"ManagedBy": [{"@odata.id": manager}]},
-            "Actions": {"#ComputerSystem.Reset": {"target": "/power"}},
-        });
-        let drive = json!({
-            "MediaTypes": ["DVD"], "Inserted": true, "Image": "http://127.0.0.1/other.iso",
-            "Actions": {
-                "#VirtualMedia.InsertMedia": {"target": "/insert"},
-                "#VirtualMedia.EjectMedia": {"target": "/eject"},
-            },
-        });
-        let bmc = Mutex::new(Self { system, drive });
-        Front::serve(move |call| {
-            let mut answer = bmc.lock().answer(call);
-            answer
-                .headers_mut()
-                .insert("etag", "W/\"1\"".parse().unwrap());
-            answer
-        })
-    }
-
-    fn answer(&mut self, call: &Call) -> Reply {
-        let list = |paths: &[&str]| json!({"Members": Json::from_iter(paths.iter().map(|it| json!({"@odata.id": it})))});
-        let Self { system, drive } = self;
-        match (&*call.method, call.path()) {
-            ("GET", path) => {
-                let found = match path {
-                    "/redfish/v1/" => json!({"Systems": {"@odata.id": "/hosts"}}),
-                    "/hosts" => list(&["/host"]),
-                    "/host" => system.clone(),
-                    "/cards" => list(&["/card"]),
-                    "/card" => json!({"PermanentMACAddress": mac(1).replace(':', "-")}),
-                    "/manager" => json!({"VirtualMedia": {"@odata.id": "/drives"}}),
-                    "/drives" => list(&["/floppy", "/dvd"]),
-                    "/floppy" => json!({"MediaTypes": ["Floppy", "USBStick"]}),
-                    "/dvd" => drive.clone(),
-                    _ => return reply(404, &Json::Null),
-                };
-                return reply(200, &found);
-            }
-            ("PATCH", "/host") if call.header("if-match") == Some("W/\"1\"") => {
-                system["Boot"] = call.json()["Boot"].take();
-            }
-            ("POST", "/insert") if drive["Inserted"] == false => {
-                (drive["Inserted"], drive["Image"]) = (true.into(), "metal-amd64.iso".into());
-            }
-            ("POST", "/eject") if drive["Inserted"] == true => drive["Inserted"] = false.into(),
-            ("POST", "/power") if system["PowerState"] == "Off" => {
-                system["PowerState"] = "On".into()
-            }
-            _ => return reply(400, &Json::Null),
-        }
-        reply(204, &Json::Null)
-    }
+fn local_iso() -> Json {
+    "http://127.0.0.1/metal-amd64.iso".into()
 }
 
 #[test]
 fn links_are_followed_wherever_they_lead_on_the_bmc_and_nowhere_else() {
     let lab = Lab::with_rack();
-    let describe = |bmc: &Front| {
-        let row = lab.row(1, "/dev/sda", "cp");
-        lab.write(
-            "rack.csv",
-            &format!("{HEADER},bmc_url\n{row},{}\n", bmc.url),
-        );
-        let metal = json!({
-            "hardware": "rack.csv", "image": "http://127.0.0.1/metal-amd64.iso",
-            "caFile": bmc.ca_file(), "bmcUsername": "butler", "bmcPassword": "pa55",
-        });
-        let mut file = lab.metal_file("lab", metal);
-        file["pools"][1]["count"] = 0.into();
-        lab.write("butler.yaml", &file.to_string());
-    };
-    let bmc = Strict::serve("/manager");
-    let astray = Strict::serve(&format!("{}/manager", bmc.url));
-    describe(&astray);
-    (lab.butler("up --until provisioned")).exits(1, &["links to another server"]);
+    let (bmc, _) = Firmware::serve("/manager", None);
+    let (astray, _) = Firmware::serve(&format!("{}/manager", bmc.url), None);
+    describe(&lab, &astray, local_iso());
+    lab.butler(UP).exits(1, &["links to another server"]);
     assert_eq!(bmc.calls().len(), 0);
 
-    describe(&bmc);
-    lab.butler("up --until provisioned").ok();
+    describe(&lab, &bmc, local_iso());
+    lab.butler(UP).ok();
     lab.butler("destroy --yes").ok();
     let calls = bmc.calls();
     assert!(calls.iter().all(|call| call.status < 300), "{calls:#?}");
     let changes = calls.iter().filter(|call| call.method != "GET");
     let expected = ["/eject", "/insert", "/host", "/power", "/eject", "/host"];
     assert_eq!(Vec::from_iter(changes.map(Call::path)), expected);
+}
+
+#[test]
+fn plan_warns_of_an_iso_that_is_to_come_from_the_image_factory() {
+    let lab = Lab::with_rack();
+    let (bmc, _) = Firmware::serve("/manager", None);
+    for (image, is_doubted) in [(Json::Null, true), (local_iso(), false)] {
+        describe(&lab, &bmc, image);
+        let plan = lab.butler("plan --until provisioned").ok();
+        assert_eq!(
+            plan.contains("`provider.metal.image`"),
+            is_doubted,
+            "{plan}"
+        );
+    }
+}
+
+fn the_iso_is_booted_and_taken_back(quirk: Quirk) {
+    let lab = Lab::with_rack();
+    let (bmc, firmware) = Firmware::serve("/manager", Some(quirk));
+    describe(&lab, &bmc, local_iso());
+    lab.butler(UP).ok();
+    let booted = firmware.lock().booted.clone().unwrap();
+    assert!(booted.ends_with("metal-amd64.iso"), "it booted {booted}");
+    lab.butler("destroy --yes").ok();
+    assert!(firmware.lock().is_unloaded());
+}
+
+macro_rules! quirks {
+    ($($test:ident: $quirk:ident,)*) => {$(
+        #[test]
+        fn $test() {
+            the_iso_is_booted_and_taken_back(Quirk::$quirk);
+        }
+    )*};
+}
+
+quirks! {
+    supermicro_boots_its_drive_as_usb: Supermicro,
+    an_idrac9_is_told_by_its_attributes: Idrac9,
+    an_idrac8_is_told_by_a_profile: Idrac8,
+    the_parameters_that_errors_name_are_added: DemandsParameters,
+    a_drive_without_actions_is_patched: PatchesMedia,
+    a_weak_etag_is_sent_again_as_a_strong_one: StrongEtag,
+    an_etag_that_is_always_rejected_is_left_out: RejectsEtags,
+    an_override_goes_to_the_pending_settings: PendingSettings,
+    a_busy_ilo_is_asked_again: Ilo,
 }

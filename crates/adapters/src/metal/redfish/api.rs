@@ -1,17 +1,19 @@
-//! Requests to one BMC, and what their failures mean.
+//! Requests to one BMC.
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use reqwest::header::{ACCEPT, ETAG, HeaderValue, IF_MATCH};
+use reqwest::header::{ACCEPT, ETAG, HeaderMap, IF_MATCH, LOCATION};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 use url::Url;
 
 use super::Medium;
+use super::rejection::Rejection;
+use crate::poll::Poll;
 use crate::scrub::Scrubber;
-use crate::{credentials, http, root_cause};
+use crate::{credentials, http};
 use butler_ports::{PortError, Result};
 use butler_spec::Bmc;
 
@@ -22,6 +24,7 @@ const MOST_PAGES: usize = 100;
 
 pub struct Api {
     client: reqwest::Client,
+    pinning: http::Pinning,
     url: Url,
     /// For messages.
     peer: String,
@@ -29,13 +32,33 @@ pub struct Api {
     password: SecretString,
     scrubber: Scrubber,
     /// BMCs lock an account after a few wrong passwords, so one is tried only once.
-    rejection: OnceLock<PortError>,
+    bad_login: OnceLock<PortError>,
 }
 
+/// What the BMC has at a path, or answered there.
 pub struct Resource {
     pub path: String,
     pub body: Value,
-    etag: Option<HeaderValue>,
+    headers: HeaderMap,
+}
+
+/// Some rejections are the very answer that a caller wants.
+pub type Reply = Result<Resource, Rejection>;
+
+impl Resource {
+    /// Where to ask for one of its standard actions, if it offers that.
+    pub fn action(&self, name: &str) -> Option<&str> {
+        self.body["Actions"][format!("#{name}")]["target"].as_str()
+    }
+
+    /// The task that a request has started.
+    pub fn task(&self) -> Option<&str> {
+        self.headers.get(LOCATION)?.to_str().ok()
+    }
+
+    fn etag(&self) -> Option<&str> {
+        self.headers.get(ETAG)?.to_str().ok()
+    }
 }
 
 /// Where a reference to another resource points.
@@ -54,12 +77,16 @@ impl Api {
         }
         Ok(Self {
             client,
+            pinning: http::Pinning {
+                key: "bmc_fingerprint",
+                is_set: bmc.fingerprint.is_some(),
+            },
             peer: format!("the BMC of {host} at {}", bmc.url.authority()),
             url: bmc.url.clone(),
             username: bmc.username.clone(),
             password,
             scrubber,
-            rejection: OnceLock::new(),
+            bad_login: OnceLock::new(),
         })
     }
 
@@ -69,20 +96,23 @@ impl Api {
     }
 
     pub async fn get(&self, path: &str) -> Result<Resource> {
-        let request = self.request(Method::GET, path)?.timeout(READ_TIMEOUT);
-        let (etag, body) = self
-            .send(request, path)
-            .await
-            .map_err(|error| match error {
-                PortError::Unanswered(cause) => PortError::Unavailable(cause),
-                other => other,
-            })?;
-        if !body.is_object() {
+        let resource = self.look(path).await??;
+        if !resource.body.is_object() {
             let cause = self.says(&format!("does not answer {path} in Redfish"));
             return Err(PortError::refused(cause, "check the BMC's address"));
         }
-        let path = path.to_owned();
-        Ok(Resource { path, body, etag })
+        Ok(resource)
+    }
+
+    /// For a link that may be missing, or lead nowhere.
+    pub async fn find(&self, link: Option<&str>) -> Result<Option<Resource>> {
+        let Some(path) = link else {
+            return Ok(None);
+        };
+        match self.look(path).await? {
+            Err(rejection) if rejection.status == StatusCode::NOT_FOUND => Ok(None),
+            reply => Ok(Some(reply?)),
+        }
     }
 
     /// The paths in a collection, over all its pages. One that is not linked to is empty.
@@ -99,28 +129,61 @@ impl Api {
         Ok(members)
     }
 
-    pub async fn patch(&self, resource: &Resource, change: Value) -> Result<()> {
-        let mut request = self.request(Method::PATCH, &resource.path)?.json(&change);
-        if let Some(etag) = &resource.etag {
-            request = request.header(IF_MATCH, etag);
+    /// Some BMCs demand their ETag, some take it only as a strong one, and some reject it in any
+    /// form. No change depends on what was read, so it is safe without.
+    pub async fn patch(&self, resource: &Resource, change: &Value) -> Result<Reply> {
+        let path = &resource.path;
+        let request = || Ok::<_, PortError>(self.request(Method::PATCH, path)?.json(change));
+        let etag = resource.etag();
+        let strong = etag.and_then(|it| it.strip_prefix("W/"));
+        for etag in [etag, strong].into_iter().flatten() {
+            let conditional = || Ok(request()?.header(IF_MATCH, etag));
+            match self.change(conditional, path).await? {
+                Err(rejection) if rejection.status == StatusCode::PRECONDITION_FAILED => {}
+                reply => return Ok(reply),
+            }
         }
-        self.send(request, &resource.path).await.map(drop)
+        self.change(request, path).await
     }
 
-    pub async fn act(&self, resource: &Resource, action: &str, parameters: Value) -> Result<()> {
-        let target = resource.body["Actions"][format!("#{action}")]["target"].as_str();
-        let target = target.ok_or_else(|| {
-            let hint = "update its firmware, or boot the machine yourself with `boot: none`";
-            PortError::refused(self.says(&format!("does not offer {action}")), hint)
-        })?;
-        let request = self.request(Method::POST, target)?.json(&parameters);
-        self.send(request, action).await.map(drop)
+    pub async fn post(&self, action: &str, parameters: &Value) -> Result<Reply> {
+        let request = || Ok(self.request(Method::POST, action)?.json(parameters));
+        self.change(request, action).await
+    }
+
+    /// A busy BMC is waited for here. The step's next try would repeat the change before this one,
+    /// and make it busy again.
+    async fn change(
+        &self,
+        request: impl Fn() -> Result<RequestBuilder>,
+        path: &str,
+    ) -> Result<Reply> {
+        let poll = Poll::thrifty();
+        loop {
+            let reply = self.send(request()?, path).await?;
+            if !reply.as_ref().is_err_and(Rejection::is_busy) || !poll.again().await {
+                return Ok(reply);
+            }
+        }
+    }
+
+    /// A look takes no effect, whatever becomes of it.
+    async fn look(&self, path: &str) -> Result<Reply> {
+        let request = self.request(Method::GET, path)?.timeout(READ_TIMEOUT);
+        let outcome = match self.send(request, path).await {
+            Ok(Err(rejection)) if rejection.status.is_server_error() => Err(rejection.into()),
+            other => other,
+        };
+        outcome.map_err(|error| match error {
+            PortError::Unanswered(cause) => PortError::Unavailable(cause),
+            other => other,
+        })
     }
 
     /// A link that leads off the BMC is not followed, since the password would go with it.
     fn request(&self, method: Method, path: &str) -> Result<RequestBuilder> {
-        if let Some(rejection) = self.rejection.get() {
-            return Err(rejection.clone());
+        if let Some(error) = self.bad_login.get() {
+            return Err(error.clone());
         }
         let url = self.url.join(path).ok();
         let url = url
@@ -136,66 +199,27 @@ impl Api {
             .timeout(CHANGE_TIMEOUT))
     }
 
-    async fn send(
-        &self,
-        request: RequestBuilder,
-        what: &str,
-    ) -> Result<(Option<HeaderValue>, Value)> {
-        let response = request.send().await.map_err(|error| self.lost(&error))?;
-        let (status, etag) = (response.status(), response.headers().get(ETAG).cloned());
-        tracing::trace!(peer = self.peer, what, %status, "Redfish answered");
-        let body = response.bytes().await.map_err(|error| self.lost(&error))?;
-        let body = serde_json::from_slice(&body).unwrap_or_default();
-        match status.is_success() {
-            true => Ok((etag, body)),
-            false => Err(self.rejected(what, status, &body)),
+    async fn send(&self, request: RequestBuilder, path: &str) -> Result<Reply> {
+        let lost = |error| self.pinning.transport_error(&self.peer, &error);
+        let response = request.send().await.map_err(lost)?;
+        let (status, headers) = (response.status(), response.headers().clone());
+        tracing::trace!(peer = self.peer, path, %status, "Redfish answered");
+        if status == StatusCode::UNAUTHORIZED {
+            let hint = "correct the machine's `bmc_username` or `bmc_password`";
+            let error = PortError::refused(self.says("rejects the login"), hint);
+            return Err(self.bad_login.get_or_init(|| error).clone());
         }
-    }
-
-    fn lost(&self, error: &reqwest::Error) -> PortError {
-        if http::certificate_problem(error).is_none() {
-            return http::transport_error(&self.peer, error);
+        let body = response.bytes().await.map_err(lost)?;
+        let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+        if !status.is_success() {
+            let says = |what: &str| self.says(what);
+            return Ok(Err(Rejection::new(path, status, &body["error"], says)));
         }
-        PortError::refused(
-            format!(
-                "the certificate of {} is not trusted: {}",
-                self.peer,
-                root_cause(error)
-            ),
-            "name its authority in `provider.metal.caFile`, or give its SHA-256 fingerprint as the \
-             machine's `bmc_fingerprint`",
-        )
-    }
-
-    fn rejected(&self, what: &str, status: StatusCode, body: &Value) -> PortError {
-        let error = &body["error"];
-        let detail = error["@Message.ExtendedInfo"][0]["Message"].as_str();
-        let detail = detail.or(error["message"].as_str()).unwrap_or_default();
-        let cause = self.says(&format!("answered {what} with {status} {detail}"));
-        match status.as_u16() {
-            401 => {
-                let cause = self.says("rejects the login");
-                let hint = "correct the machine's `bmc_username` or `bmc_password`";
-                (self
-                    .rejection
-                    .get_or_init(|| PortError::refused(cause, hint)))
-                .clone()
-            }
-            403 => PortError::refused(
-                cause,
-                "give the BMC's user the Operator role and virtual media",
-            ),
-            408 | 409 | 412 | 423 | 429 => PortError::Unavailable(cause),
-            500 | 502.. => PortError::Unanswered(cause),
-            _ if what.ends_with("InsertMedia") => PortError::refused(
-                cause,
-                "the BMC fetches the ISO itself: put a copy where it can, and name that in \
-                 `provider.metal.image`",
-            ),
-            _ => PortError::refused(
-                cause,
-                "check the BMC's address, and that Redfish is enabled",
-            ),
-        }
+        let path = path.to_owned();
+        Ok(Ok(Resource {
+            path,
+            body,
+            headers,
+        }))
     }
 }

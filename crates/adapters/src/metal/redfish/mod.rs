@@ -1,10 +1,14 @@
 //! A machine's BMC, through Redfish. Every path but the service root's is a link that the BMC gave.
 
 mod api;
+mod boot;
+mod dell;
+mod drive;
+mod rejection;
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tokio::sync::OnceCell;
 use url::Url;
 
@@ -80,14 +84,12 @@ impl Redfish {
         if system.body["PowerState"] != "Off" {
             return Ok(());
         }
-        let request = json!({"ResetType": "On"});
-        self.api.act(&system, "ComputerSystem.Reset", request).await
+        self.reset(&system, "On").await
     }
 
     /// A BMC answers before it has acted.
     pub async fn power_off(&self) -> Result<()> {
-        let (system, request) = (self.system().await?, json!({"ResetType": "ForceOff"}));
-        (self.api.act(&system, "ComputerSystem.Reset", request)).await?;
+        self.reset(&self.system().await?, "ForceOff").await?;
         let poll = Poll::thrifty();
         while self.power().await != Ok(MachineStatus::Off) {
             if !poll.again().await {
@@ -100,75 +102,35 @@ impl Redfish {
     }
 
     pub async fn insert(&self, order: BootOrder) -> Result<()> {
-        if let (Some(drive), Medium::Iso(iso)) = (self.drive().await?, &self.medium)
-            && !self.holds_ours(&drive)
-        {
-            if drive.body["Inserted"] == true {
-                self.eject_from(&drive).await?;
-            }
-            let request = json!({"Image": iso});
-            (self.api.act(&drive, "VirtualMedia.InsertMedia", request)).await?;
-            // Some BMCs answer at once, and fetch the image in a task.
-            if self.api.get(&drive.path).await?.body["Inserted"] != true {
-                return Err(PortError::Unanswered(
-                    self.api.says("has yet to attach the ISO"),
-                ));
-            }
-        }
+        self.attach_iso().await?;
         match (order, &self.medium) {
-            (BootOrder::DiskFirst, Medium::Iso(_)) => self.boot_once("Hdd").await,
-            _ => self.boot_once(self.target()).await,
+            (BootOrder::DiskFirst, Medium::Iso(_)) => self.boot_from_disk().await,
+            _ => self.boot_from_medium().await,
         }
     }
 
     /// Takes back what [`Self::insert`] did, and nothing else.
     pub async fn eject(&self) -> Result<()> {
-        if let Some(drive) = self.drive().await?.filter(|it| self.holds_ours(it)) {
-            self.eject_from(&drive).await?;
-        }
+        self.detach_iso().await?;
         // Some BMCs keep for good what was asked for once.
-        if self.is_overridden().await? {
-            self.boot_once("Hdd").await?;
+        if self.boots_from_medium().await? {
+            self.boot_from_disk().await?;
         }
         Ok(())
     }
 
     /// Whether [`Self::eject`] has anything to do.
     pub async fn is_loaded(&self) -> Result<bool> {
-        let holds_ours = self.drive().await?.is_some_and(|it| self.holds_ours(&it));
-        Ok(holds_ours || self.is_overridden().await?)
+        Ok(self.drive_with_iso().await?.is_some() || self.boots_from_medium().await?)
     }
 
-    fn target(&self) -> &'static str {
-        match self.medium {
-            Medium::Iso(_) => "Cd",
-            Medium::Network => "Pxe",
-        }
-    }
-
-    async fn is_overridden(&self) -> Result<bool> {
-        let boot = &self.system().await?.body["Boot"];
-        Ok(boot["BootSourceOverrideEnabled"] != "Disabled"
-            && boot["BootSourceOverrideTarget"] == self.target())
-    }
-
-    async fn boot_once(&self, target: &str) -> Result<()> {
-        let boot = json!({"BootSourceOverrideTarget": target, "BootSourceOverrideEnabled": "Once"});
-        let system = self.system().await?;
-        self.api.patch(&system, json!({"Boot": boot})).await
-    }
-
-    async fn eject_from(&self, drive: &Resource) -> Result<()> {
-        (self.api.act(drive, "VirtualMedia.EjectMedia", json!({}))).await
-    }
-
-    /// Some BMCs report only the file's name.
-    fn holds_ours(&self, drive: &Resource) -> bool {
-        let (Medium::Iso(iso), Some(image)) = (&self.medium, drive.body["Image"].as_str()) else {
-            return false;
-        };
-        let file = iso.path().rsplit('/').next();
-        drive.body["Inserted"] == true && (image == iso.as_str() || Some(image) == file)
+    async fn reset(&self, system: &Resource, kind: &str) -> Result<()> {
+        let action = system.action("ComputerSystem.Reset").ok_or_else(|| {
+            let hint = "update its firmware, or boot the machine yourself with `boot: none`";
+            PortError::refused(self.api.says("has no power switch"), hint)
+        })?;
+        self.api.post(action, &json!({"ResetType": kind})).await??;
+        Ok(())
     }
 
     async fn system(&self) -> Result<Resource> {
@@ -207,33 +169,9 @@ impl Redfish {
         }
     }
 
-    /// The virtual CD drive, unless Talos comes over the network.
-    async fn drive(&self) -> Result<Option<Resource>> {
-        if matches!(self.medium, Medium::Network) {
-            return Ok(None);
-        }
-        let path = self.drive.get_or_try_init(|| self.find_drive()).await?;
-        self.api.get(path).await.map(Some)
-    }
-
-    /// Older BMCs have it under the system's manager.
-    async fn find_drive(&self) -> Result<String> {
-        let system = self.system().await?.body;
-        let mut drives = self.api.members(&system["VirtualMedia"]).await?;
-        if let (true, Some(manager)) = (drives.is_empty(), link(&system["Links"]["ManagedBy"][0])) {
-            let manager = self.api.get(manager).await?.body;
-            drives = self.api.members(&manager["VirtualMedia"]).await?;
-        }
-        for path in drives {
-            let drive = self.api.get(&path).await?.body;
-            let mut types = drive["MediaTypes"].as_array().into_iter().flatten();
-            if types.any(|it: &Value| it == "CD" || it == "DVD") {
-                return Ok(path);
-            }
-        }
-        Err(PortError::refused(
-            self.api.says("has no virtual CD drive"),
-            "some BMCs need a licence for one; or set `provider.metal.boot` to `pxe` or `none`",
-        ))
+    /// The controller itself.
+    async fn manager(&self, system: &Resource) -> Result<Option<Resource>> {
+        let manager = link(&system.body["Links"]["ManagedBy"][0]);
+        self.api.find(manager).await
     }
 }
