@@ -40,6 +40,8 @@ pub struct ServerType {
 #[derive(Deserialize)]
 pub struct Offer {
     pub name: String,
+    /// False while it is sold out.
+    pub available: Option<bool>,
     #[serde(default)]
     pub deprecation: Value,
 }

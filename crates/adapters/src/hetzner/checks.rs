@@ -57,6 +57,10 @@ impl Hetzner {
             let (name, location) = (&offered.name, self.location_for(machine.ordinal)?);
             match offered.locations.iter().find(|it| it.name == *location) {
                 None => _ = problems.insert(format!("{name} is not offered in {location}")),
+                // It may be back by the time that it is ordered.
+                Some(offer) if offer.available == Some(false) => {
+                    doubts.insert(format!("{name} is sold out in {location}"));
+                }
                 Some(offer) if offer.deprecation.is_null() => {}
                 Some(_) => _ = doubts.insert(format!("{name} is being phased out in {location}")),
             }
