@@ -61,7 +61,7 @@ pub fn run(global: &Global, args: Args) -> Result<(), Failure> {
         ),
         Template::Hetzner => (
             include_str!("init/hetzner.yaml"),
-            "put in your image and your address, and run `butler validate`",
+            "put in your address, and run `butler validate`",
         ),
     };
     let next = match args.from {

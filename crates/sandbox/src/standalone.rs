@@ -151,7 +151,11 @@ impl State {
             }
             MachineCommand::Insert { target, build } => {
                 let image = build.image()?;
-                self.change(self.select(&target)?, |it| it.hardware.cdrom = Some(image))
+                self.change(self.select(&target)?, |it| {
+                    // Hetzner's servers have a port for the guest agent.
+                    it.hardware.agent_port |= image.platform == Platform::Hcloud;
+                    it.hardware.cdrom = Some(image);
+                })
             }
             MachineCommand::Eject(target) => {
                 self.change(self.select(&target)?, |it| it.hardware.cdrom = None)

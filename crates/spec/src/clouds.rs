@@ -63,8 +63,9 @@ pub struct Hetzner {
     pub ca_file: Option<PathBuf>,
     /// The load balancer is in the first.
     pub locations: Vec<String>,
+    /// Unset, servers boot one of Hetzner's public Talos ISOs.
     #[serde(flatten)]
-    pub boot: HetznerBoot,
+    pub boot: Option<HetznerBoot>,
     /// Who may reach the Talos and Kubernetes APIs on the nodes' public addresses.
     pub allow_from: Vec<Ipv4Net>,
     /// How many machines are created, started or deleted at once.

@@ -91,6 +91,22 @@ fn a_spec_survives_json() {
 }
 
 #[test]
+fn hetzners_image_is_stored_under_its_own_key_or_not_at_all() {
+    let stored = json(&resolve(HETZNER, None));
+    for (key, boot) in [
+        ("snapshot", HetznerBoot::Snapshot("7".into())),
+        ("iso", HetznerBoot::Iso("7".into())),
+    ] {
+        let mut named = stored.clone();
+        named["provider"]["hetzner"][key] = "7".into();
+        let file = HETZNER.replace("    allowFrom", &format!("    {key}: 7\n    allowFrom"));
+        assert_eq!(json(&resolve(&file, None)), named);
+        let loaded: Spec = serde_json::from_str(&named.to_string()).unwrap();
+        assert!(matches!(loaded.provider, Provider::Hetzner(it) if it.boot == Some(boot)));
+    }
+}
+
+#[test]
 fn a_silent_file_keeps_what_was_recorded() {
     let recorded = resolve(EVERY_KEY, None);
     let (was, now) = (json(&recorded), json(&resolve(LEAST, Some(&recorded))));

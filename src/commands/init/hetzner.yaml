@@ -6,8 +6,9 @@ provider:
   hetzner:
     token: {env: HCLOUD_TOKEN}
     locations: [fsn1]
-    snapshot: os=talos        # an id or a label selector; or `iso`, with the name of a Talos ISO
     allowFrom: [203.0.113.7]  # the public address of this computer
+    # Servers boot Hetzner's public Talos ISO. If that is too old, `butler plan` says what to set.
+    # snapshot: os=talos      # a snapshot of your own in its place: an id or a label selector
 
 # Nodes are named <cluster>-<pool>-<n>. Control planes must add up to an odd number.
 pools:

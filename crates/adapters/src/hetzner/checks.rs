@@ -35,19 +35,31 @@ impl Checker for Hetzner {
 
 impl Hetzner {
     async fn check_image(&self, work: &Work) -> Result<Finding> {
-        let version = self.talos.to_string();
-        let types: BTreeSet<_> = work.machines.iter().map(type_of).collect();
-        for name in types {
-            let architecture = &self.server_type(name).await?.architecture;
-            let about = self.medium(architecture).await?.about;
-            if !about.replace('-', ".").contains(&version) {
-                return Ok(Finding::Doubtful(format!(
+        let mut architectures = BTreeSet::new();
+        for machine in &work.machines {
+            architectures.insert(&self.server_type(type_of(machine)).await?.architecture);
+        }
+        let wanted = self.releases.talos.to_string();
+        let (mut seen, mut doubts) = (Vec::new(), Vec::new());
+        for architecture in architectures {
+            let medium = self.medium(architecture).await?;
+            let servers = format!("{architecture} servers");
+            match medium.talos.map(|iso| (iso, self.releases.obstacle(iso))) {
+                Some((iso, None)) => seen.push(format!("{servers} boot the ISO of Talos {iso}")),
+                Some((_, Some(why))) => doubts.push(format!("on the ISO for {servers}, {why}")),
+                None if medium.about.replace('-', ".").contains(&wanted) => {
+                    seen.push(format!("the project has Talos {wanted} for {servers}"));
+                }
+                None => doubts.push(format!(
                     "nothing in the name, description or labels of the {architecture} image says \
-                     that it is Talos {version}"
-                )));
+                     that it is Talos {wanted}"
+                )),
             }
         }
-        Ok(Finding::Fine(format!("the project has Talos {version}")))
+        Ok(match doubts.is_empty() {
+            true => Finding::Fine(seen.join("; ")),
+            false => Finding::Doubtful(doubts.join("; ")),
+        })
     }
 
     async fn check_server_types(&self, work: &Work) -> Result<Finding> {

@@ -75,7 +75,10 @@ impl Hetzner {
         {
             let iso = self.medium(architecture).await?.iso.ok_or_else(|| {
                 let cause = format!("{} was made to boot an ISO", claim.node);
-                PortError::refused(cause, "put `iso` back in the file, or run `butler destroy`")
+                PortError::refused(
+                    cause,
+                    "take `snapshot` out of the file, or run `butler destroy`",
+                )
             })?;
             let body = json!({"iso": iso.to_string()});
             self.perform(&server.action("attach_iso"), &body).await?;

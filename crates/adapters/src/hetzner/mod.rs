@@ -7,6 +7,8 @@ mod catalog;
 mod checks;
 mod machine;
 mod mark;
+mod media;
+mod public_iso;
 mod rejection;
 mod rules;
 mod servers;
@@ -22,20 +24,24 @@ use uuid::Uuid;
 use actions::Action;
 use api::Api;
 use catalog::Catalog;
+use media::Medium;
+use public_iso::Releases;
 use servers::Servers;
 
 use super::batcher::Batcher;
 use butler_model::{Asset, Claim, Identity, Placement};
 use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
-use butler_spec::{self as spec, Endpoint, Spec, Version};
+use butler_spec::{self as spec, Endpoint, Spec};
 
 pub struct Hetzner {
     api: Api,
     settings: spec::Hetzner,
     subnet: Ipv4Net,
     balancer_type: String,
-    talos: Version,
+    releases: Releases,
     catalog: Catalog,
+    /// By architecture.
+    media: Mutex<BTreeMap<String, Medium>>,
     servers: Servers,
     actions: Batcher<u64, Action>,
     /// Of the network, the firewall and each placement group, which every new server names.
@@ -59,8 +65,9 @@ impl Hetzner {
             settings: settings.clone(),
             subnet,
             balancer_type: load_balancer.r#type.clone(),
-            talos: spec.talos.version,
+            releases: Releases::of(spec),
             catalog: Catalog::default(),
+            media: Mutex::default(),
             servers: Servers::new(),
             actions: Batcher::new(),
             ids: Mutex::default(),

@@ -29,7 +29,7 @@ block! {
         locations: Vec<Key<String>> = Required(List(name("fsn1"))),
         /// A snapshot of Talos' hcloud disk image: its id, or a label selector.
         snapshot: String = any_text("os=talos"),
-        /// A Talos ISO to boot in place of a snapshot: its name or id.
+        /// A Talos ISO, by name or id. Without this or `snapshot`, one of Hetzner's own is chosen.
         iso: String = Word { example: "hcloud-v1-12-6.amd64.iso", punctuation: "-_.+", longest: 255 },
         /// The addresses and ranges that may reach the nodes. This computer's must be among them.
         allow_from: Vec<Key<Ipv4Net>> = Required(List(SOURCE)),
@@ -55,24 +55,18 @@ impl HetznerKeys {
             token: self.token.value()?,
             ca_file: self.ca_file.value(),
             locations: self.locations.values(),
-            boot: boot?,
+            boot,
             allow_from,
             concurrency: self.concurrency.or(16usize),
         })
     }
 
     fn boot(&self, place: &Place, report: &mut Report) -> Option<HetznerBoot> {
-        let (what, fix) = match (self.snapshot.is_unset(), self.iso.is_unset()) {
-            (false, true) => return self.snapshot.value().map(HetznerBoot::Snapshot),
-            (true, false) => return self.iso.value().map(HetznerBoot::Iso),
-            (false, false) => ("has two images", "keep either `snapshot` or `iso`"),
-            (true, true) => (
-                "has no image to boot",
-                "add `snapshot` or `iso`, as docs/hetzner.md shows",
-            ),
-        };
-        report.error(place.problem(what, fix));
-        None
+        if !self.snapshot.is_unset() && !self.iso.is_unset() {
+            report.error(place.problem("has two images", "keep either `snapshot` or `iso`"));
+        }
+        let snapshot = self.snapshot.value().map(HetznerBoot::Snapshot);
+        snapshot.or(self.iso.value().map(HetznerBoot::Iso))
     }
 
     fn allow_from(&self, report: &mut Report) -> Vec<Ipv4Net> {

@@ -24,7 +24,7 @@ block! {
         /// Virtual machines on Nutanix AHV, through Prism Central.
         nutanix: NutanixKeys = Nested::like("{endpoint: prism1, apiKey: {env: NUTANIX_API_KEY}, cluster: ahv1, subnet: vlan20}"),
         /// Servers in Hetzner Cloud.
-        hetzner: HetznerKeys = Nested::like("{token: {env: HCLOUD_TOKEN}, locations: fsn1, snapshot: os=talos, allowFrom: 203.0.113.7}"),
+        hetzner: HetznerKeys = Nested::like("{token: {env: HCLOUD_TOKEN}, locations: fsn1, allowFrom: 203.0.113.7}"),
         /// Virtual machines under libvirt and QEMU, by default on this computer.
         libvirt: LibvirtKeys = Nested::like("{emulate: true}"),
         /// Machines that exist already.

@@ -85,8 +85,17 @@ impl Project {
             }
             "add_target" => self.object(id)["targets"] = json!([body]),
             "attach_iso" => {
-                self.object(id)["iso"] = self.find("isos", &body["iso"])?;
-                self.operate(object, "insert", "--platform hcloud");
+                let iso = self.find("isos", &body["iso"])?;
+                if iso["architecture"] != object["server_type"]["architecture"] {
+                    return Err((422, "invalid_input"));
+                }
+                let talos = iso["sandbox_talos"].as_str().unwrap();
+                self.operate(
+                    object,
+                    "insert",
+                    &format!("--platform hcloud --talos {talos}"),
+                );
+                self.object(id)["iso"] = iso;
                 self.operate(object, "boot-from", "cdrom");
             }
             "detach_iso" => {
@@ -139,9 +148,12 @@ impl Project {
         let group = self.find("placement_groups", &new["placement_group"])?;
         let firewall = self.find("firewalls", &new["firewalls"][0]["firewall"])?;
         self.find("locations", &new["location"])?;
-        if self.find("server_types", &new["server_type"])?["architecture"] != image["architecture"]
-        {
+        let server_type = self.find("server_types", &new["server_type"])?;
+        if server_type["architecture"] != image["architecture"] {
             return Err((422, "invalid_input"));
+        }
+        if server_type["locations"][0]["available"] == false {
+            return Err((412, "resource_unavailable"));
         }
         if group["servers"].as_array().unwrap().len() == 10 {
             return Err((422, "placement_error"));
@@ -167,6 +179,7 @@ impl Project {
         let machine = self.boots_machines.then(|| self.lab.machine(&command));
         let server = self.object(&id);
         server["status"] = "initializing".into();
+        server["server_type"] = server_type;
         server["private_net"] =
             json!([{"network": network["id"], "ip": private, "alias_ips": [], "mac_address": ""}]);
         if let Some(machine) = machine {

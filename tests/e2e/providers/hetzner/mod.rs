@@ -2,6 +2,7 @@
 
 mod changes;
 mod project;
+mod public_iso;
 mod stand_in;
 
 use std::sync::Arc;
@@ -142,9 +143,10 @@ fn a_file_goes_to_gitops_behind_a_load_balancer_and_back() {
 fn an_iso_is_gone_before_talos_is_installed_and_hetzners_client_agrees() {
     let mut scene = Scene::<Hetzner>::new();
     scene.site.poll_budget();
+    let iso = scene.site.project.lock().publish_talos("1.14.2", "x86");
     scene.edit(|file| {
         let hetzner = &mut file["provider"]["hetzner"];
-        (hetzner["snapshot"], hetzner["iso"]) = (Json::Null, "hcloud-v1-12-6.amd64.iso".into());
+        (hetzner["snapshot"], hetzner["iso"]) = (Json::Null, iso.into());
     });
     scene.lab.butler("up --until talos-configured").ok();
     assert!(scene.lab.sandbox().machines.iter().all(|it| !it.media));
@@ -244,4 +246,14 @@ fn the_checks_name_what_hetzner_lacks() {
     ];
     (scene.lab.butler("up --until provisioned")).exits(1, &findings);
     assert_eq!(scene.site.front.count(|call| call.method != "GET"), 0);
+}
+
+#[test]
+fn a_type_that_is_sold_out_is_warned_of_before_anything_is_billed() {
+    let scene = Scene::<Hetzner>::new();
+    let sell_out = |it: &mut Json| it["locations"][0]["available"] = false.into();
+    scene.site.alter("server_types", sell_out);
+    let plan = scene.lab.butler("plan --until provisioned").ok();
+    assert!(plan.contains("cx23 is sold out in fsn1"), "{plan}");
+    (scene.lab.butler("up --until provisioned")).exits(1, &["sold out", "try again later"]);
 }

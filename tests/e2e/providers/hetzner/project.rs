@@ -43,10 +43,10 @@ impl Project {
             requests: 0,
         };
         let server_type = |name, architecture| {
-            let locations = json!([{"id": 1, "name": "fsn1", "deprecation": null}]);
+            let locations = json!([{"id": 1, "name": "fsn1", "available": true, "recommended": true, "deprecation": null}]);
             json!({"name": name, "architecture": architecture, "cores": 2, "memory": 4.0, "disk": 40, "locations": locations})
         };
-        let image = |kind, labels| json!({"type": kind, "architecture": "x86", "status": "available", "description": "", "labels": labels});
+        let image = |kind, architecture, labels| json!({"type": kind, "architecture": architecture, "status": "available", "description": "", "labels": labels});
         for (collection, object) in [
             (
                 "locations",
@@ -58,19 +58,40 @@ impl Project {
             ),
             ("server_types", server_type("cx23", "x86")),
             ("server_types", server_type("cax11", "arm")),
-            ("images", image("system", json!({}))),
+            ("images", image("system", "x86", json!({}))),
+            ("images", image("system", "arm", json!({}))),
             (
                 "images",
-                image("snapshot", json!({"os": "talos", "version": "v1.14.7"})),
-            ),
-            (
-                "isos",
-                json!({"name": "hcloud-v1-12-6.amd64.iso", "description": "Talos", "architecture": "x86"}),
+                image(
+                    "snapshot",
+                    "x86",
+                    json!({"os": "talos", "version": "v1.14.7"}),
+                ),
             ),
         ] {
             project.add(collection, object);
         }
         project
+    }
+
+    /// Adds a public ISO, as of `1.12.4` for `x86`.
+    pub fn publish_talos(&mut self, version: &str, architecture: &str) -> String {
+        let suffix = if architecture == "arm" {
+            "arm64"
+        } else {
+            "amd64"
+        };
+        let name = format!("hcloud-v{}.{suffix}.iso", version.replace('.', "-"));
+        let iso = json!({
+            "name": name,
+            "description": "Talos Linux",
+            "type": "public",
+            "architecture": architecture,
+            "deprecation": null,
+            "sandbox_talos": version,
+        });
+        self.add("isos", iso);
+        name
     }
 
     pub fn answer(&mut self, call: &Call) -> Reply {
