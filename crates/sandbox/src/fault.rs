@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::datacenter::State;
 use super::fleet::{Config, Hardware, Machine, MachineId};
+use super::proxmox::Rules;
 
 #[derive(Clone, Debug, Subcommand, Serialize, Deserialize)]
 pub enum Fault {
@@ -49,6 +50,19 @@ pub enum Fault {
         #[arg(long)]
         vmid: Option<u32>,
     },
+    /// Put a VM under the HA manager, which starts and stops it a while after being asked
+    ManageVm(Target),
+    /// Hold the storages' locks while the next VM is deleted, so that its disks stay behind
+    LockStorage,
+    /// Leave the hypervisor's account its rights to VMs only on the resource pool `butler`
+    ConfineAccount,
+    /// Take a privilege from the hypervisor's account
+    Withhold {
+        /// As in Datastore.Allocate
+        privilege: String,
+    },
+    /// Keep tags for the hypervisor's admins
+    ReserveTags,
     /// Plant a Talos node of another cluster
     ForeignNode(Intruder),
     /// Take images out of every registry
@@ -63,8 +77,8 @@ pub enum Fault {
         /// Its name, as in main
         branch: String,
     },
-    /// Forget the planned faults, mend every clock, bring back every image, allow every push and
-    /// reset the count of control planes down
+    /// Forget the planned faults, mend every clock, bring back every image, allow every push, give
+    /// the hypervisor's account all its rights and reset the count of control planes down
     Clear,
 }
 
@@ -102,6 +116,7 @@ pub enum Operation {
     Download,
     DeleteIso,
     Create,
+    Configure,
     Resize,
     Start,
     Stop,
@@ -201,6 +216,24 @@ impl State {
                 let vmid = self.proxmox.plant(&mut self.fleet, &name, vmid)?;
                 Ok(format!("Planted {name} as VM {vmid}."))
             }
+            Fault::ManageVm(Target { machine }) => {
+                let id = self.find(&machine)?;
+                self.proxmox.manage(id)?;
+                Ok(format!("{machine} is under the HA manager."))
+            }
+            Fault::LockStorage => {
+                self.proxmox.are_storages_locked = true;
+                Ok("The next VM to be deleted will leave its disks behind.".into())
+            }
+            Fault::ConfineAccount => {
+                self.proxmox.rules.is_confined = true;
+                Ok("The account has rights only to the VMs of the pool butler.".into())
+            }
+            Fault::Withhold { privilege } => self.proxmox.rules.withhold(&privilege),
+            Fault::ReserveTags => {
+                self.proxmox.rules.are_tags_reserved = true;
+                Ok("The account may set no tag.".into())
+            }
             Fault::ForeignNode(intruder) => {
                 let address = self.plant_node(&intruder)?;
                 Ok(format!("Planted a foreign Talos node at {address}."))
@@ -222,6 +255,8 @@ impl State {
             Fault::Clear => {
                 self.git = Default::default();
                 self.plan = Plan::default();
+                self.proxmox.rules = Rules::default();
+                self.proxmox.are_storages_locked = false;
                 self.fleet.withdrawn_images.clear();
                 self.fleet.peak_control_planes_down = 0;
                 self.fleet

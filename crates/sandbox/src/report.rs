@@ -28,8 +28,10 @@ pub struct Inspection {
     pub changes: u64,
     /// Calls to the hypervisor, reads included.
     pub requests: u64,
+    /// The most queries that ever waited for silent guest agents on one host at once.
+    pub peak_agent_queries: usize,
     pub etcd: Vec<EtcdReport>,
-    /// Downloaded images, as `<host>/<volume id>`.
+    /// Downloaded images, and disks that have outlived their VMs, as `<host>/<volume id>`.
     pub assets: Vec<String>,
     pub faults: Vec<PlannedFault>,
     pub clusters: Vec<EnrolledCluster>,
@@ -96,6 +98,7 @@ pub struct Services {
     pub log: PathBuf,
     pub proxmox: ProxmoxAccess,
     pub git: GitAccess,
+    pub factory: Url,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -138,6 +141,7 @@ impl Inspection {
             peak_control_planes_down: fleet.peak_control_planes_down,
             changes: fleet.changes,
             requests: proxmox.requests,
+            peak_agent_queries: proxmox.peak_agent_queries,
             etcd: fleet
                 .etcd
                 .iter()

@@ -99,6 +99,7 @@ impl Call {
     pub fn operation(&self) -> Option<Operation> {
         Some(match (self.method.as_str(), self.segments().as_slice()) {
             ("POST", ["nodes", _, "qemu"]) => Operation::Create,
+            ("POST" | "PUT", ["nodes", _, "qemu", _, "config"]) => Operation::Configure,
             ("PUT", ["nodes", _, "qemu", _, "resize"]) => Operation::Resize,
             ("POST", ["nodes", _, "qemu", _, "status", "start"]) => Operation::Start,
             ("POST", ["nodes", _, "qemu", _, "status", "stop" | "shutdown"]) => Operation::Stop,

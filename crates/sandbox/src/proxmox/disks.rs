@@ -2,7 +2,7 @@
 
 use super::call::{ApiError, Call};
 use super::tasks::{Job, Label, MOMENT, Outcome};
-use super::{Host, Proxmox, Reply, settings};
+use super::{Host, Proxmox, Reply, property};
 use crate::fleet::Fleet;
 
 pub struct Resize {
@@ -29,17 +29,12 @@ impl Proxmox {
         let resize = Resize {
             vmid,
             disk: call.require("disk")?.into(),
-            bytes: settings::bytes(size.trim_start_matches('+')).ok_or_else(malformed)?,
+            bytes: property::bytes(size.trim_start_matches('+')).ok_or_else(malformed)?,
             is_relative: size.starts_with('+'),
             digest: call.get("digest").map(Into::into),
         };
         fleet.count_change(self.vms.get(&vmid).map(|vm| vm.machine));
-        let label = Label {
-            host,
-            kind: "resize".into(),
-            subject: vmid.to_string(),
-            user: call.caller,
-        };
+        let label = Label::of_vm(host, "resize", vmid, call);
         Ok(self.tasks.start(label, MOMENT, Job::Resize(resize)))
     }
 
@@ -51,10 +46,7 @@ impl Proxmox {
         resize: &Resize,
     ) -> Outcome {
         let Resize { vmid, disk, .. } = resize;
-        let vm = self.unlocked(host, *vmid)?;
-        if resize.digest.as_ref().is_some_and(|it| *it != vm.digest()) {
-            return Err("checksum mismatch (file change by other user?)".into());
-        }
+        let vm = self.unchanged(host, *vmid, resize.digest.as_deref())?;
         let old =
             (vm.settings.size_of(disk)).ok_or_else(|| format!("disk '{disk}' does not exist"))?;
         let new = (resize.bytes).saturating_add(if resize.is_relative { old } else { 0 });
@@ -63,9 +55,11 @@ impl Proxmox {
         }
         if let Some(vm) = self.vms.get_mut(vmid) {
             vm.settings.set_size(disk, new);
-            (fleet.machines.entry(vm.machine))
-                .and_modify(|it| it.hardware.disks = vm.settings.disks());
+            if let Some(pending) = &mut vm.pending {
+                pending.set_size(disk, new);
+            }
         }
+        self.refit(fleet, *vmid);
         Ok(())
     }
 }

@@ -1,8 +1,17 @@
 //! A stand-in for the API of a three-host Proxmox VE cluster.
 
+mod access;
+mod agent;
 mod call;
+mod config;
 mod disks;
+mod guest;
+mod hosts;
+mod power;
+mod property;
 mod qemu;
+mod removal;
+mod schema;
 mod server;
 mod settings;
 mod storage;
@@ -10,16 +19,18 @@ mod tasks;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use http::StatusCode;
 use serde_json::{Value, json};
 use tokio::time::Instant;
 
+pub use access::Rules;
 pub use qemu::Vm;
 pub use server::{Accounts, serve};
 
+use self::agent::Workers;
 use self::call::{ApiError, Call, vmid};
 use self::storage::Download;
 use self::tasks::{Job, Tasks};
@@ -34,11 +45,6 @@ pub const BRIDGE: &str = "vmbr0";
 /// How often the names and states in the cluster-wide list are refreshed.
 const STATISTICS_PERIOD: Duration = Duration::from_secs(10);
 
-const PRIVILEGES: &str = "Datastore.Allocate Datastore.AllocateSpace Datastore.AllocateTemplate \
-    Datastore.Audit SDN.Audit SDN.Use Sys.AccessNetwork Sys.Audit VM.Allocate VM.Audit \
-    VM.Config.CDROM VM.Config.CPU VM.Config.Cloudinit VM.Config.Disk VM.Config.HWType \
-    VM.Config.Memory VM.Config.Network VM.Config.Options VM.GuestAgent.Audit VM.PowerMgmt";
-
 type Host = &'static str;
 type Reply = Result<Value, ApiError>;
 
@@ -46,10 +52,20 @@ type Reply = Result<Value, ApiError>;
 pub struct Proxmox {
     /// Those that were let in, reads included.
     pub requests: u64,
+    /// The most workers of one host that ever waited for guest agents at once.
+    pub peak_agent_queries: usize,
+    pub rules: Rules,
+    /// Somebody else holds the storages' locks when the next VM is deleted.
+    pub are_storages_locked: bool,
     vms: BTreeMap<u32, Vm>,
     /// By host and volume id: `local` is not shared.
     downloads: BTreeMap<(Host, String), Download>,
+    /// Volumes that have outlived their VMs, by the host that those were on.
+    orphans: BTreeSet<(Host, String)>,
+    /// The VM whose disks are being freed on the shared storage.
+    freeing: Option<u32>,
     tasks: Tasks,
+    workers: [Workers; HOSTS.len()],
     /// Each VM's name and state when they were last gathered.
     statistics: BTreeMap<u32, (String, &'static str)>,
     gathered: Option<Instant>,
@@ -60,8 +76,10 @@ impl Proxmox {
         self.requests += 1;
         match (call.method.as_str(), call.segments().as_slice()) {
             ("GET", ["version"]) => Ok(version()),
-            ("GET", ["nodes"]) => Ok(HOSTS.map(describe_host).into()),
-            ("GET", ["access", "permissions"]) => permissions(call),
+            ("GET", ["nodes"]) => Ok(HOSTS.map(hosts::describe).into()),
+            ("GET", ["access", "permissions"]) => self.permissions(call),
+            ("GET", ["pools"]) => self.pools(call),
+            ("GET", ["cluster", "mapping", "pci"]) => self.mappings(call),
             ("GET", ["storage"]) => storage::definitions(call),
             ("GET", ["cluster", "resources"]) => self.resources(call),
             ("GET", ["cluster", "nextid"]) => self.next_id(call),
@@ -84,10 +102,14 @@ impl Proxmox {
         call: &Call,
         route: (&str, &[&str]),
     ) -> Reply {
+        if let (_, ["qemu", id, ..]) = route {
+            self.require(&format!("/vms/{}", vmid(id)?), "VM.Audit")?;
+        }
         match route {
             ("GET", ["version"]) => Ok(version()),
-            ("GET", ["network"]) => Ok(json!([{"iface": BRIDGE, "type": "bridge", "active": 1}])),
-            ("GET", ["query-url-metadata"]) => storage::url_metadata(call),
+            ("GET", ["network"]) => hosts::bridges(call),
+            ("GET", ["hardware", "pci", _, "mdev"]) => Ok(json!([])),
+            ("GET", ["query-url-metadata"]) => storage::url_metadata(fleet, call),
             ("GET", ["storage"]) => storage::list(call),
             ("GET", ["storage", name, "status"]) => storage::status(name),
             ("GET", ["storage", name, "content"]) => self.content(host, name, call),
@@ -97,11 +119,13 @@ impl Proxmox {
             }
             ("GET", ["tasks"]) => self.tasks.list(host, call),
             ("GET", ["tasks", upid, "status"]) => self.tasks.status(host, upid),
-            ("GET", ["tasks", upid, "log"]) => self.tasks.log(host, upid),
+            ("GET", ["tasks", upid, "log"]) => self.tasks.log(host, upid, call),
             ("GET", ["qemu"]) => self.list(fleet, host, call),
             ("POST", ["qemu"]) => self.create(fleet, host, call),
             ("GET", ["qemu", id, "config"]) => self.config(host, vmid(id)?, call),
-            ("PUT", ["qemu", id, "config"]) => self.change_drives(host, vmid(id)?, call),
+            ("POST" | "PUT", ["qemu", id, "config"]) => {
+                self.configure(fleet, host, vmid(id)?, call)
+            }
             ("PUT", ["qemu", id, "resize"]) => self.resize(fleet, host, vmid(id)?, call),
             ("GET", ["qemu", id, "status", "current"]) => self.status(fleet, host, vmid(id)?, call),
             ("GET", ["qemu", id, "agent", "network-get-interfaces"]) => {
@@ -124,20 +148,29 @@ impl Proxmox {
     /// Finishes the tasks that are due, and refreshes the statistics when it is time.
     pub fn advance(&mut self, fleet: &mut Fleet) {
         while let Some((number, host, job)) = self.tasks.next_due() {
+            let mut log = Vec::new();
             let outcome = match job {
                 Job::Create {
                     vmid,
                     settings,
                     obstacle,
                 } => self.finish_create(fleet, vmid, settings, obstacle),
+                Job::Configure(vmid, call) => {
+                    (self.change(fleet, host, vmid, &call)).map_err(|it| it.reason)
+                }
+                Job::Delegate(label, takes, job) => {
+                    self.tasks.start(label, takes, *job);
+                    Ok(())
+                }
+                Job::Fail(cause) => Err(cause.into()),
                 Job::Start(vmid) => self.start(fleet, host, vmid),
                 Job::Stop(vmid) => self.stop(fleet, host, vmid),
-                Job::Destroy(vmid) => self.finish_destroy(fleet, host, vmid),
+                Job::Destroy(removal) => self.finish_destroy(fleet, host, removal, &mut log),
                 Job::Resize(resize) => self.finish_resize(fleet, host, &resize),
                 Job::Download { volume, fetched } => self.finish_download(host, volume, fetched),
-                Job::DeleteImage(volume) => self.finish_delete_image(host, volume),
+                Job::DeleteVolume(volume) => self.finish_delete_volume(host, volume),
             };
-            self.tasks.finish(number, outcome);
+            self.tasks.finish(number, outcome, log);
         }
         if self
             .gathered
@@ -152,8 +185,8 @@ impl Proxmox {
     /// Tags and locks are live here. Names and states are as old as the statistics.
     fn resources(&self, call: &Call) -> Reply {
         call.accept(&["type"])?;
-        let vms = self.vms.iter().map(|(vmid, vm)| {
-            let known = self.statistics.get(vmid);
+        let vms = self.visible().map(|(vmid, vm)| {
+            let known = self.statistics.get(&vmid);
             without_nulls(json!({
                 "id": format!("qemu/{vmid}"),
                 "type": "qemu",
@@ -166,7 +199,7 @@ impl Proxmox {
                 "template": 0,
             }))
         });
-        let hosts = HOSTS.map(describe_host).into_iter();
+        let hosts = HOSTS.map(hosts::describe).into_iter();
         match call.get("type") {
             Some("vm") => Ok(vms.collect()),
             Some("node") => Ok(hosts.collect()),
@@ -202,30 +235,6 @@ impl Proxmox {
 
 fn version() -> Value {
     json!({"version": "9.0.10", "release": "9.0", "repoid": "00000000"})
-}
-
-fn describe_host(host: Host) -> Value {
-    json!({
-        "id": format!("node/{host}"),
-        "type": "node",
-        "node": host,
-        "status": "online",
-        "maxcpu": 256,
-        "maxmem": 4_u64 << 40,
-    })
-}
-
-fn permissions(call: &Call) -> Reply {
-    call.accept(&["path", "userid"])?;
-    let held: Value = PRIVILEGES
-        .split_whitespace()
-        .map(|privilege| (privilege, 1))
-        .collect();
-    let roots = vec![
-        "/", "/access", "/nodes", "/pool", "/sdn", "/storage", "/vms",
-    ];
-    let paths = call.get("path").map_or(roots, |path| vec![path]);
-    Ok(paths.into_iter().map(|path| (path, held.clone())).collect())
 }
 
 fn not_implemented(call: &Call) -> ApiError {

@@ -1,31 +1,49 @@
-//! Creating, reading, switching and destroying VMs.
-
-use std::net::Ipv4Addr;
+//! VMs, and how they are listed and created.
 
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use super::call::{ApiError, Call, vmid};
-use super::settings::{self, Settings};
+use super::property::option;
+use super::settings::Settings;
 use super::tasks::{Job, Label, MOMENT, Outcome};
-use super::{BRIDGE, DISK_STORAGE, HOSTS, Host, Proxmox, Reply, without_nulls};
-use crate::addresses::PREFIX_LENGTH;
+use super::{DISK_STORAGE, HOSTS, Host, Proxmox, Reply, without_nulls};
 use crate::fleet::{Fleet, Hardware, Machine, MachineId};
 
 /// How many creates a host's storage lock lets through at once. The next one times out.
 const PARALLEL_CREATES: usize = 4;
 const CREATING: &str = "create";
-const DESTROYING: &str = "destroyed";
 
 pub struct Vm {
     pub host: Host,
     pub machine: MachineId,
-    /// Empty while the VM is locked: it has neither a name nor tags then.
+    /// Those in force. Empty while the VM is locked: it has neither a name nor tags then.
     pub(super) settings: Settings,
+    /// All that it will have after its next stop or start, if that differs.
+    pub(super) pending: Option<Settings>,
     pub(super) lock: Option<&'static str>,
+    pub(super) is_in_pool: bool,
+    /// Its power is the HA manager's business.
+    pub(super) is_managed: bool,
 }
 
 impl Vm {
+    fn new(host: Host, machine: MachineId) -> Self {
+        Self {
+            host,
+            machine,
+            settings: Settings::default(),
+            pending: None,
+            lock: None,
+            is_in_pool: false,
+            is_managed: false,
+        }
+    }
+
+    pub(super) fn latest(&self) -> &Settings {
+        self.pending.as_ref().unwrap_or(&self.settings)
+    }
+
     /// What a task is doing to it.
     pub fn transition(&self) -> Option<&'static str> {
         self.lock.map(|lock| {
@@ -45,14 +63,14 @@ impl Vm {
 
     pub(super) fn digest(&self) -> String {
         let mut digest = hex::encode(Sha256::digest(format!(
-            "{:?} {:?}",
-            self.settings, self.lock
+            "{:?} {:?} {:?}",
+            self.settings, self.pending, self.lock
         )));
         digest.truncate(40);
         digest
     }
 
-    fn is_running(&self, fleet: &Fleet) -> bool {
+    pub(super) fn is_running(&self, fleet: &Fleet) -> bool {
         fleet
             .machines
             .get(&self.machine)
@@ -102,17 +120,15 @@ impl Proxmox {
         self.vms.insert(
             id,
             Vm {
-                host: HOSTS[0],
-                machine: fleet.plant(hardware),
                 settings,
-                lock: None,
+                ..Vm::new(HOSTS[0], fleet.plant(hardware))
             },
         );
         Ok(id)
     }
 
     /// A VM on another host is as missing as one that does not exist.
-    fn find(&self, host: Host, vmid: u32) -> Result<&Vm, String> {
+    pub(super) fn find(&self, host: Host, vmid: u32) -> Result<&Vm, String> {
         self.vms
             .get(&vmid)
             .filter(|vm| vm.host == host)
@@ -129,7 +145,7 @@ impl Proxmox {
 
     pub(super) fn list(&self, fleet: &Fleet, host: Host, call: &Call) -> Reply {
         call.accept(&["full"])?;
-        let here = self.vms().filter(|(_, vm)| vm.host == host);
+        let here = self.visible().filter(|(_, vm)| vm.host == host);
         Ok(here.map(|(vmid, vm)| vm.summary(vmid, fleet)).collect())
     }
 
@@ -141,57 +157,11 @@ impl Proxmox {
             .summary(vmid, fleet))
     }
 
-    pub(super) fn config(&self, host: Host, vmid: u32, call: &Call) -> Reply {
-        call.accept(&["current"])?;
-        let vm = self.find(host, vmid).map_err(ApiError::failed)?;
-        let mut config = vm.settings.to_json();
-        config.extend(vm.lock.map(|lock| ("lock".into(), lock.into())));
-        config.insert("digest".into(), vm.digest().into());
-        Ok(config.into())
-    }
-
-    /// The guest does not notice.
-    pub(super) fn change_drives(&mut self, host: Host, vmid: u32, call: &Call) -> Reply {
-        let vm = self.unlocked(host, vmid).map_err(ApiError::failed)?;
-        let mut settings = vm.settings.clone();
-        settings.change_drives(vmid, call)?;
-        self.vms.entry(vmid).and_modify(|vm| vm.settings = settings);
-        Ok(Value::Null)
-    }
-
-    pub(super) fn interfaces(&self, fleet: &Fleet, host: Host, vmid: u32) -> Reply {
-        let vm = self.find(host, vmid).map_err(ApiError::failed)?;
-        if !vm.settings.has_agent() {
-            return Err(ApiError::failed("No QEMU guest agent configured"));
-        }
-        if !vm.is_running(fleet) {
-            return Err(ApiError::failed(format!("VM {vmid} is not running")));
-        }
-        let machine = fleet
-            .machines
-            .get(&vm.machine)
-            .filter(|it| it.agent_answers());
-        let machine = machine.ok_or_else(|| ApiError::failed("QEMU guest agent is not running"))?;
-        let v4 = |address: Ipv4Addr, prefix: u8| json!({"ip-address-type": "ipv4", "ip-address": address, "prefix": prefix});
-        let link_local = json!({"ip-address-type": "ipv6", "ip-address": "fe80::1", "prefix": 64});
-        let addresses: Value = (machine
-            .address()
-            .map(|own| v4(own, PREFIX_LENGTH))
-            .into_iter())
-        .chain(fleet.vip_of(vm.machine).map(|vip| v4(vip, 32)))
-        .chain([link_local])
-        .collect();
-        Ok(json!({"result": [
-            {"name": "lo", "hardware-address": "00:00:00:00:00:00", "ip-addresses": [v4(Ipv4Addr::LOCALHOST, 8)]},
-            {"name": "sit0", "hardware-address": "00:00:00:00:00:00"},
-            {"name": "eth0", "hardware-address": vm.settings.mac().map(str::to_lowercase), "ip-addresses": addresses},
-        ]}))
-    }
-
     /// Takes the VMID at once with a locked stub, which the task fills in or removes.
     pub(super) fn create(&mut self, fleet: &mut Fleet, host: Host, call: &Call) -> Reply {
         let vmid = vmid(call.require("vmid")?)?;
-        let settings = Settings::parse(vmid, call)?;
+        self.check_creation(vmid, call)?;
+        let settings = Settings::parse(vmid, call, &self.left_by(host, vmid))?;
         if let Some(Vm { host, .. }) = self.vms.get(&vmid) {
             let cause =
                 format!("unable to create VM {vmid} - VM {vmid} already exists on node '{host}'");
@@ -200,7 +170,7 @@ impl Proxmox {
         let source = call
             .params
             .values()
-            .find_map(|it| settings::import_source(it));
+            .find_map(|it| option(it, "import-from"));
         let [iso, copied] =
             [settings.iso(), source].map(|it| it.map(|it| self.image(host, it)).transpose());
         let machine = fleet.add(settings.hardware(iso.clone().ok().flatten()));
@@ -208,14 +178,12 @@ impl Proxmox {
         {
             machine.write_image(image);
         }
-        let obstacle = (iso.and(copied).err()).or_else(|| self.obstacle(host, &settings));
+        let obstacle = (iso.and(copied).err()).or_else(|| self.obstacle(host, vmid, &settings));
         self.vms.insert(
             vmid,
             Vm {
-                host,
-                machine,
-                settings: Settings::default(),
                 lock: Some(CREATING),
+                ..Vm::new(host, machine)
             },
         );
 
@@ -227,12 +195,14 @@ impl Proxmox {
             settings,
             obstacle,
         };
-        Ok(self
-            .tasks
-            .start(label(host, "create", vmid, call), takes.max(MOMENT), job))
+        Ok(self.tasks.start(
+            Label::of_vm(host, "qmcreate", vmid, call),
+            takes.max(MOMENT),
+            job,
+        ))
     }
 
-    fn obstacle(&self, host: Host, settings: &Settings) -> Option<String> {
+    fn obstacle(&self, host: Host, vmid: u32, settings: &Settings) -> Option<String> {
         let busy = self
             .vms
             .values()
@@ -240,6 +210,18 @@ impl Proxmox {
         if busy.count() >= PARALLEL_CREATES {
             let lock = format!("/var/lock/pve-manager/pve-storage-{DISK_STORAGE}");
             return Some(format!("can't lock file '{lock}' - got timeout"));
+        }
+        // Only a cloud-init drive has a fixed name.
+        let left = self.left_by(host, vmid);
+        if let Some(volume) = settings.volumes().find(|it| left.contains(it)) {
+            return Some(format!("volume '{volume}' already exists"));
+        }
+        // Last of all, but before the VM joins its pool.
+        if let Some(refusal) = settings
+            .get("tags")
+            .and_then(|it| self.check_tags(vmid, it).err())
+        {
+            return Some(format!("{} {}", refusal.status.as_u16(), refusal.reason));
         }
         let device = settings.missing_boot_device()?;
         Some(format!(
@@ -264,7 +246,8 @@ impl Proxmox {
             self.remove(fleet, vmid);
             return Err(failed(&obstacle));
         }
-        let (start, host) = (settings.take_flag("start"), vm.host);
+        let (start, host) = (settings.take("start").is_some_and(|it| it == "1"), vm.host);
+        vm.is_in_pool = settings.take("pool").is_some();
         (vm.settings, vm.lock) = (settings, None);
         if start {
             // A failed start does not fail the create.
@@ -273,107 +256,9 @@ impl Proxmox {
         Ok(())
     }
 
-    /// Everything that can go wrong here goes wrong in the task.
-    pub(super) fn switch(
-        &mut self,
-        fleet: &mut Fleet,
-        host: Host,
-        vmid: u32,
-        action: &str,
-        call: &Call,
-    ) -> Reply {
-        let (job, parameters): (_, &[&str]) = match action {
-            "start" => (Job::Start(vmid), &["timeout"]),
-            "stop" => (
-                Job::Stop(vmid),
-                &["timeout", "keepActive", "overrule-shutdown"],
-            ),
-            _ => (Job::Stop(vmid), &["timeout", "keepActive", "forceStop"]),
-        };
-        call.accept(parameters)?;
-        fleet.count_change(self.find(host, vmid).ok().map(|vm| vm.machine));
-        Ok(self
-            .tasks
-            .start(label(host, action, vmid, call), MOMENT, job))
-    }
-
-    pub(super) fn start(&self, fleet: &mut Fleet, host: Host, vmid: u32) -> Outcome {
-        let vm = self.unlocked(host, vmid)?;
-        if vm.is_running(fleet) {
-            return Err(format!("VM {vmid} already running"));
-        }
-        if let Some(bridge) = vm.settings.bridge().filter(|&bridge| bridge != BRIDGE) {
-            return Err(format!("bridge '{bridge}' does not exist"));
-        }
-        vm.settings
-            .iso()
-            .map(|volume| self.image(host, volume))
-            .transpose()?;
-        fleet
-            .machines
-            .entry(vm.machine)
-            .and_modify(|machine| machine.power_on(fleet.pace));
-        Ok(())
-    }
-
-    pub(super) fn stop(&self, fleet: &mut Fleet, host: Host, vmid: u32) -> Outcome {
-        let vm = self.unlocked(host, vmid)?;
-        fleet
-            .machines
-            .entry(vm.machine)
-            .and_modify(Machine::power_off);
-        Ok(())
-    }
-
-    pub(super) fn destroy(
-        &mut self,
-        fleet: &mut Fleet,
-        host: Host,
-        vmid: u32,
-        call: &Call,
-    ) -> Reply {
-        call.accept(&["purge", "destroy-unreferenced-disks"])?;
-        let vm = self.unlocked(host, vmid).map_err(ApiError::failed)?;
-        if vm.settings.get("protection") == Some("1") {
-            return Err(ApiError::failed(format!(
-                "can't remove VM {vmid} - protection mode enabled"
-            )));
-        }
-        if vm.is_running(fleet) {
-            return Err(ApiError::failed(format!(
-                "VM {vmid} is running - destroy failed"
-            )));
-        }
-        fleet.count_change(Some(vm.machine));
-        self.vms
-            .entry(vmid)
-            .and_modify(|vm| (vm.settings, vm.lock) = (Settings::default(), Some(DESTROYING)));
-        Ok(self.tasks.start(
-            label(host, "destroy", vmid, call),
-            MOMENT,
-            Job::Destroy(vmid),
-        ))
-    }
-
-    pub(super) fn finish_destroy(&mut self, fleet: &mut Fleet, host: Host, vmid: u32) -> Outcome {
-        if self.find(host, vmid)?.lock == Some(DESTROYING) {
-            self.remove(fleet, vmid);
-        }
-        Ok(())
-    }
-
-    fn remove(&mut self, fleet: &mut Fleet, vmid: u32) {
+    pub(super) fn remove(&mut self, fleet: &mut Fleet, vmid: u32) {
         if let Some(vm) = self.vms.remove(&vmid) {
             fleet.machines.remove(&vm.machine);
         }
-    }
-}
-
-fn label(host: Host, action: &str, vmid: u32, call: &Call) -> Label {
-    Label {
-        host,
-        kind: format!("qm{action}"),
-        subject: vmid.to_string(),
-        user: call.caller,
     }
 }

@@ -17,8 +17,8 @@ use rustls::ServerConfig;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::USER;
 use super::call::{ApiError, Call};
+use super::{USER, agent};
 use crate::datacenter::Datacenter;
 use crate::fleet::random_uuid;
 use crate::https::{self, HangUp};
@@ -125,6 +125,7 @@ async fn answer(
 }
 
 async fn perform(call: Call, datacenter: Datacenter) -> Result<Result<Value, ApiError>, HangUp> {
+    agent::take_worker(&call, &datacenter).await;
     let (operation, shared) = (call.operation(), datacenter.clone());
     let perform = async move {
         let state = &mut *shared.lock();

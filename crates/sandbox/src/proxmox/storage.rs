@@ -1,7 +1,8 @@
-//! Each host's two storages, and downloads of images that never touch the network.
+//! The storages, and downloads of images that never touch the network.
 
 use std::time::Duration;
 
+use http::StatusCode;
 use serde_json::{Value, json};
 use url::Url;
 
@@ -14,10 +15,14 @@ use butler_spec::BootFrom;
 const CAPACITY: u64 = 100 << 40;
 const IMAGE_BYTES: u64 = 300 << 20;
 
+/// The one storage that the hosts share.
+const SHARED: &str = "tank";
+
 /// Name, type and allowed contents.
-const STORAGES: [(&str, &str, &str); 2] = [
+const STORAGES: [(&str, &str, &str); 3] = [
     (ISO_STORAGE, "dir", "iso,vztmpl,backup,import"),
     (DISK_STORAGE, "lvmthin", "images,rootdir"),
+    (SHARED, "rbd", "images"),
 ];
 
 pub struct Download {
@@ -51,21 +56,36 @@ pub fn status(name: &str) -> Reply {
         "content": content,
         "active": 1,
         "enabled": 1,
-        "shared": 0,
+        "shared": u8::from(name == SHARED),
         "total": CAPACITY,
         "avail": CAPACITY,
         "used": 0,
     }))
 }
 
-/// An image exists if its address says which Talos it is.
-pub fn url_metadata(call: &Call) -> Reply {
+pub fn is_shared(volume: &str) -> bool {
+    volume.split(':').next() == Some(SHARED)
+}
+
+pub fn url_metadata(fleet: &Fleet, call: &Call) -> Reply {
     call.accept(&["url", "verify-certificates"])?;
-    let url = Url::parse(call.require("url")?).ok();
-    let mut kinds = [BootFrom::Iso, BootFrom::Disk].into_iter();
-    match url.and_then(|url| kinds.find_map(|kind| Image::from_url(&url, kind))) {
-        Some(_) => Ok(json!({"size": IMAGE_BYTES, "mimetype": "application/octet-stream"})),
-        None => Err(ApiError::failed("invalid server response: '404 Not Found'")),
+    let status = match Url::parse(call.require("url")?) {
+        Ok(url) => {
+            let is_iso = url.path().ends_with(BootFrom::Iso.extension());
+            let kind = if is_iso {
+                BootFrom::Iso
+            } else {
+                BootFrom::Disk
+            };
+            fleet.factory.image(&url, kind).err().map(|it| it.status)
+        }
+        Err(_) => Some(StatusCode::BAD_REQUEST),
+    };
+    match status {
+        None => Ok(json!({"size": IMAGE_BYTES, "mimetype": "application/octet-stream"})),
+        Some(status) => Err(ApiError::failed(format!(
+            "invalid server response: '{status}'"
+        ))),
     }
 }
 
@@ -85,16 +105,32 @@ fn find(name: &str) -> Result<(&str, &str, &str), ApiError> {
     storage.ok_or_else(|| ApiError::failed(format!("storage '{name}' does not exist")))
 }
 
+fn owner(volume: &str) -> Option<u32> {
+    volume.split_once(":vm-")?.1.split('-').next()?.parse().ok()
+}
+
 impl Proxmox {
-    /// Every download, as `<host>/<volume id>`.
+    /// Every download, and every disk that has outlived its VM, as `<host>/<volume id>`.
     pub fn images(&self) -> impl Iterator<Item = String> {
-        (self.downloads.keys()).map(|(host, volume)| format!("{host}/{volume}"))
+        (self.downloads.keys().chain(&self.orphans))
+            .map(|(host, volume)| format!("{host}/{volume}"))
     }
 
     pub(super) fn image(&self, host: Host, volume: &str) -> Result<Image, String> {
         let found = self.downloads.get(&(host, volume.into()));
         (found.map(|it| it.image.clone()))
             .ok_or_else(|| format!("volume '{volume}' does not exist"))
+    }
+
+    /// The volumes that an earlier VM with this id has left within the host's reach.
+    pub(super) fn left_by(&self, host: Host, vmid: u32) -> Vec<&str> {
+        let near = self
+            .orphans
+            .iter()
+            .filter(|(at, it)| *at == host || is_shared(it));
+        near.map(|(_, it)| it.as_str())
+            .filter(|it| owner(it) == Some(vmid))
+            .collect()
     }
 
     pub(super) fn content(&self, host: Host, storage: &str, call: &Call) -> Reply {
@@ -105,10 +141,11 @@ impl Proxmox {
                 let (content, format) = (volid.split([':', '/']).nth(1), volid.rsplit('.').next());
                 json!({"volid": volid, "content": content, "format": format, "size": IMAGE_BYTES})
             });
-        let disks = self.vms.iter().filter(|(_, vm)| vm.host == host).flat_map(|(vmid, vm)| {
-            let volume = move |volid| json!({"volid": volid, "content": "images", "format": "raw", "vmid": vmid});
-            vm.settings.volumes().map(volume)
-        });
+        let attached =
+            (self.vms.values()).flat_map(|vm| vm.settings.volumes().map(|it| (vm.host, it)));
+        let disks = (attached.chain(self.orphans.iter().map(|(host, it)| (*host, it.as_str()))))
+            .filter(|(at, it)| it.split(':').next() == Some(storage) && (*at == host || is_shared(it)))
+            .map(|(_, volid)| json!({"volid": volid, "content": "images", "format": "raw", "vmid": owner(volid)}));
         let vmid: Option<u32> = call.number("vmid")?;
         let wanted = |volume: &Value| {
             call.get("content")
@@ -158,8 +195,9 @@ impl Proxmox {
         let is_plain = |c: char| c.is_ascii_alphanumeric() || "-._+=".contains(c);
         let file = file.replace(|c| !is_plain(c), "_");
         let checksum = call.get("checksum").map(str::to_lowercase);
-        let fetched = Image::from_url(&url, kind).map(|image| Download { image, checksum });
-        let fetched = fetched.ok_or_else(|| "download failed: exit code 8".into());
+        let fetched = (fleet.factory.image(&url, kind))
+            .map(|image| Download { image, checksum })
+            .map_err(|_| "download failed: exit code 8".to_owned());
 
         fleet.count_change(None);
         let label = Label {
@@ -211,16 +249,17 @@ impl Proxmox {
         call: &Call,
     ) -> Reply {
         call.accept(&["delay"])?;
-        require(storage, "iso")?;
+        find(storage)?;
+        self.require(&format!("/storage/{storage}"), "Datastore.Allocate")?;
         let name = volume
             .strip_prefix(&format!("{storage}:"))
             .unwrap_or(volume);
-        if !name.starts_with("iso/") && !name.starts_with("import/") {
+        if storage == ISO_STORAGE && !name.starts_with("iso/") && !name.starts_with("import/") {
             return Err(ApiError::failed(format!(
                 "unable to parse directory volume name '{name}'"
             )));
         }
-        let job = Job::DeleteImage(format!("{storage}:{name}"));
+        let job = Job::DeleteVolume(format!("{storage}:{name}"));
 
         fleet.count_change(None);
         let label = Label {
@@ -233,7 +272,8 @@ impl Proxmox {
     }
 
     /// A file that is gone already is no error.
-    pub(super) fn finish_delete_image(&mut self, host: Host, volume: String) -> Outcome {
+    pub(super) fn finish_delete_volume(&mut self, host: Host, volume: String) -> Outcome {
+        (self.orphans).retain(|(at, it)| *it != volume || !(*at == host || is_shared(it)));
         self.downloads.remove(&(host, volume));
         Ok(())
     }

@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::call::{ApiError, Call};
 use super::disks::Resize;
+use super::removal::Removal;
 use super::settings::Settings;
 use super::storage::Download;
 use super::{Host, Reply, without_nulls};
@@ -25,15 +26,19 @@ pub enum Job {
         settings: Settings,
         obstacle: Option<String>,
     },
+    Configure(u32, Call),
     Resize(Resize),
     Start(u32),
     Stop(u32),
-    Destroy(u32),
+    /// Files a request with the HA manager, which starts a task of its own.
+    Delegate(Label, Duration, Box<Job>),
+    Fail(&'static str),
+    Destroy(Removal),
     Download {
         volume: String,
         fetched: Result<Download, String>,
     },
-    DeleteImage(String),
+    DeleteVolume(String),
 }
 
 /// How a task is listed.
@@ -45,6 +50,15 @@ pub struct Label {
 }
 
 impl Label {
+    pub fn of_vm(host: Host, kind: &str, vmid: u32, call: &Call) -> Self {
+        Self {
+            host,
+            kind: kind.into(),
+            subject: vmid.to_string(),
+            user: call.caller,
+        }
+    }
+
     fn note(&self, verb: &str) {
         let subject = format!("{}/{}", self.host, self.subject);
         moment::note(&format!("{}-{verb}", self.kind), &subject);
@@ -55,6 +69,7 @@ struct Task {
     label: Label,
     upid: String,
     started: i64,
+    log: Vec<String>,
     /// The time, and the exit status.
     ended: Option<(i64, String)>,
 }
@@ -85,6 +100,7 @@ impl Tasks {
             label,
             upid: upid.clone(),
             started,
+            log: Vec::new(),
             ended: None,
         });
         upid.into()
@@ -99,9 +115,17 @@ impl Tasks {
         Some((number, host, job))
     }
 
-    pub fn finish(&mut self, number: usize, outcome: Outcome) {
+    /// A task that has only warnings in its `log` succeeds.
+    pub fn finish(&mut self, number: usize, outcome: Outcome, mut log: Vec<String>) {
         if let Some(task) = self.all.get_mut(number) {
-            let status = outcome.err().unwrap_or_else(|| "OK".into());
+            let warnings = log.iter().filter(|it| it.starts_with("WARN: ")).count();
+            let (status, prefix) = match (outcome, warnings) {
+                (Err(error), _) => (error, "TASK ERROR:"),
+                (Ok(()), 0) => ("OK".into(), "TASK"),
+                (Ok(()), _) => (format!("WARNINGS: {warnings}"), "TASK"),
+            };
+            log.push(format!("{prefix} {status}"));
+            task.log = log;
             task.label.note("ended");
             tracing::debug!(task.upid, status);
             task.ended = Some((jiff::Timestamp::now().as_second(), status));
@@ -121,13 +145,16 @@ impl Tasks {
         Ok(without_nulls(status))
     }
 
-    pub fn log(&self, host: Host, upid: &str) -> Reply {
-        let line = match self.find(host, upid)?.exit_status() {
-            None => "no content".into(),
-            Some("OK") => "TASK OK".into(),
-            Some(error) => format!("TASK ERROR: {error}"),
-        };
-        Ok(json!([{"n": 1, "t": line}]))
+    pub fn log(&self, host: Host, upid: &str, call: &Call) -> Reply {
+        call.accept(&["start", "limit"])?;
+        let log = &self.find(host, upid)?.log;
+        if log.is_empty() {
+            return Ok(json!([{"n": 1, "t": "no content"}]));
+        }
+        let limit = call.number::<usize>("limit")?.unwrap_or(PAGE);
+        let lines = (log.iter().zip(1..).skip(call.number("start")?.unwrap_or(0)))
+            .take(if limit == 0 { usize::MAX } else { limit });
+        Ok(lines.map(|(line, n)| json!({"n": n, "t": line})).collect())
     }
 
     /// Newest first, and without the running ones unless `source` asks for them.

@@ -125,6 +125,9 @@ async fn bad_parameters_are_named_and_change_nothing() {
         "smbios1=uuid=1",
         "scsi0=local-lvm:20G",
         "net0=virtio,vlan=3",
+        "net0=virtio=01:00:00:00:00:01",
+        "virtio0=tank:8,discard=1",
+        "virtio16=tank:8",
         "ipconfig0=ip=192.0.2.1/24",
     ] {
         let error = lab.call(&create(100, bad)).unwrap_err();
@@ -295,4 +298,98 @@ async fn an_imported_disk_is_as_small_as_its_image_until_it_is_grown() {
     assert_eq!(lab.task(&resize("%2B1G")).await, "OK");
     let config = lab.get("/nodes/pve1/qemu/100/config");
     assert_eq!(config["scsi0"], "local-lvm:vm-100-disk-0,size=21G");
+}
+
+#[tokio::test(start_paused = true)]
+async fn cores_and_memory_wait_for_a_stop_and_a_disk_does_not() {
+    const CONFIG: &str = "/nodes/pve1/qemu/100/config";
+    let mut lab = Lab::new("metal").await;
+    lab.task(&create(100, "memory=2048&start=1")).await;
+    let digest = lab.get(CONFIG)["digest"].take();
+    let change = format!(
+        "POST {CONFIG}?memory=4096&virtio0=tank:8,serial=data&digest={}",
+        digest.as_str().unwrap()
+    );
+    let [first, repeat] = [(); 2].map(|()| lab.call(&change).unwrap());
+    lab.pass(1).await;
+    assert_eq!(lab.exit_status(&first), "OK");
+    assert!(lab.exit_status(&repeat).contains("checksum mismatch"));
+
+    let current = format!("{CONFIG}?current=1");
+    assert_eq!(
+        [&lab.get(CONFIG)["memory"], &lab.get(&current)["memory"]],
+        ["4096", "2048"]
+    );
+    let disk = &lab.1.machines.values().next().unwrap().hardware.disks[1];
+    assert_eq!(
+        (&*disk.device, disk.serial.as_deref()),
+        ("/dev/vda", Some("data"))
+    );
+    lab.task("POST /nodes/pve1/qemu/100/status/shutdown").await;
+    assert_eq!(lab.get(&current)["memory"], "4096");
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_a_host_lacks_shows_only_at_the_start() {
+    let mut lab = Lab::new("metal").await;
+    for (vmid, (settings, outcome)) in (100..).zip([
+        (
+            "net1=virtio,bridge=vmbr0,mtu=9000",
+            "bigger than the bridge MTU",
+        ),
+        ("hostpci0=mapping=gpu,pcie=1", "q35"),
+        ("hostpci0=mapping=tpu", "mapping not found"),
+        (
+            "hostpci0=mapping=gpu&net1=virtio,bridge=vmbr1,mtu=9000",
+            "OK",
+        ),
+        ("hostpci0=mapping=gpu", "already in use by VMID '103'"),
+    ]) {
+        assert_eq!(lab.task(&create(vmid, settings)).await, "OK");
+        let started = lab
+            .task(&format!("POST /nodes/pve1/qemu/{vmid}/status/start"))
+            .await;
+        assert!(started.contains(outcome), "{settings}: {started}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn two_deletions_on_the_shared_storage_leave_disks_that_block_the_vmid() {
+    let mut lab = Lab::new("metal").await;
+    let shared = |vmid| create(vmid, "scsi0=tank:20&ide0=tank:cloudinit");
+    for vmid in [100, 101] {
+        lab.task(&shared(vmid)).await;
+    }
+    let tasks = [100, 101].map(|it| lab.call(&format!("DELETE /nodes/pve1/qemu/{it}")).unwrap());
+    lab.pass(1).await;
+    assert_eq!(tasks.map(|it| lab.exit_status(&it)), ["OK", "WARNINGS: 2"]);
+    assert!(
+        lab.task(&shared(101))
+            .await
+            .contains("cloudinit' already exists")
+    );
+    lab.task("DELETE /nodes/pve2/storage/tank/content/tank:vm-101-cloudinit")
+        .await;
+    assert_eq!(lab.task(&shared(101)).await, "OK");
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_confined_account_neither_sees_nor_tags_a_vm_until_that_is_in_its_pool() {
+    let mut lab = Lab::new("metal").await;
+    lab.0.rules.is_confined = true;
+    assert!(lab.refusal(&create(100, "")).contains("VM.Allocate"));
+    assert!(
+        lab.task(&create(100, "pool=butler&tags=a"))
+            .await
+            .contains("VM.Config.Options")
+    );
+    lab.call(&create(100, "pool=butler")).unwrap();
+    assert!(
+        lab.refusal("GET /nodes/pve1/qemu/100/config")
+            .contains("VM.Audit")
+    );
+    assert_eq!(lab.get("/cluster/resources?type=vm"), json!([]));
+    lab.pass(1).await;
+    lab.call("PUT /nodes/pve1/qemu/100/config?tags=a").unwrap();
+    assert_eq!(lab.get("/cluster/resources?type=vm")[0]["tags"], "a");
 }
