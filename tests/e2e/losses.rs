@@ -170,27 +170,11 @@ fn helm_and_the_provider_delete_nothing_unasked() {
 
 fn repair_spares_a_disk_that_somebody_attached(lab: &Lab) {
     let worker = lab.sandbox().machine("lab-worker-1").clone();
-    let (host, vmid) = (worker.host.unwrap(), worker.vmid.unwrap());
-    proxmox_put(
-        lab,
-        &format!("nodes/{host}/qemu/{vmid}/config"),
-        ("scsi1", "local-lvm:500"),
-    );
+    let vmid = worker.vmid.unwrap();
+    lab.change_vm("lab-worker-1", &[("scsi1", "local-lvm:500")]);
     lab.fault("break lab-worker-1");
     eventually(|| lab.kubectl("get node lab-worker-1").contains("NotReady"));
     let volume = format!("local-lvm:vm-{vmid}-disk-1");
     (lab.butler("repair --grace 0s --yes")).exits(1, &[&volume, "500GiB", "node replace"]);
     assert_eq!(lab.sandbox().machine("lab-worker-1").uuid, worker.uuid);
-}
-
-#[tokio::main(flavor = "current_thread")]
-async fn proxmox_put(lab: &Lab, path: &str, setting: (&str, &str)) {
-    let access = lab.sandbox().proxmox;
-    let url = format!("{}/api2/json/{path}", access.endpoint.trim_end_matches('/'));
-    let request = crate::providers::client(Some(&access.ca_file))
-        .put(url)
-        .form(&[setting]);
-    let token = format!("PVEAPIToken={}", lab.read(&access.token_file));
-    let reply = request.header("authorization", token).send().await;
-    reply.unwrap().error_for_status().unwrap();
 }

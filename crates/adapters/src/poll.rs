@@ -9,6 +9,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub struct Poll {
     began: Instant,
+    patience: Duration,
     shortest: Duration,
     /// A pause grows by this part of the time waited so far.
     divisor: u32,
@@ -16,12 +17,13 @@ pub struct Poll {
 }
 
 impl Poll {
-    /// Notices the end within about a twentieth of the time that it took.
+    /// Notices the end within about a fiftieth of the time that it took.
     pub fn eager() -> Self {
         Self {
             began: Instant::now(),
+            patience: TIMEOUT,
             shortest: Duration::from_millis(40),
-            divisor: 25,
+            divisor: 60,
             longest: Duration::from_secs(1),
         }
     }
@@ -30,18 +32,24 @@ impl Poll {
     pub fn thrifty() -> Self {
         Self {
             began: Instant::now(),
+            patience: TIMEOUT,
             shortest: Duration::from_millis(100),
             divisor: 2,
             longest: Duration::from_secs(3),
         }
     }
 
+    /// For a change whose end has to be seen.
+    pub fn for_up_to(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
     /// Pauses before the next look, unless patience has run out.
     pub async fn again(&self) -> bool {
         let waited = self.began.elapsed();
-        if waited < TIMEOUT {
+        if waited < self.patience {
             sleep(self.longest.min(self.shortest + waited / self.divisor)).await;
         }
-        waited < TIMEOUT
+        waited < self.patience
     }
 }

@@ -30,7 +30,7 @@ pub type Reply<T> = Result<T, Rejection>;
 pub struct Request {
     method: Method,
     path: Vec<String>,
-    parameters: Vec<(&'static str, String)>,
+    parameters: Vec<(String, String)>,
 }
 
 impl Request {
@@ -58,8 +58,13 @@ impl Request {
         }
     }
 
-    pub fn with(mut self, name: &'static str, value: impl ToString) -> Self {
-        self.parameters.push((name, value.to_string()));
+    pub fn with(mut self, name: &str, value: impl ToString) -> Self {
+        self.parameters.push((name.into(), value.to_string()));
+        self
+    }
+
+    pub fn with_all(mut self, parameters: Vec<(String, String)>) -> Self {
+        self.parameters.extend(parameters);
         self
     }
 }
@@ -82,7 +87,14 @@ impl Api {
     pub fn new(settings: &spec::Proxmox, mut scrubber: Scrubber) -> Result<Self> {
         let login = Login::new(&settings.login, &mut scrubber)?;
         let transport = Transport {
-            client: http::direct(settings.ca_file.as_deref())?,
+            client: match settings.fingerprint {
+                Some(fingerprint) => http::pinned(fingerprint)?,
+                None => http::direct(settings.ca_file.as_deref())?,
+            },
+            pinning: http::Pinning {
+                key: "provider.proxmox.fingerprint",
+                is_set: settings.fingerprint.is_some(),
+            },
             endpoint: settings.endpoint.clone(),
             scrubber,
         };
@@ -122,6 +134,7 @@ impl Api {
 
 pub struct Transport {
     client: reqwest::Client,
+    pinning: http::Pinning,
     endpoint: Url,
     scrubber: Scrubber,
 }
@@ -153,7 +166,7 @@ impl Transport {
             "Proxmox at {}",
             self.endpoint.origin().ascii_serialization()
         );
-        let lost = |error| http::transport_error(&peer, &error);
+        let lost = |error| self.pinning.transport_error(&peer, &error);
         let response = builder.headers(headers).timeout(TIMEOUT).send();
         let response = response.await.map_err(lost)?;
         let status = response.status();

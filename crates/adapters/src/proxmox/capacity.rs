@@ -1,118 +1,95 @@
-//! Whether the new machines fit where they would be placed.
+//! Whether machines fit where they would be placed.
 
 use std::collections::BTreeMap;
 
 use super::api::is_set;
-use super::checks::{Host, Storage};
+use super::checks::Storage;
+use super::demand::{Demand, Tally};
 use super::{Proxmox, lookup};
-use butler_model::Shape;
-use butler_ports::{Finding, PortError, Result, Work};
+use butler_ports::{Finding, Result, Work};
 
 /// These reserve a whole disk when it is made. The rest fill it as it is written.
 const THICK_STORAGES: [&str; 2] = ["lvm", "iscsi"];
 
-#[derive(Default)]
-struct Tally {
-    /// What cannot work, whatever else is running.
-    impossible: Vec<String>,
-    /// What does not fit beside today's load.
-    short: Vec<String>,
-    doubts: Vec<String>,
-}
-
-pub async fn check(proxmox: &Proxmox, work: &Work) -> Result<Finding> {
-    let settings = &proxmox.settings;
-    let mut tally = Tally::default();
-    // By host, or under `None` for a storage that all hosts share.
-    let mut disks: BTreeMap<Option<String>, (Storage, u64)> = BTreeMap::new();
-    for host in proxmox.usable_hosts().await? {
-        let shapes: Vec<_> = (work.machines.iter())
-            .filter(|machine| proxmox.host_for(machine.ordinal) == Some(&host.name))
-            .map(|machine| &machine.shape)
-            .collect();
-        if shapes.is_empty() {
-            continue;
-        }
-        tally.host(&host, &shapes);
-        let mut storages = proxmox.disk_storages(&host.name).await?.into_iter();
-        if let Some(storage) = storages.find(|storage| storage.name == settings.storage) {
-            let owner = (!is_set(&storage.shared)).then_some(host.name);
-            let (_, gib) = disks.entry(owner).or_insert((storage, 0));
-            *gib += shapes.iter().map(|shape| shape.disk_gib).sum::<u64>();
-        }
-    }
-    for (host, (storage, gib)) in &disks {
-        tally.storage(host.as_deref(), storage, *gib);
-    }
-
-    let ids = settings.vm_ids.from..=settings.vm_ids.to;
+pub async fn check(proxmox: &Proxmox, demands: &[Demand], work: &Work) -> Result<Finding> {
+    let mut tally = tally(proxmox, demands).await?;
+    let ids = proxmox.settings.vm_ids.from..=proxmox.settings.vm_ids.to;
     let guests = lookup::guests(&proxmox.api).await?;
     let taken = guests.iter().filter(|it| ids.contains(&it.vmid)).count();
     let (free, needed) = (ids.count().saturating_sub(taken), work.machines.len());
     if free < needed {
         (tally.short).push(format!("`vmIds` has {free} free, and {needed} are needed"));
     }
-    tally.conclude(work)
+    conclude(tally, work.in_transition)
 }
 
-impl Tally {
-    fn host(&mut self, host: &Host, shapes: &[&Shape]) {
-        let name = &host.name;
-        let (Some(cores), Some(memory)) = (host.maxcpu, host.maxmem) else {
-            let doubt = format!("the cores and memory of {name} are hidden without Sys.Audit");
-            return self.doubts.push(doubt);
-        };
-        // Proxmox shares cores out freely, but starts no VM with more than the host has.
-        let widest = shapes.iter().map(|shape| shape.cpu).max().unwrap_or(0);
-        if widest > cores {
-            (self.impossible).push(format!(
-                "{name} has {cores} cores, and a machine needs {widest}"
-            ));
-        }
-        let needed: u64 = shapes.iter().map(|shape| shape.memory_mib).sum();
-        let free = memory.saturating_sub(host.mem.unwrap_or(0)) >> 20;
-        if needed > free {
-            let (free, needed) = (free >> 10, needed.div_ceil(1024));
-            (self.short).push(format!(
-                "{name} has {free} GiB of memory free, and needs {needed}"
-            ));
+pub async fn tally(proxmox: &Proxmox, demands: &[Demand]) -> Result<Tally> {
+    let mut tally = Tally::default();
+    // With its host, unless all share it.
+    let mut disks: BTreeMap<(String, Option<&str>), (Storage, u64)> = BTreeMap::new();
+    for demand in demands.iter().filter(|it| it.widest > 0) {
+        count_host(&mut tally, demand);
+        let host = demand.host.name.as_str();
+        for storage in proxmox.disk_storages(host).await? {
+            if let Some(gib) = demand.disks_gib.get(&storage.name) {
+                let key = (
+                    storage.name.clone(),
+                    (!is_set(&storage.shared)).then_some(host),
+                );
+                disks.entry(key).or_insert((storage, 0)).1 += gib;
+            }
         }
     }
-
-    fn storage(&mut self, host: Option<&str>, storage: &Storage, needed: u64) {
-        let Some(free) = storage
-            .avail
-            .map(|bytes| bytes >> 30)
-            .filter(|it| *it < needed)
-        else {
-            return;
-        };
-        let place = host.map(|host| format!(" on {host}")).unwrap_or_default();
-        let name = &storage.name;
-        let problem = format!("{name}{place} has {free} GiB free, and the disks take {needed}");
-        if THICK_STORAGES.contains(&storage.kind.as_str()) {
-            self.short.push(problem);
-        } else {
-            self.doubts.push(format!("{problem} once they are full"));
-        }
+    for ((_, host), (storage, gib)) in &disks {
+        count_storage(&mut tally, *host, storage, *gib);
     }
+    Ok(tally)
+}
 
-    fn conclude(mut self, work: &Work) -> Result<Finding> {
-        match work.in_transition {
-            true => self.doubts.append(&mut self.short),
-            false => self.impossible.append(&mut self.short),
-        }
-        if !self.impossible.is_empty() {
-            return Err(PortError::refused(
-                self.impossible.join("; "),
-                "make the pools smaller, add hosts or free something. Proxmox counts a ZFS cache \
-                 as used memory, so there may be more than it says",
-            ));
-        }
-        Ok(match self.doubts.is_empty() {
-            true => Finding::Fine("there is room for the new machines".into()),
-            false => Finding::Doubtful(self.doubts.join("; ")),
-        })
+pub fn conclude(tally: Tally, in_transition: bool) -> Result<Finding> {
+    let hint = "make the pools smaller, add hosts or free something. Proxmox counts a ZFS cache as \
+                used memory, so there may be more than it says";
+    tally.conclude(in_transition, "there is room for the new machines", hint)
+}
+
+fn count_host(tally: &mut Tally, demand: &Demand) {
+    let (host, name) = (&demand.host, &demand.host.name);
+    let (Some(cores), Some(memory)) = (host.maxcpu, host.maxmem) else {
+        let doubt = format!("the cores and memory of {name} are hidden without Sys.Audit");
+        return tally.doubts.push(doubt);
+    };
+    // Proxmox shares cores out freely, but starts no VM with more than the host has.
+    let widest = demand.widest;
+    if widest > cores {
+        (tally.impossible).push(format!(
+            "{name} has {cores} cores, and a machine needs {widest}"
+        ));
+    }
+    let free = memory.saturating_sub(host.mem.unwrap_or(0)) >> 20;
+    if demand.largest_mib > memory >> 20 {
+        let (all, needed) = (memory >> 30, demand.largest_mib.div_ceil(1024));
+        (tally.impossible).push(format!(
+            "{name} has {all} GiB of memory, and a machine needs {needed}"
+        ));
+    } else if demand.memory_mib > free {
+        let (free, needed) = (free >> 10, demand.memory_mib.div_ceil(1024));
+        (tally.short).push(format!(
+            "{name} has {free} GiB of memory free, and needs {needed}"
+        ));
+    }
+}
+
+fn count_storage(tally: &mut Tally, host: Option<&str>, storage: &Storage, needed: u64) {
+    let Some(free) = (storage.avail.map(|bytes| bytes >> 30)).filter(|it| *it < needed) else {
+        return;
+    };
+    let place = host.map(|host| format!(" on {host}")).unwrap_or_default();
+    let name = &storage.name;
+    let problem = format!("{name}{place} has {free} GiB free, and the disks take {needed}");
+    if THICK_STORAGES.contains(&storage.kind.as_str()) {
+        tally.short.push(problem);
+    } else {
+        tally.doubts.push(format!("{problem} once they are full"));
     }
 }
 
@@ -121,35 +98,22 @@ mod tests {
     use serde_json::{Value, from_value, json};
 
     use super::*;
-    use butler_model::Identity;
-    use butler_spec::Version;
 
     const GIB: u64 = 1 << 30;
 
     /// Two machines of 4 cores, 8 GiB of memory and 50 GiB of disk.
     fn verdict(host: Value, (kind, free): (&str, u64), in_transition: bool) -> String {
-        let shape = Shape {
-            cpu: 4,
-            memory_mib: 8192,
-            ..Shape::default()
+        let demand = Demand {
+            widest: 4,
+            largest_mib: 8 << 10,
+            memory_mib: 16 << 10,
+            ..Demand::on(from_value(host).unwrap())
         };
         let storage = json!({"storage": "fast", "type": kind, "avail": free * GIB});
         let mut tally = Tally::default();
-        tally.host(&from_value(host).unwrap(), &[&shape; 2]);
-        tally.storage(None, &from_value(storage).unwrap(), 100);
-        let work = Work {
-            cluster: Identity {
-                name: "lab".into(),
-                id: uuid::Uuid::nil(),
-            },
-            machines: Vec::new(),
-            in_transition,
-            talos: None,
-            kubernetes: Version::new(1, 34, 3),
-            release: None,
-            flux: false,
-        };
-        match tally.conclude(&work) {
+        count_host(&mut tally, &demand);
+        count_storage(&mut tally, None, &from_value(storage).unwrap(), 100);
+        match conclude(tally, in_transition) {
             Ok(Finding::Fine(_)) => "fine".into(),
             Ok(Finding::Doubtful(doubt)) => format!("doubtful: {doubt}"),
             Ok(Finding::Pending { cause, .. }) => format!("pending: {cause}"),

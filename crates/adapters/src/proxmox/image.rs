@@ -1,4 +1,4 @@
-//! The ISO that machines boot from, or the disk image that their disks are copies of.
+//! The ISOs that machines boot from, or the disk images that their disks are copies of.
 
 use futures::future::try_join_all;
 use serde::Deserialize;
@@ -10,57 +10,80 @@ use super::api::{Api, Request, is_set};
 use super::task;
 use crate::list;
 use butler_model::{Asset, Digest, Identity};
-use butler_ports::{Finding, PortError, Presence, Result};
-use butler_spec::{self as spec, BootFrom, Iso};
+use butler_ports::{Finding, PortError, Presence, Result, Work};
+use butler_spec::{self as spec, BootFrom, Iso, Spec};
 
 const FILE_PREFIX: &str = "butler-";
 /// The first release that downloads a disk image.
 const IMPORTS_SINCE: [u32; 2] = [8, 4];
 
-pub enum Image {
-    /// The user's ISO, which butler never changes.
-    Volume(String),
-    Download(Download),
-}
-
-pub struct Download {
-    pub url: Url,
-    kind: BootFrom,
+pub struct Images {
+    pub kind: BootFrom,
+    /// The file's own, which every machine boots. butler never changes a volume.
+    named: Option<Iso>,
+    downloads: Vec<Download>,
     storage: String,
     sha256: Option<Digest>,
 }
 
-impl Image {
-    pub fn new(settings: &spec::Proxmox, kind: BootFrom, url: Url) -> Self {
-        let (kind, url) = match &settings.iso {
-            Some(Iso::Volume(volume)) => return Self::Volume(volume.clone()),
-            Some(Iso::Download { url }) => (BootFrom::Iso, url.clone()),
-            None => (kind, url),
+struct Download {
+    url: Url,
+    /// The factory has it only once butler has uploaded its schematic.
+    needs_upload: bool,
+}
+
+impl Images {
+    pub fn new(settings: &spec::Proxmox, spec: &Spec) -> Self {
+        let unknown = spec.unknown_default().map(|it| it.id());
+        let from_factory = |image: &spec::Image| Download {
+            url: spec.image_url(image),
+            needs_upload: !image.recipe.is_empty() || unknown == Some(image.schematic),
         };
-        Self::Download(Download {
-            url,
+        let (kind, downloads) = match &settings.iso {
+            Some(Iso::Volume(_)) => (BootFrom::Iso, Vec::new()),
+            Some(Iso::Download { url }) => {
+                let (url, needs_upload) = (url.clone(), false);
+                (BootFrom::Iso, vec![Download { url, needs_upload }])
+            }
+            None => (
+                spec.boots_from(),
+                spec.images().iter().map(from_factory).collect(),
+            ),
+        };
+        Self {
             kind,
+            named: settings.iso.clone(),
+            downloads,
             storage: settings.iso_storage.clone(),
             sha256: settings.iso_sha256,
-        })
-    }
-
-    pub fn kind(&self) -> BootFrom {
-        match self {
-            Self::Volume(_) => BootFrom::Iso,
-            Self::Download(download) => download.kind,
         }
     }
 
-    pub fn volume_id(&self, cluster: &Identity) -> String {
-        match self {
-            Self::Volume(volume) => volume.clone(),
-            Self::Download(download) => {
-                let (storage, ending) = (&download.storage, download.file_ending());
-                let content = content_type(download.kind);
-                format!("{storage}:{content}/{FILE_PREFIX}{}{ending}", cluster.id)
-            }
-        }
+    pub fn urls(&self) -> impl Iterator<Item = &Url> {
+        self.downloads.iter().map(|it| &it.url)
+    }
+
+    pub fn are_downloaded(&self) -> bool {
+        !self.downloads.is_empty()
+    }
+
+    /// What a machine boots that is ordered with this image of the factory's.
+    pub fn volume_id(&self, ordered: &Url, cluster: &Identity) -> String {
+        let url = match &self.named {
+            Some(Iso::Volume(volume)) => return volume.clone(),
+            Some(Iso::Download { url }) => url,
+            None => ordered,
+        };
+        let (storage, content) = (&self.storage, content_type(self.kind));
+        let ending = self.file_ending(url);
+        format!("{storage}:{content}/{FILE_PREFIX}{}{ending}", cluster.id)
+    }
+
+    /// Whether butler can have given this volume to one of the cluster's machines, at any time.
+    pub fn is_for(&self, volume: &str, cluster: &Identity) -> bool {
+        let own = format!("{FILE_PREFIX}{}", cluster.id);
+        matches!(&self.named, Some(Iso::Volume(named)) if named == volume)
+            || split(volume).is_some_and(|(_, _, file)| file.starts_with(&own))
     }
 
     /// The downloads that `hosts` need. An image of the user's needs none, but must be there.
@@ -70,104 +93,93 @@ impl Image {
         hosts: &[String],
         cluster: &Identity,
     ) -> Result<Vec<Asset>> {
-        let id = self.volume_id(cluster);
-        let Self::Download(download) = self else {
-            for host in hosts {
-                require(api, host, &id).await?;
-            }
-            return Ok(Vec::new());
-        };
-        let mut assets = Vec::new();
+        let mut locations = Vec::new();
         for host in hosts {
-            assets.push(Asset {
-                kind: download.kind.extension().into(),
-                location: host.clone(),
-                id: id.clone(),
-                tier: 0,
-            });
-            if download.is_shared(api, host).await? {
+            if let Some(Iso::Volume(volume)) = &self.named {
+                require(api, host, volume).await?;
+                continue;
+            }
+            locations.push(host);
+            if self.is_shared(api, host).await? {
                 break;
             }
+        }
+        let mut assets = Vec::new();
+        for url in self.urls() {
+            assets.extend(locations.iter().map(|&host| Asset {
+                kind: self.kind.extension().into(),
+                location: host.clone(),
+                id: self.volume_id(url, cluster),
+                tier: 0,
+            }));
         }
         Ok(assets)
     }
 
-    /// Whether the image is on `hosts`, or can be fetched to them.
-    pub async fn check(&self, api: &Api, hosts: &[String], cluster: &Identity) -> Result<Finding> {
-        if let Self::Download(Download {
-            kind: BootFrom::Disk,
-            storage,
-            ..
-        }) = self
-            && let Some(obstacle) = import_obstacle(api, hosts, storage).await?
+    /// Whether each image is on `hosts`, or can be fetched to them.
+    pub async fn check(&self, api: &Api, hosts: &[String], work: &Work) -> Result<Finding> {
+        if self.sha256.is_some() && self.downloads.len() > 1 {
+            return Err(PortError::refused(
+                format!(
+                    "the nodes need {} images, and `isoSha256` fits one",
+                    self.downloads.len()
+                ),
+                "remove it, or name the one ISO that all nodes boot in `iso`",
+            ));
+        }
+        if self.kind == BootFrom::Disk
+            && let Some(obstacle) = import_obstacle(api, hosts, &self.storage).await?
         {
             return Err(PortError::refused(
                 obstacle,
                 "mend that, or set `talos.boot: iso`",
             ));
         }
-        for asset in self.assets(api, hosts, cluster).await? {
-            if let Self::Download(download) = self
-                && observe(api, &asset).await? == Presence::Absent
-            {
-                return download.check(api, &asset.location).await;
+        let assets = self.assets(api, hosts, &work.cluster).await?;
+        let mut finding = Finding::Fine("the hosts have it".into());
+        for download in &self.downloads {
+            let id = self.volume_id(&download.url, &work.cluster);
+            for asset in assets.iter().filter(|it| it.id == id) {
+                if observe(api, asset).await? == Presence::Absent {
+                    let found = download.check(api, &asset.location, work).await?;
+                    if matches!(finding, Finding::Fine(_)) {
+                        finding = found;
+                    }
+                    break;
+                }
             }
         }
-        Ok(Finding::Fine("the hosts have it".into()))
+        Ok(finding)
     }
 
     pub async fn create(&self, api: &Api, asset: &Asset) -> Result<()> {
         let (storage, file) = storage_and_file(asset)?;
-        let download = match self {
-            Self::Download(download) if file.ends_with(&download.file_ending()) => download,
-            _ => {
-                let cause = format!("{asset} is not the image that the file now names");
-                return Err(PortError::refused(
-                    cause,
-                    "put back `iso`, `talos.boot` and `talos.version`",
-                ));
-            }
+        let url = self.urls().find(|it| file.ends_with(&self.file_ending(it)));
+        let Some(url) = url else {
+            return Err(PortError::refused(
+                format!("{asset} is not an image that the file now names"),
+                "put back `iso`, `talos.boot`, `talos.version` and the extensions",
+            ));
         };
         if settled_presence(api, asset).await? {
             return Ok(());
         }
         let path = ["nodes", &asset.location, "storage", storage, "download-url"];
         let mut request = Request::post(&path)
-            .with("content", content_type(download.kind))
+            .with("content", content_type(self.kind))
             .with("filename", file)
-            .with("url", &download.url);
-        if let Some(sha256) = download.sha256 {
+            .with("url", url);
+        if let Some(sha256) = self.sha256 {
             request = request
                 .with("checksum", sha256)
                 .with("checksum-algorithm", "sha256");
         }
         task::perform(api, request).await
     }
-}
-
-impl Download {
-    /// Proxmox asks with HEAD, which some servers refuse and the Image Factory is slow to answer
-    /// while it builds an image. So only "not found" counts against the download.
-    async fn check(&self, api: &Api, host: &str) -> Result<Finding> {
-        let request = Request::get(&["nodes", host, "query-url-metadata"]).with("url", &self.url);
-        let url = &self.url[..Position::AfterPath];
-        let error = match api.ask::<Value>(request).await {
-            Ok(Ok(_)) => return Ok(Finding::Fine(format!("{host} can download it"))),
-            Ok(Err(rejection)) if rejection.mentions(&["server response: '404"]) => {
-                return Err(PortError::refused(
-                    format!("{host} finds no image at {}", api.scrub(url)),
-                    "check `iso`, or else `talos.version`, `talos.schematic` and `talos.factory`",
-                ));
-            }
-            Ok(Err(rejection)) => rejection.into(),
-            Err(error) => error,
-        };
-        Ok(Finding::Doubtful(format!("the download may fail: {error}")))
-    }
 
     /// Differs between images, so that an earlier download never passes for this one.
-    fn file_ending(&self) -> String {
-        let digest = Digest::of(self.url.as_str()).short();
+    fn file_ending(&self, url: &Url) -> String {
+        let digest = Digest::of(url.as_str()).short();
         format!("-{digest}.{}", self.kind.extension())
     }
 
@@ -188,6 +200,32 @@ impl Download {
         };
         let cause = format!("{host} shows no storage {storage} for `{content}` content");
         Err(PortError::refused(cause, hint))
+    }
+}
+
+impl Download {
+    /// Proxmox asks with HEAD, which some servers refuse and the Image Factory is slow to answer
+    /// while it builds an image. So only "not found" counts against the download.
+    async fn check(&self, api: &Api, host: &str, work: &Work) -> Result<Finding> {
+        let request = Request::get(&["nodes", host, "query-url-metadata"]).with("url", &self.url);
+        let url = &self.url[..Position::AfterPath];
+        let error = match api.ask::<Value>(request).await {
+            Ok(Ok(_)) => return Ok(Finding::Fine(format!("{host} can download it"))),
+            Ok(Err(rejection)) if rejection.mentions(&["server response: '404"]) => {
+                if self.needs_upload && work.uploads_schematics {
+                    let seen =
+                        format!("{host} reaches the factory, which has yet to get the schematic");
+                    return Ok(Finding::Fine(seen));
+                }
+                return Err(PortError::refused(
+                    format!("{host} finds no image at {}", api.scrub(url)),
+                    "check `iso`, or else `talos.version`, `talos.schematic` and `talos.factory`",
+                ));
+            }
+            Ok(Err(rejection)) => rejection.into(),
+            Err(error) => error,
+        };
+        Ok(Finding::Doubtful(format!("the download may fail: {error}")))
     }
 }
 
@@ -228,10 +266,10 @@ const fn content_type(kind: BootFrom) -> &'static str {
 pub async fn observe(api: &Api, asset: &Asset) -> Result<Presence> {
     let (_, file) = storage_and_file(asset)?;
     // In this order, a download that ends between the two calls is not taken for absent.
-    let arriving = task::is_running(api, &asset.location, "download", file).await?;
+    let download = task::running(api, &asset.location, ("typefilter", "download"), file).await?;
     Ok(match exists(api, &asset.location, &asset.id).await? {
         true => Presence::Present,
-        false if arriving => Presence::Arriving,
+        false if download.is_some() => Presence::Arriving,
         false => Presence::Absent,
     })
 }

@@ -1,147 +1,148 @@
-//! A VM's hardware, and what its guest agent says of it.
+//! A machine of the file's, as a VM's configuration and back.
 
-use std::net::Ipv4Addr;
-
-use serde::Deserialize;
-
-use super::api::{Api, Request};
-use super::image::Image;
+use super::config::Config;
+use super::disks::{self, Drive};
 use super::lookup::Vm;
-use super::mark;
-use butler_model::Claim;
+use super::{devices, mark};
+use butler_model::{Board, Chipset, Claim, Firmware};
 use butler_ports::{MachineOrder, Result, StaticAddress};
-use butler_spec::{self as spec, BootFrom};
+use butler_spec::{self as spec, BootFrom, Card, Machine, Size};
 
-/// Creates the VM, marked in the same call so that no crash can leave it unmarked.
-pub fn creation(
+pub const CD_DRIVE: &str = "ide2";
+/// What Proxmox gives a VM whose config does not say.
+const DEFAULT_MEMORY_MIB: u64 = 512;
+
+/// That of a new VM, which boots `volume`. It has the mark, so that no crash can leave one without.
+pub fn new_config(
     settings: &spec::Proxmox,
     claim: &Claim,
     order: &MachineOrder,
-    image: &Image,
-) -> Request {
-    let vlan = settings
-        .vlan
-        .map(|tag| format!(",tag={tag}"))
-        .unwrap_or_default();
-    let mut request = Request::post(&["nodes", &claim.placement.host, "qemu"])
-        .with("vmid", &claim.placement.id)
-        .with("name", &claim.node)
-        .with("ostype", "l26")
-        .with("onboot", 1)
-        .with("agent", 1)
-        .with("cpu", &settings.cpu_type)
-        .with("cores", order.cpu)
-        .with("memory", order.memory.mib())
-        // Talos supports neither ballooning nor `virtio-scsi-single`.
-        .with("balloon", 0)
-        .with("scsihw", "virtio-scsi-pci")
-        .with("net0", format!("virtio,bridge={}{vlan}", settings.bridge));
-    let (storage, volume) = (&settings.storage, image.volume_id(&claim.cluster));
-    request = match image.kind() {
-        BootFrom::Disk => request
-            .with("scsi0", format!("{storage}:0,import-from={volume}"))
-            .with("boot", "order=scsi0"),
-        BootFrom::Iso => request
-            .with("scsi0", format!("{storage}:{}", order.disk.gib()))
-            .with("ide2", format!("{volume},media=cdrom"))
+    (kind, volume): (BootFrom, &str),
+) -> Result<Config> {
+    let (machine, mut config) = (&order.machine, Config::default());
+    let storage = storage(settings, machine);
+    mark::write(&mut config, claim);
+    config.set("name", &claim.node);
+    config.set("ostype", "l26");
+    config.set("onboot", 1);
+    config.set("agent", 1);
+    config.set("cpu", &settings.cpu_type);
+    // The kubelet would go on counting memory that the host has taken back.
+    config.set("balloon", 0);
+    // Talos does not support `virtio-scsi-single`.
+    config.set("scsihw", "virtio-scsi-pci");
+    match kind {
+        BootFrom::Disk => {
+            config.set(disks::BOOT, format!("{storage}:0,import-from={volume}"));
+            config.set("boot", format!("order={}", disks::BOOT));
+        }
+        BootFrom::Iso => {
+            config.set(disks::BOOT, format!("{storage}:{}", machine.disk.gib()));
+            config.set(CD_DRIVE, format!("{volume},media=cdrom"));
             // The ISO halts on a machine where Talos is installed, so the disk goes first.
-            .with("boot", "order=scsi0;ide2"),
-    };
-    if let Some(address) = &order.address {
-        request = with_static_address(request, &settings.storage, address);
+            config.set("boot", format!("order={};{CD_DRIVE}", disks::BOOT));
+        }
     }
-    let mark = mark::settings(claim).into_iter();
-    mark.fold(request, |request, (name, value)| request.with(name, value))
+    set_board(&mut config, machine.board, storage);
+    if let Some(address) = &order.address {
+        set_address(&mut config, address, storage);
+    }
+    outfit(config, settings, machine)
+}
+
+/// With what can be changed on a VM that exists, but for the sizes of its disks.
+pub fn outfit(mut config: Config, settings: &spec::Proxmox, wanted: &Machine) -> Result<Config> {
+    if cores(&config) != wanted.cpu {
+        config.set("cores", wanted.cpu);
+        config.remove("sockets");
+        config.remove("vcpus");
+    }
+    if memory(&config) != wanted.memory {
+        config.set("memory", wanted.memory.mib());
+    }
+    if config.number::<u64>("balloon") > Some(wanted.memory.mib()) {
+        config.set("balloon", 0);
+    }
+    devices::set_cards(&mut config, &wanted.cards_on(&usual_card(settings)));
+    devices::set_pci(&mut config, &wanted.pci);
+    disks::set_data_disks(&mut config, &wanted.extra_disks, storage(settings, wanted))?;
+    Ok(config)
+}
+
+pub fn describe(vm: &Vm) -> Machine {
+    let config = &vm.config;
+    let boot = Drive::at(config, disks::BOOT);
+    Machine {
+        cpu: cores(config),
+        memory: memory(config),
+        disk: boot.as_ref().and_then(Drive::size).unwrap_or_default(),
+        extra_disks: disks::data_disks(config),
+        server_type: None,
+        host: Some(vm.host.clone()),
+        storage: boot.and_then(|it| it.storage()),
+        cards: devices::cards(config),
+        pci: devices::pci(config),
+        board: Board {
+            // Only the guest knows whether it has enrolled keys.
+            firmware: match config.get("bios") {
+                Some("ovmf") => Firmware::Uefi,
+                _ => Firmware::Bios,
+            },
+            chipset: devices::is_q35(config).then_some(Chipset::Q35),
+            tpm: config.get("tpmstate0").is_some(),
+        },
+    }
+}
+
+pub fn usual_card(settings: &spec::Proxmox) -> Card {
+    Card {
+        bridge: Some(settings.bridge.clone()),
+        vlan: settings.vlan,
+        ..Card::default()
+    }
+}
+
+/// Where its new disks go.
+pub fn storage<'a>(settings: &'a spec::Proxmox, machine: &'a Machine) -> &'a str {
+    machine.storage.as_deref().unwrap_or(&settings.storage)
+}
+
+fn cores(config: &Config) -> u32 {
+    let count = |key| config.number::<u32>(key).unwrap_or(1);
+    (config.number("vcpus")).unwrap_or(count("cores").saturating_mul(count("sockets")))
+}
+
+fn memory(config: &Config) -> Size {
+    let mib = || config.properties("memory")?.main("current")?.parse().ok();
+    Size::from_mib(mib().unwrap_or(DEFAULT_MEMORY_MIB))
+}
+
+fn set_board(config: &mut Config, board: Board, storage: &str) {
+    if !board.firmware.is_bios() {
+        config.set("bios", "ovmf");
+        // The keys that Proxmox offers sign no Talos. Without any, a signed image enrols its own.
+        config.set(
+            "efidisk0",
+            format!("{storage}:1,efitype=4m,pre-enrolled-keys=0"),
+        );
+    }
+    if board.chipset == Some(Chipset::Q35) {
+        config.set("machine", "q35");
+    }
+    if board.tpm {
+        config.set("tpmstate0", format!("{storage}:1,version=v2.0"));
+    }
 }
 
 /// Talos's `nocloud` platform reads its address from a cloud-init drive.
-fn with_static_address(request: Request, storage: &str, wanted: &StaticAddress) -> Request {
-    let request = request.with("ide0", format!("{storage}:cloudinit")).with(
+fn set_address(config: &mut Config, wanted: &StaticAddress, storage: &str) {
+    config.set("ide0", format!("{storage}:cloudinit"));
+    config.set(
         "ipconfig0",
         format!("ip={},gw={}", wanted.address, wanted.gateway),
     );
-    if wanted.nameservers.is_empty() {
-        return request;
-    }
-    let nameservers: Vec<_> = wanted.nameservers.iter().map(ToString::to_string).collect();
-    request.with("nameserver", nameservers.join(" "))
-}
-
-pub async fn is_running(api: &Api, vm: &Vm) -> Result<bool> {
-    #[derive(Deserialize)]
-    struct Current {
-        status: String,
-    }
-
-    let current: Current = api
-        .call(Request::get(&vm.path(&["status", "current"])))
-        .await?;
-    Ok(current.status != "stopped")
-}
-
-#[derive(Deserialize)]
-struct Interfaces {
-    result: Vec<Interface>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct Interface {
-    hardware_address: Option<String>,
-    #[serde(default)]
-    ip_addresses: Vec<Address>,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct Address {
-    ip_address: String,
-}
-
-pub async fn addresses(api: &Api, vm: &Vm) -> Result<Vec<Ipv4Addr>> {
-    let request = Request::get(&vm.path(&["agent", "network-get-interfaces"]));
-    match api.ask(request).await? {
-        Ok(interfaces) => Ok(addresses_of(&vm.config.net0, &interfaces)),
-        Err(silent) if silent.mentions(&["not running", "guest agent", "guest-"]) => Ok(Vec::new()),
-        Err(rejection) => Err(rejection.into()),
-    }
-}
-
-/// Goes by MAC address: a node soon has many more links, and their names vary.
-fn addresses_of(net0: &str, interfaces: &Interfaces) -> Vec<Ipv4Addr> {
-    let is_net0 = |mac: &str| {
-        net0.split([',', '='])
-            .any(|part| part.eq_ignore_ascii_case(mac))
-    };
-    let mut addresses = Vec::new();
-    for interface in &interfaces.result {
-        if interface.hardware_address.as_deref().is_some_and(is_net0) {
-            let listed = interface.ip_addresses.iter();
-            addresses
-                .extend(listed.filter_map(|listed| listed.ip_address.parse::<Ipv4Addr>().ok()));
-        }
-    }
-    addresses.retain(|address| !address.is_link_local() && !address.is_unspecified());
-    addresses
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn only_usable_addresses_of_the_first_interface_count() {
-        let interfaces = json!({"result": [
-            {"name": "tunl0"},
-            {"hardware-address": "02:00:00:00:00:01", "ip-addresses": [{"ip-address": "100.64.0.2"}]},
-            {"hardware-address": "bc:24:11:aa:bb:cc", "ip-addresses": [
-                {"ip-address": "fe80::1"}, {"ip-address": "169.254.3.4"}, {"ip-address": "192.0.2.7"},
-            ]},
-        ]});
-        let interfaces = serde_json::from_value(interfaces).unwrap();
-        let addresses = addresses_of("virtio=BC:24:11:AA:BB:CC,bridge=vmbr0", &interfaces);
-        assert_eq!(addresses, [Ipv4Addr::new(192, 0, 2, 7)]);
+    if !wanted.nameservers.is_empty() {
+        let nameservers = Vec::from_iter(wanted.nameservers.iter().map(ToString::to_string));
+        config.set("nameserver", nameservers.join(" "));
     }
 }

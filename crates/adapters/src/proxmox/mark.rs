@@ -3,46 +3,28 @@
 //! A clone copies tags and notes but gets a new SMBIOS UUID, and a restored backup keeps all three
 //! but gets another VMID. So the mark counts only together with both.
 
-use serde::Deserialize;
-use serde_json::Value;
 use uuid::Uuid;
 
+use super::config::Config;
 use crate::claim_line;
 use butler_model::Claim;
 
-/// The parts of a VM's live configuration that butler reads.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Config {
-    pub name: Option<String>,
-    pub lock: Option<String>,
-    pub protection: Value,
-    pub net0: String,
-    pub scsi0: String,
-    /// Of the whole config. A change that names it fails if another came first.
-    pub digest: String,
-    tags: String,
-    description: String,
-    smbios1: String,
+/// What marks a new VM, but for its [`tags`].
+pub fn write(config: &mut Config, claim: &Claim) {
+    config.set("description", claim_line::notes(claim));
+    config.set("smbios1", format!("uuid={}", claim.uuid));
 }
 
-/// The settings that mark a new VM.
-pub fn settings(claim: &Claim) -> [(&'static str, String); 3] {
-    [
-        (
-            "tags",
-            format!("{};{}", name_tag(&claim.cluster.name), id_tag(claim)),
-        ),
-        ("description", claim_line::notes(claim)),
-        ("smbios1", format!("uuid={}", claim.uuid)),
-    ]
+/// Not every account may set them, and the mark holds without.
+pub fn tags(claim: &Claim) -> String {
+    format!("{};{}", name_tag(&claim.cluster.name), id_tag(claim))
 }
 
 pub fn name_tag(cluster: &str) -> String {
     format!("butler-{cluster}")
 }
 
-pub fn id_tag(claim: &Claim) -> String {
+fn id_tag(claim: &Claim) -> String {
     format!("butler.{}", claim.cluster.id)
 }
 
@@ -55,27 +37,26 @@ impl Config {
     /// Whether the VM at `claim`'s VMID is the one made for it. Either the notes or the tag will
     /// do, so that editing one does not cost a cluster its node.
     pub fn carries(&self, claim: &Claim) -> bool {
-        let in_cluster = match claim_line::find(&self.description) {
+        let in_cluster = match claim_line::find(self.text("description")) {
             Some(noted) => noted.cluster.id == claim.cluster.id && noted.uuid == claim.uuid,
-            None => has_tag(&self.tags, &id_tag(claim)),
+            None => has_tag(self.text("tags"), &id_tag(claim)),
         };
         in_cluster && self.uuid() == Some(claim.uuid)
     }
 
     /// The claim that this very VM was made for, by any butler.
     pub fn own_claim(&self, vmid: &str) -> Option<Claim> {
-        claim_line::find(&self.description)
+        claim_line::find(self.text("description"))
             .filter(|claim| claim.placement.id == vmid && self.carries(claim))
     }
 
     /// Proxmox writes a lock first and everything else when the VM is ready.
     pub fn is_stub(&self) -> bool {
-        self.lock.is_some() && self.uuid().is_none()
+        self.get("lock").is_some() && self.uuid().is_none()
     }
 
     fn uuid(&self) -> Option<Uuid> {
-        let mut fields = self.smbios1.split(',');
-        fields.find_map(|field| field.strip_prefix("uuid=")?.parse().ok())
+        self.properties("smbios1")?.get("uuid")?.parse().ok()
     }
 }
 

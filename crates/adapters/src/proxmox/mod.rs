@@ -1,70 +1,97 @@
 //! Machines on Proxmox VE.
 
+mod agent;
 mod api;
 mod capacity;
 mod checks;
+mod config;
+mod creation;
+mod demand;
+mod devices;
 mod disks;
+mod hypervisor;
 mod image;
 mod login;
 mod lookup;
 mod machine;
+mod mappings;
 mod mark;
+mod power;
 mod privileges;
 mod rejection;
+mod removal;
 mod task;
 #[cfg(test)]
 mod tests;
+mod turns;
 mod vm_cache;
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Mutex;
-use url::Url;
 
-use api::{Api, Request};
-use image::Image;
+use agent::Agents;
+use api::Api;
+use disks::Drive;
+use image::Images;
 use lookup::{Guest, Occupant, Vm};
+use removal::StorageLock;
+use turns::Turns;
 use vm_cache::VmCache;
 
 use super::batcher::Batcher;
 use super::scrub::Scrubber;
-use butler_model::{Asset, Claim, Identity, Placement};
-use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
-use butler_spec::{self as spec, BootFrom, Size};
+use butler_model::{Asset, Claim, Identity, NodeName, Placement};
+use butler_ports::{
+    ExtraDisk, Hypervisor, MachineOrder, MachineStatus, PortError, Presence, Provider, Result,
+};
+use butler_spec::{self as spec, Size, Spec};
 
 const READS_AT_ONCE: usize = 8;
 
 pub struct Proxmox {
     api: Api,
     settings: spec::Proxmox,
-    image: Image,
-    /// Proxmox reserves no VMID, and would offer the same one to every node.
-    proposed: Mutex<BTreeSet<u32>>,
+    images: Images,
+    /// Those that the file gives nodes, which need not start with the cluster's.
+    names: BTreeSet<NodeName>,
+    /// VMIDs that were proposed or found taken. Proxmox reserves none, and would offer the same one
+    /// to every node.
+    spoken_for: Mutex<BTreeSet<u32>>,
     /// The VMIDs in the cluster's list, which nodes that are placed together ask for together.
     listed: Batcher<(), Arc<BTreeSet<u32>>>,
+    /// Until the datacenter has refused a tag.
+    may_tag: AtomicBool,
     vm_cache: VmCache,
+    agents: Agents,
+    storage_turns: Turns<StorageLock>,
 }
 
 impl Proxmox {
-    /// Reads the credentials and the CA file. The factory's image serves when `settings` name none.
-    pub fn new(settings: &spec::Proxmox, (kind, url): (BootFrom, Url)) -> Result<Self> {
-        let image = Image::new(settings, kind, url);
+    /// Reads the credentials and the CA file. The factory's images serve when `settings` name none.
+    pub fn new(settings: &spec::Proxmox, spec: &Spec) -> Result<Self> {
+        let images = Images::new(settings, spec);
         let mut scrubber = Scrubber::default();
-        if let Image::Download(download) = &image {
-            scrubber.hide_url(&download.url);
+        for url in images.urls() {
+            scrubber.hide_url(url);
         }
         Ok(Self {
             api: Api::new(settings, scrubber)?,
             settings: settings.clone(),
-            image,
-            proposed: Mutex::default(),
+            images,
+            names: spec.named_nodes().map(|it| it.name.clone()).collect(),
+            spoken_for: Mutex::default(),
             listed: Batcher::new(),
+            may_tag: AtomicBool::new(true),
             vm_cache: VmCache::new(),
+            agents: Agents::default(),
+            storage_turns: Turns::default(),
         })
     }
 
@@ -72,11 +99,6 @@ impl Proxmox {
     pub async fn disk_image_obstacle(&self) -> Result<Option<String>> {
         let hosts = checks::names(&self.usable_hosts().await?);
         image::import_obstacle(&self.api, &hosts, &self.settings.iso_storage).await
-    }
-
-    fn host_for(&self, ordinal: usize) -> Option<&String> {
-        let hosts = &self.settings.hosts;
-        hosts.get(ordinal.checked_rem(hosts.len())?)
     }
 
     /// The claim's VM, ready to be changed, or `None` if there provably is none.
@@ -101,27 +123,33 @@ impl Proxmox {
         })
     }
 
-    async fn stop(&self, vm: &Vm) -> Result<()> {
-        if !machine::is_running(&self.api, vm).await? {
-            return Ok(());
+    /// The VMs whose tags or names do not rule out that they belong to a cluster of this name.
+    async fn candidates(&self, cluster: &str) -> Result<Vec<Guest>> {
+        let mut guests = lookup::guests(&self.api).await?;
+        guests.retain(Guest::is_vm);
+        // A new VM is listed without its name, and so is every VM of a host that is down.
+        let mut online = Vec::new();
+        if guests.iter().any(|it| it.known_name().is_none()) {
+            online = checks::names(&self.online_hosts().await?);
         }
-        task::perform(&self.api, Request::post(&vm.path(&["status", "stop"]))).await
+        let prefix = format!("{cluster}-");
+        guests.retain(|guest| {
+            guest.is_tagged(cluster)
+                || match guest.known_name() {
+                    Some(name) => {
+                        name.starts_with(&prefix) || self.names.contains(&NodeName::from(name))
+                    }
+                    None => online.contains(&guest.node),
+                }
+        });
+        Ok(guests)
     }
 
-    /// The claim on a guest that may belong to a cluster of this name.
     async fn claim_on(&self, guest: Guest, cluster: &str) -> Result<Option<Claim>> {
-        let tags = guest.tags.as_deref().unwrap_or_default();
-        let tagged = mark::has_tag(tags, &mark::name_tag(cluster));
-        let name = guest.name.as_deref().unwrap_or_default();
-        if !guest.is_vm() || !(tagged || name.starts_with(&format!("{cluster}-"))) {
-            return Ok(None);
-        }
         let vmid = guest.vmid.to_string();
         match lookup::config(&self.api, &guest.node, &vmid).await? {
-            Ok(config) => Ok(config
-                .own_claim(&vmid)
-                .filter(|c| c.cluster.name == cluster)),
-            Err(rejection) if tagged && !rejection.is_missing_vm() => Err(rejection.into()),
+            Ok(config) => Ok((config.own_claim(&vmid)).filter(|it| it.cluster.name == cluster)),
+            Err(it) if guest.is_tagged(cluster) && !it.is_missing_vm() => Err(it.into()),
             Err(_) => Ok(None),
         }
     }
@@ -134,7 +162,7 @@ impl Provider for Proxmox {
     }
 
     async fn marked(&self, cluster: &str) -> Result<Vec<Claim>> {
-        let claims: Vec<_> = stream::iter(lookup::guests(&self.api).await?)
+        let claims: Vec<_> = stream::iter(self.candidates(cluster).await?)
             .map(|guest| self.claim_on(guest, cluster))
             .buffered(READS_AT_ONCE)
             .try_collect()
@@ -143,9 +171,7 @@ impl Provider for Proxmox {
     }
 
     async fn assets(&self, cluster: &Identity) -> Result<Vec<Asset>> {
-        self.image
-            .assets(&self.api, &self.settings.hosts, cluster)
-            .await
+        (self.images.assets(&self.api, &self.settings.hosts, cluster)).await
     }
 
     async fn observe_asset(&self, asset: &Asset) -> Result<Presence> {
@@ -153,7 +179,7 @@ impl Provider for Proxmox {
     }
 
     async fn create_asset(&self, asset: &Asset) -> Result<()> {
-        self.image.create(&self.api, asset).await
+        self.images.create(&self.api, asset).await
     }
 
     async fn delete_asset(&self, asset: &Asset) -> Result<()> {
@@ -171,19 +197,29 @@ impl Provider for Proxmox {
         let listed = (self.listed.ask((), Duration::ZERO, list).await?).unwrap_or_default();
 
         let spec::VmIds { from, to } = self.settings.vm_ids;
-        let mut proposed = self.proposed.lock().await;
+        let mut spoken_for = self.spoken_for.lock().await;
         for vmid in from..=to {
             let id = vmid.to_string();
-            let spoken_for =
-                listed.contains(&vmid) || proposed.contains(&vmid) || avoid.contains(&id);
-            if !spoken_for && lookup::is_free(&self.api, &id).await? {
-                proposed.insert(vmid);
-                let host = host.clone();
+            if listed.contains(&vmid) || spoken_for.contains(&vmid) || avoid.contains(&id) {
+                continue;
+            }
+            let is_free = lookup::is_free(&self.api, &id).await?;
+            spoken_for.insert(vmid);
+            if is_free {
                 return Ok(Placement { id, host });
             }
         }
         let cause = format!("no VMID from {from} to {to} is free");
         Err(PortError::refused(cause, "widen `vmIds`"))
+    }
+
+    fn host_for(&self, ordinal: usize) -> Option<String> {
+        let hosts = &self.settings.hosts;
+        hosts.get(ordinal.checked_rem(hosts.len())?).cloned()
+    }
+
+    fn hypervisor(&self) -> Option<&dyn Hypervisor> {
+        Some(self)
     }
 
     async fn observe(&self, claim: &Claim) -> Result<MachineStatus> {
@@ -197,8 +233,8 @@ impl Provider for Proxmox {
             Occupant::Stranger(guest) => MachineStatus::Foreign(guest),
             Occupant::Ours(vm) => match vm.locked() {
                 Some(lock) => MachineStatus::Busy(lock),
-                None if machine::is_running(&self.api, &vm).await? => {
-                    self.vm_cache.remember(claim, *vm);
+                None if power::is_running(&self.api, &vm).await? => {
+                    self.vm_cache.remember(claim, vm.into());
                     MachineStatus::On
                 }
                 None => MachineStatus::Off,
@@ -207,72 +243,49 @@ impl Provider for Proxmox {
     }
 
     async fn create(&self, claim: &Claim, order: &MachineOrder) -> Result<()> {
-        // Proxmox itself refuses a VMID that is taken, with no gap between check and act.
-        let request = machine::creation(&self.settings, claim, order, &self.image);
-        task::perform(&self.api, request).await
+        self.make(claim, order).await
     }
 
     async fn disk_size(&self, claim: &Claim) -> Result<Option<Size>> {
-        Ok(disks::boot_size(&self.existing(claim).await?))
+        let vm = self.existing(claim).await?;
+        Ok(Drive::at(&vm.config, disks::BOOT).and_then(|it| it.size()))
     }
 
     async fn grow_disk(&self, claim: &Claim, size: Size) -> Result<()> {
-        disks::grow(&self.api, &self.existing(claim).await?, size).await
+        let outcome = disks::grow_boot(&self.api, &self.existing(claim).await?, size).await;
+        self.vm_cache.forget(claim);
+        outcome
     }
 
     async fn power_on(&self, claim: &Claim) -> Result<()> {
-        let vm = self.existing(claim).await?;
-        if machine::is_running(&self.api, &vm).await? {
-            return Ok(());
-        }
-        let started = task::perform(&self.api, Request::post(&vm.path(&["status", "start"]))).await;
-        // The task fails if an earlier request started the VM first.
-        if started.is_err() && machine::is_running(&self.api, &vm).await == Ok(true) {
-            return Ok(());
-        }
-        started
+        power::start(&self.api, &self.existing(claim).await?).await
     }
 
     async fn power_off(&self, claim: &Claim) -> Result<()> {
-        self.stop(&self.existing(claim).await?).await
+        power::stop(&self.api, &self.existing(claim).await?).await
     }
 
     async fn extra_disks(&self, claim: &Claim) -> Result<Vec<ExtraDisk>> {
         match lookup::occupant(&self.api, claim).await? {
-            Occupant::Ours(vm) => disks::extra(&self.api, &vm).await,
+            Occupant::Ours(vm) => disks::extra(&self.api, *vm).await,
             Occupant::Nobody | Occupant::Stub(_) | Occupant::Stranger(_) => Ok(Vec::new()),
         }
     }
 
     async fn delete(&self, claim: &Claim) -> Result<()> {
-        let Some(vm) = self.unlocked(claim).await? else {
-            return Ok(());
-        };
-        if api::is_set(&vm.config.protection) {
-            return Err(PortError::refused(
-                format!("VM {} ({}) on {} is protected", vm.id, claim.node, vm.host),
-                "to have butler delete it, turn off Protection in the VM's options",
-            ));
-        }
-        self.stop(&vm).await?;
-        // Stopping takes long enough for the VMID to change hands.
-        match self.unlocked(claim).await? {
-            Some(vm) => {
-                task::perform(&self.api, Request::delete(&vm.path(&[])).with("purge", 1)).await
-            }
-            None => Ok(()),
-        }
+        self.vm_cache.forget(claim);
+        self.remove(claim).await
     }
 
     async fn addresses(&self, claim: &Claim) -> Result<Vec<Ipv4Addr>> {
         // A machine that boots is asked many times, and has nothing to say.
         if let Some(vm) = self.vm_cache.vm(claim)
-            && machine::addresses(&self.api, &vm).await == Ok(Vec::new())
+            && self.agents.addresses(&self.api, &vm).await == Ok(Vec::new())
         {
             return Ok(Vec::new());
         }
         match lookup::occupant(&self.api, claim).await? {
-            Occupant::Ours(vm) => machine::addresses(&self.api, &vm).await,
+            Occupant::Ours(vm) => self.agents.addresses(&self.api, &vm).await,
             _ => Ok(Vec::new()),
         }
     }

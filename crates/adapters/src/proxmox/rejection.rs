@@ -51,10 +51,27 @@ const REFUSALS: &[(&[&str], &str)] = &[
     (&["out of space"], SPACE),
     (&["insufficient free space"], SPACE),
     (&["vcpus allowed"], "lower the pool's `cpu`"),
+    (
+        &["pool '", "does not exist"],
+        "create it, or correct `pool`",
+    ),
+    (
+        &["bigger than the bridge mtu"],
+        "lower the card's `mtu`, or raise the bridge's",
+    ),
+    (
+        &["pci device mapping"],
+        "mend the resource mapping for that host, or correct `pci`",
+    ),
+    (&["could not find a free device"], DEVICE),
+    (&["pci device", "already in use"], DEVICE),
 ];
 const STORAGE: &str = "set `storage` to a storage for disk images and `isoStorage` to one for \
                        ISO images or imports, each enabled on every host";
 const HOSTS: &str = "list in `hosts` the node names that Proxmox shows";
+const DEVICE: &str = "stop the VM that holds the device, or give the node another `host`";
+const LEFTOVER: &str = "an earlier VM with that VMID has left its cloud-init volume behind; remove \
+                        that with `pvesm free`";
 const SPACE: &str = "free space on the storage, or lower the pool's `disk`";
 
 /// A reply other than success.
@@ -137,6 +154,10 @@ pub fn task_failure(task: &str, exit_status: &str) -> PortError {
 }
 
 fn recognise(text: &str, cause: &str) -> Option<PortError> {
+    // Its name is fixed, so no later try would fare better.
+    if mentions(text, &["-cloudinit"]) && mentions(text, &["already exists", "file exists"]) {
+        return Some(PortError::refused(cause, LEFTOVER));
+    }
     if mentions(text, PASSING) {
         return Some(PortError::Unavailable(cause.into()));
     }
@@ -210,6 +231,10 @@ mod tests {
             (
                 "checksum mismatch (file change by other user?)",
                 "unavailable",
+            ),
+            (
+                "rbd create 'vm-100-cloudinit' error: rbd image already exists",
+                "refused",
             ),
             ("unexpected status", "unanswered"),
         ] {

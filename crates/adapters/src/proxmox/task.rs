@@ -7,41 +7,82 @@ use super::rejection::task_failure;
 use crate::poll::Poll;
 use butler_ports::{PortError, Result};
 
-#[derive(Deserialize)]
-struct TaskStatus {
-    /// Set once the task has stopped.
-    exitstatus: Option<String>,
+/// Proxmox sends 50 unless told, and Ceph writes 100 for each disk that it removes.
+const LOG_LINES: u32 = 100_000;
+
+pub struct Task {
+    upid: String,
+    host: String,
+    pub kind: String,
+    /// For messages.
+    pub name: String,
 }
 
 /// Sends a request that starts a task, and waits for the task to succeed.
 pub async fn perform(api: &Api, request: Request) -> Result<()> {
-    let upid: String = api.call(request).await?;
-    // UPID:host:pid:pstart:starttime:type:id:user:
-    let ["UPID", host, _, _, _, kind, subject, ..] = upid.split(':').collect::<Vec<_>>()[..] else {
-        let text = "Proxmox accepted a change without naming its task";
-        return Err(PortError::Unanswered(text.into()));
-    };
-    let task = api.scrub(&format!("the Proxmox task {kind} {subject} on {host}"));
-
-    let poll = Poll::eager();
-    while poll.again().await {
-        let request = Request::get(&["nodes", host, "tasks", &upid, "status"]);
-        // Whatever keeps us from watching the task, it is running.
-        let status: TaskStatus = api
-            .call(request)
-            .await
-            .map_err(|error| PortError::Unanswered(format!("lost sight of {task}: {error}")))?;
-        match status.exitstatus {
-            None => {}
-            Some(exit) if exit == "OK" || exit.starts_with("WARNINGS:") => return Ok(()),
-            Some(exit) => return Err(task_failure(&task, &api.scrub(&exit))),
-        }
-    }
-    Err(PortError::Unanswered(format!("{task} is still running")))
+    let task = Task::start(api, request).await?;
+    task.finish(api, Poll::eager()).await
 }
 
-/// Whether `host` is running a task of this kind on this subject.
-pub async fn is_running(api: &Api, host: &str, kind: &str, subject: &str) -> Result<bool> {
+impl Task {
+    pub async fn start(api: &Api, request: Request) -> Result<Self> {
+        let upid: String = api.call(request).await?;
+        // UPID:host:pid:pstart:starttime:type:id:user:
+        let ["UPID", host, _, _, _, kind, subject, ..] = Vec::from_iter(upid.split(':'))[..] else {
+            let text = "Proxmox accepted a change without naming its task";
+            return Err(PortError::Unanswered(text.into()));
+        };
+        Ok(Self {
+            name: api.scrub(&format!("the Proxmox task {kind} {subject} on {host}")),
+            host: host.into(),
+            kind: kind.into(),
+            upid: upid.clone(),
+        })
+    }
+
+    pub async fn finish(&self, api: &Api, poll: Poll) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Status {
+            /// Set once the task has stopped.
+            exitstatus: Option<String>,
+        }
+
+        let name = &self.name;
+        while poll.again().await {
+            // Whatever keeps us from watching the task, it is running.
+            let status: Status = (api.call(self.get("status")).await)
+                .map_err(|error| PortError::Unanswered(format!("lost sight of {name}: {error}")))?;
+            match status.exitstatus {
+                None => {}
+                Some(exit) if exit == "OK" || exit.starts_with("WARNINGS:") => return Ok(()),
+                Some(exit) => return Err(task_failure(name, &api.scrub(&exit))),
+            }
+        }
+        Err(PortError::Unanswered(format!("{name} is still running")))
+    }
+
+    pub async fn log(&self, api: &Api) -> Result<Vec<String>> {
+        #[derive(Deserialize)]
+        struct Line {
+            t: String,
+        }
+
+        let lines: Vec<Line> = api.call(self.get("log").with("limit", LOG_LINES)).await?;
+        Ok(lines.into_iter().map(|it| it.t).collect())
+    }
+
+    fn get(&self, what: &str) -> Request {
+        Request::get(&["nodes", &self.host, "tasks", &self.upid, what])
+    }
+}
+
+/// The kind of a task that `host` is running on this subject, among those that pass `filter`.
+pub async fn running(
+    api: &Api,
+    host: &str,
+    filter: (&str, &str),
+    subject: &str,
+) -> Result<Option<String>> {
     #[derive(Deserialize)]
     struct Listed {
         r#type: String,
@@ -51,9 +92,8 @@ pub async fn is_running(api: &Api, host: &str, kind: &str, subject: &str) -> Res
 
     let request = Request::get(&["nodes", host, "tasks"])
         .with("source", "active")
-        .with("typefilter", kind);
+        .with(filter.0, filter.1);
     let tasks: Vec<Listed> = api.call(request).await?;
-    Ok(tasks.iter().any(|task| {
-        task.r#type == kind && task.id.as_deref() == Some(subject) && task.endtime.is_none()
-    }))
+    let is_it = |it: &Listed| it.id.as_deref() == Some(subject) && it.endtime.is_none();
+    Ok(tasks.into_iter().find(is_it).map(|it| it.r#type))
 }

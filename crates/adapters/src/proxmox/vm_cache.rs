@@ -7,29 +7,20 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
-use serde::Deserialize;
+use tokio::time::Instant;
 use uuid::Uuid;
 
-use super::api::{Api, Request};
-use super::lookup::Vm;
-use super::mark;
+use super::api::Api;
+use super::lookup::{self, Row, Vm};
 use crate::batcher::Batcher;
 use butler_model::Claim;
 
-/// A row of a host's own list, which unlike the cluster's is live.
-#[derive(Clone, Deserialize)]
-struct Row {
-    vmid: u32,
-    name: Option<String>,
-    status: String,
-    lock: Option<String>,
-    #[serde(default)]
-    tags: String,
-}
+/// For how long a config stands for the VM's hardware: one pass over the largest cluster.
+const FRESH: Duration = Duration::from_secs(10);
 
 pub struct VmCache {
-    /// Those that were running, by the UUID in their claims.
-    vms: Mutex<BTreeMap<Uuid, Arc<Vm>>>,
+    /// Those that were running, and when, by the UUID in their claims.
+    vms: Mutex<BTreeMap<Uuid, (Instant, Arc<Vm>)>>,
     /// By host and VMID.
     rows: Batcher<(String, String), Row>,
 }
@@ -42,8 +33,8 @@ impl VmCache {
         }
     }
 
-    pub fn remember(&self, claim: &Claim, vm: Vm) {
-        self.vms.lock().insert(claim.uuid, Arc::new(vm));
+    pub fn remember(&self, claim: &Claim, vm: Arc<Vm>) {
+        self.vms.lock().insert(claim.uuid, (Instant::now(), vm));
     }
 
     pub fn forget(&self, claim: &Claim) {
@@ -51,10 +42,16 @@ impl VmCache {
     }
 
     pub fn vm(&self, claim: &Claim) -> Option<Arc<Vm>> {
-        self.vms.lock().get(&claim.uuid).cloned()
+        self.vms.lock().get(&claim.uuid).map(|it| it.1.clone())
     }
 
-    /// Whether it runs where it did, unlocked and with its name and tag. All who ask at about the
+    /// If it was read only just now.
+    pub fn fresh(&self, claim: &Claim) -> Option<Arc<Vm>> {
+        let (read, vm) = self.vms.lock().get(&claim.uuid).cloned()?;
+        (read.elapsed() < FRESH).then_some(vm)
+    }
+
+    /// Whether it runs where it did, unlocked and with its name and tags. All who ask at about the
     /// same time share one request to each host.
     pub async fn runs_still(&self, api: &Api, claim: &Claim) -> bool {
         let Some(vm) = self.vm(claim) else {
@@ -69,19 +66,17 @@ impl VmCache {
         let key = (vm.host.clone(), vm.id.clone());
         let row = self.rows.ask(key, Duration::ZERO, fetch).await;
         row.ok().flatten().is_some_and(|row| {
-            row.status == "running"
+            row.is_running()
                 && row.lock.is_none()
-                && row.name == vm.config.name
-                && mark::has_tag(&row.tags, &mark::id_tag(claim))
+                && row.name.as_deref() == vm.config.get("name")
+                && row.tags == vm.config.text("tags")
         })
     }
 }
 
 /// None, if the host does not answer.
 async fn rows_of(api: &Api, host: String) -> Vec<((String, String), Row)> {
-    let rows = api
-        .call::<Vec<Row>>(Request::get(&["nodes", &host, "qemu"]))
-        .await;
+    let rows = lookup::vms_on(api, &host).await;
     let keyed = |row: Row| ((host.clone(), row.vmid.to_string()), row);
     rows.into_iter().flatten().map(keyed).collect()
 }

@@ -9,6 +9,7 @@ use url::Url;
 
 use super::Context;
 use super::api::{Login, LoginKeys, origin};
+use super::metal::FINGERPRINT;
 use crate::form::{
     Block, FilePath, Form, Key, List, Nested, Place, Reader, Required, SHA256, Scalar, Secret,
     Whole, Word, Wrong, block, parse_url,
@@ -36,8 +37,12 @@ block! {
         password: Credential = Secret { variable: "PROXMOX_PASSWORD" },
         /// A PEM file of authorities to trust in place of the system's.
         ca_file: PathBuf = FilePath { example: "pve-root-ca.pem" },
+        /// The SHA-256 fingerprint of the endpoint's certificate, if no authority vouches for it.
+        fingerprint: Digest = FINGERPRINT,
         /// The Proxmox nodes to spread the machines over.
         hosts: Vec<Key<String>> = Required(List(id("pve1"))),
+        /// The resource pool that new VMs join. The account's rights to VMs may be on that alone.
+        pool: String = POOL,
         /// The storage for the machines' disks.
         storage: String = Required(id("local-lvm")),
         /// The bridge that the machines attach to.
@@ -91,11 +96,17 @@ impl ProxmoxKeys {
         let hosts = self.hosts(report);
         let vm_ids = self.vm_ids(nodes, report);
         self.check_machine(report);
+        if self.ca_file.get().is_some() && self.fingerprint.get().is_some() {
+            let what = "has no effect, because `fingerprint` names the one certificate to trust";
+            report.warn(self.ca_file.problem(what, "remove it"));
+        }
         Some(Proxmox {
             endpoint: self.endpoint.value()?,
             login: login?,
             ca_file: self.ca_file.value(),
+            fingerprint: self.fingerprint.value(),
             hosts,
+            pool: self.pool.value(),
             storage: self.storage.value()?,
             bridge: self.bridge.or_recorded(was.map(|was| &was.bridge), "vmbr0"),
             vlan: self.vlan.value(),
@@ -193,6 +204,12 @@ pub const fn id(example: &'static str) -> Word {
         longest: 100,
     }
 }
+
+/// Pools nest, as in `lab/talos`.
+const POOL: Word = Word {
+    punctuation: "-_./",
+    ..id("talos")
+};
 
 pub const ENDPOINT: Scalar<Url> = Scalar {
     example: "https://pve.example.net:8006",

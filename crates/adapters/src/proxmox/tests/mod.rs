@@ -1,15 +1,22 @@
 //! Against scripted replies, for the situations that are hard to bring about on a server.
 
+mod hardware;
+
+use std::path::Path;
+
 use bytes::Bytes;
 use http::Response;
 use hyper::ext::ReasonPhrase;
 use serde_json::{Value, json};
 use uuid::Uuid;
 
+use super::api::Request;
+use super::config::Config;
 use super::*;
 use crate::testing::{kind, serve};
 use butler_model::Role;
-use butler_spec::{Credential, ProxmoxLogin};
+use butler_ports::{Check, Checker, Finding, NewMachine, Work};
+use butler_spec::{Credential, Draft, ProxmoxLogin, Surroundings};
 
 const CONFIG: &str = "GET /nodes/a/qemu/800/config";
 const NEXTID: &str = "GET /cluster/nextid";
@@ -35,7 +42,70 @@ pub fn claim() -> Claim {
 }
 
 pub fn marked_config(claim: &Claim) -> Value {
-    Value::from_iter(mark::settings(claim))
+    let mut config = Config::default();
+    mark::write(&mut config, claim);
+    config.set("tags", mark::tags(claim));
+    Value::from_iter(config.iter())
+}
+
+/// `worker` has the keys of the pool that follows the control plane's.
+fn spec(worker: &str) -> Spec {
+    let file = format!(
+        "\
+name: lab
+provider:
+  proxmox: {{endpoint: pve.example.net, token: {{env: TOKEN}}, hosts: [a, b], storage: local-lvm}}
+network: {{vip: 192.0.2.10}}
+talos: {{boot: iso}}
+pools:
+  - {{name: cp, role: control-plane}}
+  - {{name: worker, role: worker, {worker}}}
+"
+    );
+    let around = Surroundings {
+        folder: Path::new("/"),
+        home: None,
+        read: &|_| Err(std::io::ErrorKind::NotFound.into()),
+        find: &|_, _| Ok(Vec::new()),
+    };
+    let draft = Draft::read("butler.yaml", file.as_bytes(), around).unwrap();
+    draft.resolve(None, None).unwrap()
+}
+
+/// The making of that worker, on host `a`.
+fn work(spec: &Spec) -> Work {
+    let profile = spec.profiles().last().unwrap();
+    let order = MachineOrder {
+        machine: profile.machine.clone(),
+        image: spec.image_url(&spec.image(profile)),
+        address: None,
+    };
+    Work {
+        cluster: claim().cluster,
+        machines: vec![NewMachine {
+            node: "hermes".into(),
+            ordinal: 0,
+            shape: order.machine.shape(),
+            order,
+        }],
+        in_transition: false,
+        uploads_schematics: false,
+        talos: None,
+        kubernetes: spec.kubernetes.version,
+        release: None,
+        flux: false,
+    }
+}
+
+fn settings(spec: &Spec) -> spec::Proxmox {
+    let spec::Provider::Proxmox(settings) = &spec.provider else {
+        panic!("the file has another provider");
+    };
+    spec::Proxmox {
+        iso_storage: "images".into(),
+        vm_ids: spec::VmIds { from: 800, to: 803 },
+        ..*settings.clone()
+    }
 }
 
 type Step = (&'static str, Result<Value, (u16, &'static str)>);
@@ -50,6 +120,11 @@ fn gone() -> Step {
     )
 }
 
+fn hosts() -> Step {
+    let hosts = json!([{"node": "a", "status": "online"}, {"node": "b", "status": "offline"}]);
+    ("GET /nodes", Ok(hosts))
+}
+
 fn taken() -> Step {
     (NEXTID, Err((400, "VM 800 already exists")))
 }
@@ -62,11 +137,15 @@ struct Script {
 
 impl Script {
     async fn new(steps: Vec<Step>) -> Self {
-        let token = Credential::Literal("butler@pve!ci=s3cret".into());
-        Self::with_login(ProxmoxLogin::Token { token }, steps).await
+        Self::of(&spec("count: 1"), steps).await
     }
 
-    async fn with_login(login: ProxmoxLogin, steps: Vec<Step>) -> Self {
+    async fn of(spec: &Spec, steps: Vec<Step>) -> Self {
+        let token = Credential::Literal("butler@pve!ci=s3cret".into());
+        Self::with_login(ProxmoxLogin::Token { token }, spec, steps).await
+    }
+
+    async fn with_login(login: ProxmoxLogin, spec: &Spec, steps: Vec<Step>) -> Self {
         let remaining = Arc::new(parking_lot::Mutex::new(steps.into_iter()));
         let steps = Arc::clone(&remaining);
         let address = serve(move |request| {
@@ -83,23 +162,12 @@ impl Script {
                 .body(Bytes::from(json!({"data": data}).to_string()))
                 .unwrap()
         });
-        let endpoint: Url = format!("http://{}", address.await).parse().unwrap();
         let settings = spec::Proxmox {
-            endpoint: endpoint.clone(),
+            endpoint: format!("http://{}", address.await).parse().unwrap(),
             login,
-            ca_file: None,
-            hosts: vec!["a".into(), "b".into()],
-            storage: "local-lvm".into(),
-            bridge: "vmbr0".into(),
-            vlan: None,
-            cpu_type: "host".into(),
-            iso: None,
-            iso_storage: "images".into(),
-            iso_sha256: None,
-            vm_ids: spec::VmIds { from: 800, to: 803 },
-            concurrency: 2,
+            ..settings(spec)
         };
-        let proxmox = Proxmox::new(&settings, (BootFrom::Iso, endpoint)).unwrap();
+        let proxmox = Proxmox::new(&settings, spec).unwrap();
         Self { proxmox, remaining }
     }
 }
@@ -120,13 +188,100 @@ async fn observe(steps: Vec<Step>) -> Result<MachineStatus> {
 async fn only_nextid_proves_absence() {
     let free = vec![gone(), (NEXTID, Ok(json!("800")))];
     assert_eq!(observe(free).await, Ok(MachineStatus::Absent));
+}
 
-    let forbidden = (
-        CONFIG,
-        Err((403, "Permission check failed (/vms/800, VM.Audit)")),
+#[tokio::test]
+async fn a_vm_that_may_not_be_seen_is_waited_for_only_while_our_task_works_on_it() {
+    let forbidden = || {
+        (
+            CONFIG,
+            Err((403, "Permission check failed (/vms/800, VM.Audit)")),
+        )
+    };
+    let hidden = |tasks: Value, then: Vec<Step>| {
+        let tasks = ("GET /nodes/a/tasks", Ok(tasks));
+        observe(
+            [
+                vec![forbidden(), taken(), (GUESTS, Ok(json!([]))), tasks],
+                then,
+            ]
+            .concat(),
+        )
+    };
+    let creating = hidden(json!([{"type": "qmcreate", "id": "800"}]), Vec::new()).await;
+    assert!(
+        matches!(creating, Ok(MachineStatus::Busy(_))),
+        "{creating:?}"
     );
-    let hidden = vec![forbidden, taken(), (GUESTS, Ok(json!([])))];
-    assert_eq!(kind(&observe(hidden).await.unwrap_err()), "refused");
+
+    let stopped = (
+        "GET /nodes/a/qemu/800/status/current",
+        Ok(json!({"status": "stopped"})),
+    );
+    let just_made = vec![(CONFIG, Ok(marked_config(&claim()))), stopped];
+    assert_eq!(hidden(json!([]), just_made).await, Ok(MachineStatus::Off));
+
+    let elsewhere = hidden(json!([]), vec![forbidden(), taken()]).await;
+    assert_eq!(kind(&elsewhere.unwrap_err()), "refused");
+}
+
+#[tokio::test]
+async fn an_untagged_vm_is_found_by_a_name_of_the_files_or_before_it_is_listed_with_one() {
+    let guest = |vmid: u32, host: &str, name: Option<&str>| json!({"vmid": vmid, "node": host, "type": "qemu", "name": name});
+    let mut untagged = marked_config(&claim());
+    untagged["tags"] = "".into();
+    for name in [Some("hermes"), Some("VM 800"), None] {
+        let guests = json!([
+            guest(800, "a", name),
+            guest(801, "a", Some("mail")),
+            guest(802, "b", None)
+        ]);
+        let steps = vec![
+            (GUESTS, Ok(guests)),
+            hosts(),
+            (CONFIG, Ok(untagged.clone())),
+        ];
+        let script = Script::of(&spec("nodes: [hermes]"), steps).await;
+        assert_eq!(script.proxmox.marked("lab").await, Ok(vec![claim()]));
+    }
+}
+
+#[tokio::test]
+async fn an_image_may_be_missing_only_while_its_schematic_has_yet_to_be_uploaded() {
+    let foreign = format!("schematic: {}", "c".repeat(64));
+    for (worker, uploads_schematics, passes) in [
+        ("extensions: [iscsi-tools]", true, true),
+        ("extensions: [iscsi-tools]", false, false),
+        (foreign.as_str(), true, false),
+    ] {
+        let storages = json!([{"storage": "images", "content": "iso"}]);
+        let mut steps = vec![hosts(), ("GET /nodes/a/storage", Ok(storages))];
+        for reply in [
+            Ok(json!({})),
+            Err((500, "invalid server response: '404 Not Found'")),
+        ] {
+            steps.extend([
+                ("GET /nodes/a/tasks", Ok(json!([]))),
+                ("GET /nodes/a/storage/images/content", Ok(json!([]))),
+                ("GET /nodes/a/query-url-metadata", reply),
+            ]);
+        }
+        let spec = spec(worker);
+        let work = Work {
+            uploads_schematics,
+            ..work(&spec)
+        };
+        let outcome = Script::of(&spec, steps)
+            .await
+            .proxmox
+            .check(Check::Image, &work)
+            .await;
+        assert_eq!(
+            matches!(outcome, Ok(Some(Finding::Fine(_)))),
+            passes,
+            "{outcome:?}"
+        );
+    }
 }
 
 #[tokio::test]
@@ -247,7 +402,7 @@ async fn a_lapsed_ticket_is_renewed_once_and_a_wrong_password_is_refused() {
         username: "butler@pve".into(),
         password: Credential::Literal("s3cret".into()),
     };
-    let script = Script::with_login(login, steps).await;
+    let script = Script::with_login(login, &spec("count: 1"), steps).await;
     assert_eq!(script.proxmox.marked("lab").await, Ok(Vec::new()));
     let error = script.proxmox.marked("lab").await.unwrap_err();
     assert_eq!(kind(&error), "refused");
@@ -262,13 +417,7 @@ async fn places_skip_listed_hidden_avoided_and_proposed_ids() {
             Ok(json!([{"vmid": 800, "node": "a", "type": "qemu"}])),
         )
     };
-    let steps = vec![
-        guests(),
-        taken(),
-        (NEXTID, Ok(json!("803"))),
-        guests(),
-        taken(),
-    ];
+    let steps = vec![guests(), taken(), (NEXTID, Ok(json!("803"))), guests()];
     let script = Script::new(steps).await;
     let avoid = BTreeSet::from(["802".to_owned()]);
     let place = script.proxmox.place(3, &avoid).await.unwrap();
@@ -302,9 +451,8 @@ async fn a_disk_image_takes_a_recent_release_and_a_storage_for_imports() {
         ("8.4", Some("iso,backup"), Some("`import` content")),
         ("8.3", None, Some("Proxmox VE 8.3")),
     ] {
-        let hosts = json!([{"node": "a", "status": "online"}, {"node": "b", "status": "offline"}]);
         let mut steps = vec![
-            ("GET /nodes", Ok(hosts)),
+            hosts(),
             ("GET /nodes/a/version", Ok(json!({"release": release}))),
         ];
         let storages = content.map(|it| json!([{"storage": "images", "content": it}]));
