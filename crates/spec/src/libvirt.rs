@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{Provider, Spec};
-use butler_model::Digest;
+use butler_model::{Digest, NodeName};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -33,6 +33,22 @@ pub struct Libvirt {
     pub emulate: bool,
 }
 
+impl Libvirt {
+    /// What an emulated machine adds to the kernel arguments of its image.
+    pub const EMULATED_KERNEL: [&str; 7] = [
+        // An emulated CPU does not speculate.
+        "nopti",
+        "mitigations=off",
+        // Every timer interrupt is dear, and a huge page cannot be flushed alone.
+        "highres=off",
+        "nowatchdog",
+        "transparent_hugepage=never",
+        "talos.dashboard.disabled=1",
+        // In QEMU 7.2 `cmpxchg16b` can garble the flags, and the kernel's allocator then panics.
+        "clearcpuid=cx16",
+    ];
+}
+
 /// A libvirt host, as far as it decides a cluster's defaults.
 #[derive(Clone, Debug, Default)]
 pub struct LibvirtHost {
@@ -45,6 +61,8 @@ pub struct LibvirtHost {
     pub emulated: Option<bool>,
     /// The addresses that they have on the cluster's own network, by pool.
     pub addresses: BTreeMap<String, Vec<Ipv4Addr>>,
+    /// The same, by node.
+    pub nodes: BTreeMap<NodeName, Ipv4Addr>,
 }
 
 impl Spec {

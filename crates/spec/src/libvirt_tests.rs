@@ -13,6 +13,7 @@ fn try_on(host: &LibvirtHost, text: &str, recorded: Option<&Spec>) -> Result<Spe
         folder: Path::new("/ops/lab"),
         home: None,
         read: &|_| Err(std::io::ErrorKind::NotFound.into()),
+        find: &|_, _| Err(std::io::ErrorKind::NotFound.into()),
     };
     Draft::read("butler.yaml", text.as_bytes(), around)?.resolve_on(host, recorded)
 }
@@ -30,6 +31,10 @@ fn routing(ranges: &[&str]) -> LibvirtHost {
 
 fn with_network(keys: &str) -> String {
     INIT.replace("network:\n", &format!("network:\n  {keys}\n"))
+}
+
+fn worker(text: &str, keys: &str) -> String {
+    text.replace("worker, count: 1", &format!("worker, {keys}"))
 }
 
 fn subnet(spec: &Spec) -> Ipv4Net {
@@ -111,8 +116,47 @@ fn addresses_in_the_file_are_kept_clear_of() {
 }
 
 #[test]
+fn named_nodes_keep_their_addresses_as_the_list_grows_and_when_the_state_is_lost() {
+    let naming = |nodes| INIT.replace("worker, count: 1", &format!("worker, nodes: [{nodes}]"));
+    let last_octets =
+        |spec: &Spec| Vec::from_iter(spec.named_nodes().map(|it| it.address.unwrap().octets()[3]));
+    let mut host = routing(&[]);
+    let first = on(&host, &naming("hermes"), None);
+    let grown = on(&host, &naming("hermes, athena"), Some(&first));
+    assert_eq!(last_octets(&grown), [5, 4]);
+
+    (host.subnet, host.emulated) = (grown.network.subnet, Some(true));
+    let held = grown.named_nodes();
+    host.nodes = (held.map(|it| (it.name.clone(), it.address.unwrap()))).collect();
+    assert_eq!(on(&host, &naming("hermes, athena"), None), grown);
+}
+
+#[test]
+fn an_emulated_node_takes_the_kernel_arguments_that_emulation_does_not_override() {
+    let with = |arguments| worker(INIT, &format!("kernelArgs: [{arguments}]"));
+    let emulating = routing(&[]);
+    on(&emulating, &with("quiet, mitigations=off, -pti"), None);
+    for (argument, ours) in [
+        ("mitigations=auto", "`mitigations=off`"),
+        ("pti=on", "`nopti`"),
+        ("-highres", "`highres=off`"),
+    ] {
+        let errors = try_on(&emulating, &with(argument), None).unwrap_err().shown;
+        assert!(
+            matches!(&errors[..], [only] if only.contains("kernelArgs") && only.contains(ours)),
+            "{errors:#?}"
+        );
+    }
+    let mut accelerating = routing(&[]);
+    accelerating.has_kvm = true;
+    on(&accelerating, &with("mitigations=auto"), None);
+}
+
+#[test]
 fn mistakes_are_refused_by_name() {
-    let provider = |keys| INIT.replace(": libvirt\n", &format!(": {{libvirt: {{{keys}}}}}\n"));
+    let provider =
+        |keys: &str| INIT.replace(": libvirt\n", &format!(": {{libvirt: {{{keys}}}}}\n"));
+    let pin = format!("imageSha256: {}", "ab".repeat(32));
     for (text, said) in [
         (
             with_network("vip: 192.0.2.10"),
@@ -142,6 +186,26 @@ fn mistakes_are_refused_by_name() {
             "a second image",
         ),
         (provider("pool: \"a'/>\""), "may hold only letters"),
+        (
+            worker(INIT, "count: 1, cards: [{mac: '02:00:00:00:00:01'}]"),
+            "follows from the node's address",
+        ),
+        (
+            worker(INIT, "cards: [{}, {vlan: 30}]"),
+            "give that card a `bridge`",
+        ),
+        (
+            worker(&provider("image: a.qcow2"), "kernelArgs: [quiet]"),
+            "is one disk image",
+        ),
+        (
+            worker(&provider("image: a.iso"), "secureBoot: true"),
+            "only some nodes have `secureBoot`",
+        ),
+        (
+            worker(&provider(&pin), "extensions: [i915]"),
+            "pins one image",
+        ),
     ] {
         let errors = try_on(&routing(&[]), &text, None).unwrap_err().shown;
         assert!(

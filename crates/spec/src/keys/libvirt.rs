@@ -4,11 +4,12 @@ use std::path::PathBuf;
 
 use url::Url;
 
+use super::profile::Levels;
 use super::proxmox::ISO_URL;
 use super::{Context, fixed_url};
 use crate::form::{FilePath, Flag, SHA256, Scalar, Word, Wrong, block};
 use crate::problem::Report;
-use crate::{Libvirt, Spec};
+use crate::{BootFrom, Libvirt, Spec};
 use butler_model::Digest;
 
 const SYSTEM: &str = "qemu:///system";
@@ -52,6 +53,83 @@ impl LibvirtKeys {
             emulate: self.emulate.or(emulates(context)),
         }
     }
+
+    /// Each of the image's keys speaks of one file, and nodes may need several.
+    pub fn check_images(&self, spec: &Spec, report: &mut Report) {
+        let images = spec.images();
+        let pairs = || images.iter().zip(images.iter().skip(1));
+        let several_schematics = pairs().any(|(a, b)| a.schematic != b.schematic);
+        let mixed_signing = pairs().any(|(a, b)| a.secure_boot != b.secure_boot);
+        let is_disk = spec.boots_from() == BootFrom::Disk;
+        let fix = "remove it, for each node to boot its own image from the factory";
+        match (
+            self.image.typed().or(self.image_url.typed()),
+            self.image_sha256.typed(),
+        ) {
+            (Some(own), _) if mixed_signing => {
+                let what = "is one image, and only some nodes have `secureBoot`";
+                report.error(own.problem(what, fix));
+            }
+            // From an ISO, each node installs its own.
+            (Some(own), _) if is_disk && several_schematics => {
+                let what = "is one disk image, and nodes differ in `extensions`, `kernelArgs` or `schematic`";
+                report.error(own.problem(what, fix));
+            }
+            (Some(own), _)
+                if is_disk && images.iter().any(|it| !it.recipe.kernel_args.is_empty()) =>
+            {
+                let what = "is a disk image, so a new node has `kernelArgs` only if they are built into it";
+                report.warn(own.problem(what, "see to that, or name an ISO"));
+            }
+            (None, Some(pin)) if several_schematics || mixed_signing => {
+                report
+                    .error(pin.problem("pins one image, and the nodes boot several", "remove it"));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// What a node cannot have on butler's own network, or while it is emulated.
+pub fn check_node(levels: &Levels<'_>, spec: &Spec, report: &mut Report) {
+    let cards = levels.nearest(|it| &it.machine.cards).items();
+    for (index, (_, card)) in cards.enumerate().filter(|_| spec.has_own_network()) {
+        if let Some(mac) = card.mac.typed().filter(|_| index == 0) {
+            report.error(mac.problem(
+                "cannot be chosen on the network that butler makes, where it follows from the node's address",
+                "remove it, or set `provider.libvirt.bridge`",
+            ));
+        }
+        if let Some(vlan) = card
+            .vlan
+            .typed()
+            .filter(|_| index > 0 && card.bridge.is_unset())
+        {
+            let what = "has no meaning on the network that butler makes";
+            report.error(vlan.problem(what, "give that card a `bridge`"));
+        }
+    }
+    let arguments = levels.nearest(|it| &it.system.kernel_args).items();
+    for (place, argument) in arguments.filter(|_| spec.is_emulated()) {
+        if let Some(ours) = overriding(argument) {
+            let what = format!("would be overridden by `{ours}`, which an emulated machine gets");
+            report.error(place.problem(&what, "remove it, or run the machines under KVM"));
+        }
+    }
+}
+
+/// Emulation's own arguments come last on the kernel's command line, and so win.
+fn overriding(argument: &str) -> Option<&'static str> {
+    fn setting(argument: &str) -> &str {
+        let name = argument.split('=').next().unwrap_or(argument);
+        name.strip_prefix("no").unwrap_or(name)
+    }
+    // Taking away one of Talos' defaults leaves the way free for ours.
+    let clashes = |ours: &&str| match argument.strip_prefix('-') {
+        Some(removed) => *ours == removed || ours.split('=').next() == Some(removed),
+        None => *ours != argument && setting(ours) == setting(argument),
+    };
+    Libvirt::EMULATED_KERNEL.into_iter().find(clashes)
 }
 
 /// The host decides for a cluster without machines. After that the choice stands, as it is part
