@@ -3,9 +3,9 @@
 use std::fs::{self, File};
 use std::path::Path;
 
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
-use crate::host::{Host, UP, inventory, on_a_host, run, running, virsh};
+use crate::host::{Host, UP, inventory, on_a_host, plant_pool, run, running, virsh};
 use crate::lab::{Outcome, tool};
 
 /// Runs butler as `nobody`, with a home that QEMU's user cannot enter.
@@ -72,5 +72,44 @@ fn plan_says_what_is_missing_and_how_to_get_it() {
         host.lab.butler("plan").exits(1, &said);
         host.lab.butler("validate").ok();
         host.lab.butler("render out").ok();
+    });
+}
+
+#[test]
+fn plan_says_what_a_richer_machine_lacks() {
+    on_a_host(|mut host| {
+        run("mount -t tmpfs tmpfs /usr/share/qemu/firmware");
+        File::create("/run/nothing").unwrap();
+        run("mount --bind /run/nothing /usr/bin/swtpm");
+        host.daemon.restart();
+        host.edit(|file| {
+            file["pools"][1] = json!({
+                "name": "worker", "role": "worker", "memory": "1GiB",
+                "firmware": "uefi", "tpm": true,
+                "extraDisks": [{"size": "1GiB", "storage": "tank"}],
+                "cards": [{}, {"bridge": "br1", "mtu": 9000}],
+            });
+        });
+        let said = [
+            "lacks OVMF for UEFI, and swtpm",
+            "sudo apt install ovmf swtpm swtpm-tools",
+            "virsh pool-define-as tank",
+            "ip link add br1 up type bridge",
+        ];
+        host.lab.butler("plan").exits(1, &said);
+
+        run("umount /usr/share/qemu/firmware /usr/bin/swtpm");
+        plant_pool("tank");
+        run("ip link add br1 up type bridge");
+        let plan = host.lab.butler("plan").ok();
+        assert!(plan.contains("ip link set br1 mtu 9000"), "{plan}");
+
+        host.edit(|file| file["pools"][1]["cards"][1]["vlan"] = 30.into());
+        let version = run("/usr/bin/virsh --version");
+        let said = match version.split('.').next().unwrap().parse().unwrap() {
+            ..11_u32 => ["cannot put a card on VLAN 30 of br1", "type vlan id 30"],
+            11.. => ["does not filter VLANs", "vlan_filtering 1"],
+        };
+        host.lab.butler("plan").exits(1, &said);
     });
 }

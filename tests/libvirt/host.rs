@@ -112,8 +112,9 @@ impl Host {
 
     /// The commands that butler gives virsh during `work`, apart from those that only read.
     pub fn changes_during(&self, work: impl FnOnce()) -> Vec<String> {
-        const READS: [&str; 7] = [
+        const READS: [&str; 8] = [
             "list",
+            "version",
             "dumpxml",
             "domstate",
             "capabilities",
@@ -163,10 +164,7 @@ impl Host {
     pub fn use_a_bridge_and_a_pool(&mut self) {
         run("ip link add br0 up type bridge");
         run("ip address add 192.0.2.1/24 dev br0");
-        virsh(&format!(
-            "pool-define-as shared dir --target {IMAGES}/shared; pool-start shared --build; \
-             vol-create-as shared theirs.img 1M"
-        ));
+        plant_pool("shared");
         self.set("bridge", "br0");
         self.set("pool", "shared");
         self.edit(|file| file["network"]["vip"] = "192.0.2.10".into());
@@ -179,6 +177,14 @@ impl Host {
             self.lab.path("object.xml").display()
         ));
     }
+}
+
+/// Starts somebody else's pool, with a volume of theirs.
+pub fn plant_pool(name: &str) {
+    virsh(&format!(
+        "pool-define-as {name} dir --target {IMAGES}/{name}; pool-start {name} --build; \
+         vol-create-as {name} theirs.img 1M"
+    ));
 }
 
 /// Enough of an ISO image to pass for one.
@@ -218,11 +224,25 @@ pub fn running() -> Vec<String> {
     listed("list --name")
 }
 
+/// The path of the file in one of a domain's drives.
+#[track_caller]
+pub fn source_of(domain: &str, target: &str) -> String {
+    let rows = listed(&format!("domblklist {domain}"));
+    let mut rows = rows.iter().filter_map(|row| row.split_once(' '));
+    rows.find(|(it, _)| *it == target).unwrap().1.trim().into()
+}
+
 /// The paths of the volumes whose names end so, from the file system.
 pub fn volumes(ending: &str) -> Vec<String> {
     let mut paths = files_in(Path::new(IMAGES));
     paths.retain(|it| it.ends_with(ending));
     paths
+}
+
+/// The paths of the domains' NVRAM, and of what their TPMs keep.
+pub fn firmware_state() -> Vec<String> {
+    let folders = ["/var/lib/libvirt/qemu/nvram", "/var/lib/libvirt/swtpm"];
+    folders.map(|it| files_in(Path::new(it))).concat()
 }
 
 /// Everything that a cluster could leave behind, each with its state.
@@ -234,6 +254,7 @@ pub fn inventory() -> BTreeSet<String> {
     (objects.into_iter().flatten().map(words))
         .chain(links.map(str::to_owned))
         .chain(volumes(""))
+        .chain(firmware_state())
         .collect()
 }
 

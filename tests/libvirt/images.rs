@@ -2,9 +2,9 @@
 
 use std::fs;
 
-use serde_json::Value as Json;
+use serde_json::{Value as Json, json};
 
-use crate::host::{Fault, UP, inventory, iso, on_a_host, run, running, virsh, volumes};
+use crate::host::{Fault, UP, inventory, iso, on_a_host, run, running, source_of, virsh, volumes};
 use crate::web;
 
 #[test]
@@ -74,6 +74,37 @@ fn each_disk_is_a_whole_copy_of_a_disk_image_grown_to_its_size() {
             (&(12_u64 << 30).into(), None)
         );
         run(&format!("qemu-img compare -U {raw} {disk}"));
+        host.destroy(&before);
+    });
+}
+
+#[test]
+fn each_node_boots_the_image_of_its_own_schematic() {
+    on_a_host(|mut host| {
+        let before = inventory();
+        let web = host.lab.path("web");
+        fs::create_dir(&web).unwrap();
+        host.set("image", Json::Null);
+        host.edit(|file| {
+            file["talos"] = json!({"factory": web::serve(web.clone()), "version": "v1.13.9"});
+            file["pools"][1]["kernelArgs"] = json!(["quiet"]);
+        });
+        // The factory has no image of a schematic that it has not been given.
+        host.lab.butler("plan --skip-check extensions").ok();
+
+        let nodes = ["lab-cp-1", "lab-worker-1"];
+        host.edit(|file| _ = file["pools"][1]["kernelArgs"].take());
+        for (pool, node) in nodes.into_iter().enumerate() {
+            let schematic = web::sha256(node);
+            let folder = web.join(format!("image/{schematic}/v1.13.9"));
+            fs::create_dir_all(&folder).unwrap();
+            fs::write(folder.join("metal-amd64.iso"), iso(node)).unwrap();
+            host.edit(|file| file["pools"][pool]["schematic"] = schematic.into());
+        }
+        host.lab.butler(UP).ok();
+        for node in nodes {
+            assert!(fs::read(source_of(node, "sda")).unwrap() == iso(node));
+        }
         host.destroy(&before);
     });
 }

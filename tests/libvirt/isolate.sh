@@ -4,10 +4,11 @@
 set -eu
 [ $$ = 1 ]
 
-for folder in /run /etc/libvirt /var/lib/libvirt /var/log/libvirt /var/cache/libvirt; do
+for folder in /run /etc/libvirt /var/lib/libvirt /var/log /var/cache/libvirt; do
   mount -t tmpfs -o mode=755 tmpfs "$folder"
 done
-mkdir /run/lock /var/lib/libvirt/images /var/log/libvirt/qemu
+mount -t tmpfs -o mode=750,uid="$(id -u tss)" tmpfs /var/lib/swtpm-localca
+mkdir -p /run/lock /var/lib/libvirt/images /var/log/libvirt/qemu
 mount -t sysfs sysfs /sys
 ip link set lo up
 

@@ -1,4 +1,4 @@
-//! The libvirt provider against a real libvirtd and QEMU. The guests boot nothing.
+//! The libvirt provider against a real libvirtd and QEMU. The guests boot no Talos.
 //!
 //! It needs root, so it runs only by name: `cargo test --test libvirt`. Each test has a host of its
 //! own, in namespaces with no route out.
@@ -14,6 +14,7 @@ mod lab;
 #[path = "../e2e/web.rs"]
 mod web;
 
+mod adapter;
 mod daemon;
 mod host;
 
@@ -22,6 +23,8 @@ mod checks;
 mod contract;
 mod images;
 mod life;
+mod machines;
+mod resize;
 
 fn binary() -> &'static std::path::Path {
     env!("CARGO_BIN_EXE_butler").as_ref()

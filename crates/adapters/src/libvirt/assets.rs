@@ -78,14 +78,16 @@ impl Libvirt {
             Some(_) => asset(VOLUMES, &pool),
             None => asset(POOL, &pool),
         };
-        let image = Asset {
-            id: self.image.volume(cluster.id),
+        let others = self.other_pools(cluster).map(|it| asset(VOLUMES, it));
+        let images = self.images.iter().map(|image| Asset {
+            id: image.volume(cluster.id),
             tier: 1,
-            ..asset(self.image.kind.extension(), &pool)
-        };
+            ..asset(image.kind.extension(), &pool)
+        });
         let network = asset(NETWORK, &own_name(&cluster.name));
         let network = self.settings.bridge.is_none().then_some(network);
-        network.into_iter().chain([storage, image]).collect()
+        let lowest = network.into_iter().chain([storage]).chain(others);
+        lowest.chain(images).collect()
     }
 
     pub(super) async fn presence(&self, part: Part<'_>) -> Result<Presence> {
@@ -150,17 +152,17 @@ impl Libvirt {
         if self.image_presence(name, volume).await? == Presence::Present {
             return Ok(());
         }
-        if volume != self.image.volume(cluster) {
-            let cause = format!("{volume} is not the image that the file now names");
+        let Some(image) = self.images.iter().find(|it| it.volume(cluster) == volume) else {
+            let cause = format!("{volume} is no image that the file now names");
             return Err(PortError::refused(
                 cause,
                 "put back the image, `talos.boot` and `talos.version`",
             ));
-        }
-        let file = self.image.fetch().await?;
+        };
+        let file = image.fetch().await?;
         pool.delete_if_present(&receipt(volume)).await?;
         // libvirt copies a volume in the format that it last knew it by.
-        let format = match self.image.kind {
+        let format = match image.kind {
             BootFrom::Disk => Format::Qcow2(Size::from_mib(1)),
             BootFrom::Iso => Format::Empty,
         };

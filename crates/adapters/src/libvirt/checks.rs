@@ -1,19 +1,18 @@
 //! What would keep libvirt from running the machines, or this computer from reaching them.
 
+use std::collections::BTreeSet;
 use std::net::{Ipv4Addr, UdpSocket};
-use std::path::Path;
 
 use async_trait::async_trait;
 use indicatif::HumanBytes;
 
-use super::definition::EMULATED_KERNEL;
 use super::distro::{self, Distro};
-use super::host::{self, Capabilities};
+use super::host::{self, Capabilities, Memory};
 use super::pool::Pool;
 use super::{Libvirt, own_name, routes};
 use crate::list;
-use butler_ports::{Check, Checker, Finding, PortError, Presence, Result, Work};
-use butler_spec::{BootFrom, Size};
+use butler_ports::{Check, Checker, Finding, PortError, Presence, Provider, Result, Work};
+use butler_spec::{self as spec, BootFrom, Size};
 
 /// About what Talos and the container images write to a new disk.
 const DISK_NEEDED: u64 = 4 << 30;
@@ -21,6 +20,7 @@ const DISK_NEEDED: u64 = 4 << 30;
 #[async_trait]
 impl Checker for Libvirt {
     async fn check(&self, check: Check, work: &Work) -> Result<Option<Finding>> {
+        let machines = Vec::from_iter(work.machines.iter().map(|it| &it.order.machine));
         Ok(Some(match (check, &self.settings.bridge) {
             (Check::Credentials, _) => {
                 self.virsh.read(&["uri"]).await?;
@@ -28,16 +28,13 @@ impl Checker for Libvirt {
             }
             (Check::Hosts, _) => self.check_host().await?,
             (Check::Storage, _) => self.check_storage(work).await?,
-            (Check::Bridge, Some(bridge)) => self.check_bridge(bridge).await?,
+            (Check::Bridge, _) => return self.check_bridges(&machines).await,
+            (Check::Devices, _) => return self.check_boards(&machines).await,
             (Check::Subnet, Some(_)) => self.check_route(work).await?,
             (Check::Subnet, None) => self.check_own_network(work).await?,
             (Check::Image, _) => self.check_image(work).await?,
             (Check::Capacity, _) => self.check_memory(work).await?,
-            (Check::Names, _) => {
-                let nodes = Vec::from_iter(work.machines.iter().map(|it| &it.node));
-                self.require_free_names(nodes).await?;
-                Finding::Fine("no other domain has a node's name".into())
-            }
+            (Check::Names, _) => self.check_names(work).await?,
             _ => return Ok(None),
         }))
     }
@@ -76,50 +73,28 @@ impl Libvirt {
     }
 
     async fn check_storage(&self, work: &Work) -> Result<Finding> {
-        let name = self.pool_name(&work.cluster);
+        let (usual, mut findings) = (self.pool_name(&work.cluster), Vec::new());
         if self.settings.pool.is_none() {
-            self.require_free_pool_name(&name, work.cluster.id).await?;
-            return Ok(Finding::Fine(format!("butler's own pool, {name}")));
+            self.require_free_pool_name(&usual, work.cluster.id).await?;
+            findings.push(Finding::Fine(format!("butler's own pool, {usual}")));
         }
-        let pool = Pool::find(&self.virsh, &name).await?;
-        let pool = pool.ok_or_else(|| Pool::missing(&name))?;
-        pool.require_usable()?;
-        let (free, needed) = (
-            pool.info.available,
-            DISK_NEEDED * work.machines.len() as u64,
-        );
-        let has = format!("the pool {name} has {} free", HumanBytes(free));
-        Ok(match free < needed {
-            true => Finding::Doubtful(format!(
-                "{has}, and the disks soon take {}",
-                HumanBytes(needed)
-            )),
-            false => Finding::Fine(has),
-        })
-    }
-
-    async fn check_bridge(&self, bridge: &str) -> Result<Finding> {
-        let host = self.virsh.host();
-        // An Open vSwitch bridge would need a `<virtualport>`, so only the kernel's will do.
-        let exists = if host::is_local(&self.virsh).await? {
-            Path::new("/sys/class/net")
-                .join(bridge)
-                .join("bridge")
-                .is_dir()
-        } else {
-            let Ok(names) = self.virsh.list(&["iface-list", "--all"]).await else {
-                let doubt = format!("libvirt on {host} cannot say whether there is a {bridge}");
-                return Ok(Finding::Doubtful(doubt));
-            };
-            (names.iter()).any(|row| row.split_whitespace().next() == Some(bridge))
-        };
-        match exists {
-            true => Ok(Finding::Fine(format!("{host} has {bridge}"))),
-            false => Err(PortError::refused(
-                format!("{host} has no bridge {bridge}"),
-                "name one that `ip link show type bridge` lists there",
-            )),
+        for name in (self.settings.pool.iter()).chain(self.other_pools(&work.cluster)) {
+            let pool = Pool::find(&self.virsh, name).await?;
+            let pool = pool.ok_or_else(|| Pool::missing(name))?;
+            pool.require_usable()?;
+            let homes = (work.machines.iter()).map(|it| it.order.machine.storage.as_ref());
+            let disks = homes.filter(|it| it.unwrap_or(&usual) == name).count();
+            let (free, needed) = (pool.info.available, DISK_NEEDED * disks as u64);
+            let has = format!("the pool {name} has {} free", HumanBytes(free));
+            findings.push(match free < needed {
+                true => Finding::Doubtful(format!(
+                    "{has}, and the disks soon take {}",
+                    HumanBytes(needed)
+                )),
+                false => Finding::Fine(has),
+            });
         }
+        Ok(together(findings))
     }
 
     async fn check_own_network(&self, work: &Work) -> Result<Finding> {
@@ -164,39 +139,38 @@ impl Libvirt {
     }
 
     async fn check_image(&self, work: &Work) -> Result<Finding> {
-        let (pool, volume) = (
-            self.pool_name(&work.cluster),
-            self.image.volume(work.cluster.id),
-        );
-        let seen = match self.image_presence(&pool, &volume).await? {
-            Presence::Present => "the pool has it".into(),
-            _ => self.image.check().await?,
-        };
-        Ok(
-            match self.settings.emulate && self.image.kind == BootFrom::Disk {
-                true => Finding::Doubtful(format!(
-                    "{seen}. Emulated machines are slow, and may panic, unless it was built with the \
+        let (pool, mut findings) = (self.pool_name(&work.cluster), Vec::new());
+        for image in &self.images {
+            let volume = image.volume(work.cluster.id);
+            let seen = match self.image_presence(&pool, &volume).await? {
+                Presence::Present => "the pool has it".into(),
+                _ => image.check().await?,
+            };
+            findings.push(Finding::Fine(seen));
+        }
+        if self.settings.emulate && self.images.iter().any(|it| it.kind == BootFrom::Disk) {
+            findings.push(Finding::Doubtful(format!(
+                "emulated machines are slow, and may panic, unless a disk image was built with the \
                  kernel arguments `{}`",
-                    EMULATED_KERNEL.join(" ")
-                )),
-                false => Finding::Fine(seen),
-            },
-        )
+                spec::Libvirt::EMULATED_KERNEL.join(" ")
+            )));
+        }
+        Ok(together(findings))
+    }
+
+    /// A successor's name is its predecessor's, which is deleted first.
+    async fn check_names(&self, work: &Work) -> Result<Finding> {
+        let claims = self.marked(&work.cluster.name).await?.into_iter();
+        let ours = claims.filter(|it| it.cluster.id == work.cluster.id);
+        let ours = BTreeSet::from_iter(ours.map(|it| it.node));
+        let nodes = work.machines.iter().map(|it| &it.node);
+        let new = Vec::from_iter(nodes.filter(|it| !ours.contains(*it)));
+        self.require_free_names(&work.cluster.name, new).await?;
+        Ok(Finding::Fine("no other domain has a node's name".into()))
     }
 
     async fn check_memory(&self, work: &Work) -> Result<Finding> {
-        let stats = self.virsh.list(&["nodememstats"]).await?;
-        let mib = |names: &[&str]| {
-            let kib = |line: &String| match Vec::from_iter(
-                line.split([' ', ':']).filter(|it| !it.is_empty()),
-            )[..]
-            {
-                [name, kib, "KiB"] if names.contains(&name) => kib.parse::<u64>().ok(),
-                _ => None,
-            };
-            Size::from_mib(stats.iter().filter_map(kib).sum::<u64>() / 1024)
-        };
-        let (total, free) = (mib(&["total"]), mib(&["free", "buffers", "cached"]));
+        let Memory { total, free } = host::memory(&self.virsh).await?;
         let needed = Size::from_mib(work.machines.iter().map(|it| it.shape.memory_mib).sum());
         let asked = format!("the new machines take {needed} of memory");
         if needed > total {
@@ -211,6 +185,21 @@ impl Libvirt {
             true => Finding::Doubtful(seen),
             false => Finding::Fine(seen),
         })
+    }
+}
+
+/// Several findings as one, which is in doubt if any of them is.
+pub fn together(findings: Vec<Finding>) -> Finding {
+    let is_fine = findings.iter().all(|it| matches!(it, Finding::Fine(_)));
+    let mut seen = Vec::from_iter(findings.into_iter().map(|it| match it {
+        Finding::Fine(seen) | Finding::Doubtful(seen) | Finding::Pending { cause: seen, .. } => {
+            seen
+        }
+    }));
+    seen.dedup();
+    match is_fine {
+        true => Finding::Fine(seen.join("; ")),
+        false => Finding::Doubtful(seen.join("; ")),
     }
 }
 

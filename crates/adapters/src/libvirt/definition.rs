@@ -1,13 +1,12 @@
 //! The XML of a node's domain.
 
-use std::net::Ipv4Addr;
-
 use serde_json::json;
 
+use super::devices::{self, BOOT_DISK, cdrom};
 use super::xml::{Element, element};
-use super::{network, own_name};
-use butler_model::Claim;
-use butler_ports::MachineOrder;
+use super::{board, domain_name, own_name};
+use butler_model::{Claim, Firmware};
+use butler_spec::{self as spec, Card, DiskOptions, Machine};
 
 const NAMESPACE: &str = "urn:butler:claim:1";
 
@@ -16,59 +15,36 @@ const NAMESPACE: &str = "urn:butler:claim:1";
 const SLOW_TO_EMULATE: [&str; 8] = [
     "la57", "erms", "fsrm", "aes", "vaes", "pclmuldq", "smap", "pku",
 ];
-pub const EMULATED_KERNEL: [&str; 7] = [
-    // An emulated CPU does not speculate.
-    "nopti",
-    "mitigations=off",
-    // Every timer interrupt is dear, and a huge page cannot be flushed alone.
-    "highres=off",
-    "nowatchdog",
-    "transparent_hugepage=never",
-    "talos.dashboard.disabled=1",
-    // In QEMU 7.2 `cmpxchg16b` can garble the flags, and the kernel's allocator then panics.
-    "clearcpuid=cx16",
-];
 /// With QEMU's 1 GiB, a control plane's code is translated over and over.
 const TRANSLATION_CACHE_MIB: u32 = 2047;
 
 pub struct Definition<'a> {
     pub claim: &'a Claim,
-    pub order: &'a MachineOrder,
+    pub machine: &'a Machine,
     pub emulate: bool,
-    pub attachment: Attachment<'a>,
+    /// One without a bridge is on the cluster's own network.
+    pub cards: Vec<Card>,
     /// The paths on libvirt's host.
     pub disk: String,
+    pub data_disks: Vec<String>,
     pub iso: Option<String>,
     pub seed: Option<String>,
 }
 
-pub enum Attachment<'a> {
-    /// At this address of the cluster's own network.
-    Nat(Ipv4Addr),
-    Bridge(&'a str),
-}
-
 impl Definition<'_> {
     pub fn to_xml(&self) -> String {
-        let Self { claim, order, .. } = self;
+        let Self { claim, machine, .. } = self;
         let mark = element("butler:butler-claim").attr("xmlns:butler", NAMESPACE);
-        let os = element("type")
-            .attr("arch", "x86_64")
-            .attr("machine", "q35");
         let sysinfo = self.kernel_arguments();
         let smbios = (sysinfo.is_some()).then(|| element("smbios").attr("mode", "sysinfo"));
         element("domain")
             .attr("type", if self.emulate { "qemu" } else { "kvm" })
-            .child(element("name").text(&claim.node))
+            .child(element("name").text(self.name()))
             .child(element("uuid").text(claim.uuid))
             .child(element("metadata").child(mark.text(json!(claim))))
-            .child(
-                element("memory")
-                    .attr("unit", "MiB")
-                    .text(order.memory.mib()),
-            )
-            .child(element("vcpu").text(order.cpu))
-            .child(element("os").child(os.text("hvm")).children(smbios))
+            .child(memory(machine))
+            .child(element("vcpu").text(machine.cpu))
+            .child(self.os().children(smbios))
             .children(sysinfo)
             .child(self.features())
             .child(self.cpu())
@@ -77,17 +53,39 @@ impl Definition<'_> {
             .to_string()
     }
 
+    fn name(&self) -> String {
+        domain_name(&self.claim.cluster.name, &self.claim.node)
+    }
+
+    /// libvirt picks the build of OVMF. With no keys enrolled, Talos' ISO can enrol its own.
+    fn os(&self) -> Element {
+        let kind = element("type").attr("arch", "x86_64");
+        let kind = kind.attr("machine", board::machine_type(self.machine.board));
+        let os = element("os").child(kind.text("hvm"));
+        let secure = match self.machine.board.firmware {
+            Firmware::Bios => return os,
+            Firmware::Uefi => "no",
+            Firmware::SecureBoot => "yes",
+        };
+        let feature = |(name, state)| element("feature").attr("name", name).attr("enabled", state);
+        let features = [("secure-boot", secure), ("enrolled-keys", "no")].map(feature);
+        (os.attr("firmware", "efi"))
+            .child(element("firmware").children(features))
+            // libvirt 9.0 refuses `secure='no'` beside a choice of its own.
+            .children((secure == "yes").then(|| element("loader").attr("secure", secure)))
+    }
+
     fn features(&self) -> Element {
         let cache = element("tb-cache").attr("unit", "MiB");
         let tcg = element("tcg").child(cache.text(TRANSLATION_CACHE_MIB));
+        let is_secure = self.machine.board.firmware == Firmware::SecureBoot;
         (element("features").children(["acpi", "apic"].map(element)))
+            .children(is_secure.then(|| element("smm").attr("state", "on")))
             .children(self.emulate.then_some(tcg))
     }
 
     fn cpu(&self) -> Element {
-        // With a socket for each core, Linux distrusts an emulated TSC, and reading the clock is slow.
-        let topology = element("topology").attr("sockets", 1).attr("threads", 1);
-        let cpu = element("cpu").child(topology.attr("cores", self.order.cpu));
+        let cpu = element("cpu").child(topology(self.machine));
         if !self.emulate {
             return cpu.attr("mode", "host-passthrough");
         }
@@ -100,9 +98,9 @@ impl Definition<'_> {
         (cpu.attr("mode", "maximum")).children(SLOW_TO_EMULATE.map(disable))
     }
 
-    /// Talos' installer adds these to the kernel's command line.
+    /// Talos' installer and UEFI's boot stub put these after the image's own.
     fn kernel_arguments(&self) -> Option<Element> {
-        let arguments = EMULATED_KERNEL.join(" ");
+        let arguments = spec::Libvirt::EMULATED_KERNEL.join(" ");
         let entry = format!("io.systemd.stub.kernel-cmdline-extra={arguments}");
         let strings = element("oemStrings").child(element("entry").text(entry));
         (self.emulate).then(|| element("sysinfo").attr("type", "smbios").child(strings))
@@ -112,22 +110,21 @@ impl Definition<'_> {
     fn devices(&self) -> Element {
         // The firmware passes over an empty disk, so a wiped node boots the ISO again.
         let boot = |order| element("boot").attr("order", order);
-        let driver = element("driver").attr("name", "qemu").attr("type", "qcow2");
-        let disk = drive("disk", &self.disk, ("vda", "virtio"))
-            .child(driver.attr("discard", "unmap"))
-            .child(boot(1));
-        let log = format!("/var/log/libvirt/qemu/{}-serial.log", self.claim.node);
+        let disk = devices::disk(&self.disk, (BOOT_DISK, "virtio"), DiskOptions::default());
+        let log = format!("/var/log/libvirt/qemu/{}-serial.log", self.name());
         let log = element("source").attr("path", log).attr("append", "on");
         // With the guest agent in its image, Talos does not finish booting without this channel.
         let agent = element("target").attr("type", "virtio");
         let agent = agent.attr("name", "org.qemu.guest_agent.0");
         let entropy = element("backend").attr("model", "random");
         let rng = element("rng").attr("model", "virtio");
-        element("devices")
-            .child(disk)
+        let tpm = element("backend").attr("type", "emulator");
+        let tpm = (element("tpm").attr("model", "tpm-crb")).child(tpm.attr("version", "2.0"));
+        let mut all = element("devices")
+            .child(disk.child(boot(1)))
             .children(self.iso.iter().map(|iso| cdrom(iso, "sda").child(boot(2))))
             .children(self.seed.iter().map(|seed| cdrom(seed, "sdb")))
-            .child(self.interface())
+            .children(self.machine.board.tpm.then_some(tpm))
             .child(element("serial").attr("type", "file").child(log))
             .child(element("channel").attr("type", "unix").child(agent))
             .child(rng.child(entropy.text("/dev/urandom")))
@@ -136,35 +133,22 @@ impl Definition<'_> {
                 element("controller")
                     .attr("type", "usb")
                     .attr("model", "none"),
-            )
-    }
-
-    fn interface(&self) -> Element {
-        let (interface, source) = (element("interface"), element("source"));
-        let interface = match self.attachment {
-            Attachment::Nat(address) => interface
-                .attr("type", "network")
-                .child(source.attr("network", own_name(&self.claim.cluster.name)))
-                .child(element("mac").attr("address", network::mac_of(address))),
-            Attachment::Bridge(bridge) => {
-                (interface.attr("type", "bridge")).child(source.attr("bridge", bridge))
-            }
-        };
-        interface.child(element("model").attr("type", "virtio"))
+            );
+        devices::set_cards(&mut all, &self.cards, &own_name(&self.claim.cluster.name));
+        let data_disks = self.data_disks.iter().zip(&self.machine.extra_disks);
+        for (index, (path, disk)) in data_disks.enumerate() {
+            devices::add_data_disk(&mut all, index, path, disk.options);
+        }
+        all
     }
 }
 
-/// By its path: AppArmor's helper gives QEMU no access to a disk of `type='volume'`.
-fn drive(device: &str, path: &str, (name, bus): (&str, &str)) -> Element {
-    element("disk")
-        .attr("type", "file")
-        .attr("device", device)
-        .child(element("source").attr("file", path))
-        .child(element("target").attr("dev", name).attr("bus", bus))
+pub fn memory(machine: &Machine) -> Element {
+    (element("memory").attr("unit", "MiB")).text(machine.memory.mib())
 }
 
-fn cdrom(path: &str, name: &str) -> Element {
-    drive("cdrom", path, (name, "sata"))
-        .child(element("driver").attr("name", "qemu").attr("type", "raw"))
-        .child(element("readonly"))
+/// With a socket for each core, Linux distrusts an emulated TSC, and reading the clock is slow.
+pub fn topology(machine: &Machine) -> Element {
+    let topology = element("topology").attr("sockets", 1).attr("threads", 1);
+    topology.attr("cores", machine.cpu)
 }

@@ -10,6 +10,13 @@ pub enum Distro {
     Other,
 }
 
+/// What only some machines need.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Extra {
+    Ovmf,
+    Swtpm,
+}
+
 impl Distro {
     pub const JOIN_GROUP: &str = "run `sudo usermod -aG libvirt $USER`, and log in again";
     pub const SSH: &str = "`ssh` must log in there without asking anything, as a user in the \
@@ -51,6 +58,22 @@ impl Distro {
             Self::Debian => "run `sudo apt install libvirt-clients`",
             Self::Fedora => "run `sudo dnf install libvirt-client`",
             Self::Other => "install libvirt's client",
+        }
+    }
+
+    pub fn install_extras(self, extras: &[Extra]) -> String {
+        let names = extras.iter().map(|extra| match (extra, self) {
+            (Extra::Ovmf, Self::Debian) => "ovmf",
+            (Extra::Ovmf, Self::Fedora) => "edk2-ovmf",
+            (Extra::Ovmf, Self::Other) => "OVMF",
+            (Extra::Swtpm, Self::Debian | Self::Fedora) => "swtpm swtpm-tools",
+            (Extra::Swtpm, Self::Other) => "swtpm with its tools",
+        });
+        let names = Vec::from_iter(names);
+        match self {
+            Self::Debian => format!("run `sudo apt install {}`", names.join(" ")),
+            Self::Fedora => format!("run `sudo dnf install {}`", names.join(" ")),
+            Self::Other => format!("install {} there", names.join(" and ")),
         }
     }
 

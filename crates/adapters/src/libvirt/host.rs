@@ -10,7 +10,7 @@ use super::network::{self, Network};
 use super::virsh::Virsh;
 use super::{Libvirt, own_name, routes, xml};
 use butler_ports::{PortError, Result};
-use butler_spec::{LibvirtHost, is_loopback};
+use butler_spec::{LibvirtHost, Size, is_loopback};
 
 #[derive(Deserialize)]
 pub struct Capabilities {
@@ -69,8 +69,10 @@ impl Libvirt {
         for domain in Domain::all(virsh).await? {
             if let Some(claim) = domain.claim().filter(|it| it.cluster.name == cluster) {
                 host.emulated = Some(domain.is_emulated());
+                let address = domain.mac().and_then(network::address_of);
+                host.nodes.extend(address.map(|it| (claim.node, it)));
                 let addresses = host.addresses.entry(claim.pool).or_default();
-                addresses.extend(domain.mac().and_then(network::address_of));
+                addresses.extend(address);
                 addresses.sort();
             }
         }
@@ -83,6 +85,27 @@ pub async fn routes(virsh: &Virsh) -> Result<Vec<Ipv4Net>> {
     Ok(match is_local(virsh).await? {
         true => routes::specific(),
         false => Vec::new(),
+    })
+}
+
+pub struct Memory {
+    pub total: Size,
+    pub free: Size,
+}
+
+pub async fn memory(virsh: &Virsh) -> Result<Memory> {
+    let stats = virsh.list(&["nodememstats"]).await?;
+    let sum = |names: &[&str]| {
+        let kib = |line: &String| {
+            let (name, amount) = line.split_once(':')?;
+            let kib = amount.trim().strip_suffix(" KiB")?.parse::<u64>().ok();
+            kib.filter(|_| names.contains(&name.trim()))
+        };
+        Size::from_mib(stats.iter().filter_map(kib).sum::<u64>() / 1024)
+    };
+    Ok(Memory {
+        total: sum(&["total"]),
+        free: sum(&["free", "buffers", "cached"]),
     })
 }
 

@@ -1,5 +1,6 @@
 //! Talos' ISO or disk image on this computer: the user's own file, or a download in butler's cache.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::unix::fs::FileExt;
@@ -36,22 +37,33 @@ pub struct Image {
 enum Source {
     File(PathBuf),
     Download(Url),
+    Factory(Url),
 }
 
 impl Image {
-    pub fn new(settings: &spec::Libvirt, spec: &Spec, notify: fn(&str)) -> Self {
-        let url = || {
-            settings
-                .image_url
-                .clone()
-                .unwrap_or_else(|| spec.image_url())
-        };
-        Self {
+    /// The factory's for each schematic, unless the provider's keys name one for all nodes.
+    pub fn all(settings: &spec::Libvirt, spec: &Spec, notify: fn(&str)) -> Vec<Self> {
+        let image = |source| Self {
             kind: spec.boots_from(),
-            source: (settings.image.clone()).map_or_else(|| Source::Download(url()), Source::File),
+            source,
             sha256: settings.image_sha256,
             talos: spec.talos.version,
             notify,
+        };
+        let file = settings.image.clone().map(Source::File);
+        if let Some(own) = file.or_else(|| settings.image_url.clone().map(Source::Download)) {
+            return vec![image(own)];
+        }
+        let urls = BTreeSet::from_iter(spec.images().iter().map(|it| spec.image_url(it)));
+        let from_factory = urls.into_iter().map(Source::Factory);
+        from_factory.map(image).collect()
+    }
+
+    /// Whether a machine boots it that is ordered with this image of the factory's.
+    pub fn stands_for(&self, ordered: &Url) -> bool {
+        match &self.source {
+            Source::Factory(url) => url == ordered,
+            Source::File(_) | Source::Download(_) => true,
         }
     }
 
@@ -60,7 +72,7 @@ impl Image {
     pub fn volume(&self, cluster: Uuid) -> String {
         let source = match &self.source {
             Source::File(path) => path.file_name().unwrap_or_default().to_string_lossy(),
-            Source::Download(url) => url.as_str().into(),
+            Source::Download(url) | Source::Factory(url) => url.as_str().into(),
         };
         let pin = self.sha256.map(|it| it.to_string()).unwrap_or_default();
         let digest = Digest::of(format!("{source} {} {pin}", self.talos));
@@ -68,17 +80,20 @@ impl Image {
         format!("{prefix}{}.{extension}", digest.short())
     }
 
-    /// Says where it will come from, without downloading it.
+    /// Says where it will come from, without asking for it: the factory has no image of a schematic
+    /// that it has yet to be given.
     pub async fn check(&self) -> Result<String> {
         match &self.source {
             Source::File(path) => {
                 self.verify(path, &path.to_string_lossy()).await?;
                 Ok(format!("{} is {}", path.display(), self.kind))
             }
-            Source::Download(url) if self.is_cached(url).await? => {
+            Source::Download(url) | Source::Factory(url) if self.is_cached(url).await? => {
                 Ok("it is in butler's cache".into())
             }
-            Source::Download(url) => Ok(format!("it will be downloaded from {}", shown(url))),
+            Source::Download(url) | Source::Factory(url) => {
+                Ok(format!("it will be downloaded from {}", shown(url)))
+            }
         }
     }
 
@@ -86,7 +101,7 @@ impl Image {
     pub async fn fetch(&self) -> Result<PathBuf> {
         let url = match &self.source {
             Source::File(path) => return self.check().await.map(|_| path.clone()),
-            Source::Download(url) => url,
+            Source::Download(url) | Source::Factory(url) => url,
         };
         let (folder, path) = (cache_folder()?, self.cached(url)?);
         let waiting = || (self.notify)("the image waits for another download");

@@ -7,148 +7,104 @@ use std::net::Ipv4Addr;
 
 use ipnet::Ipv4Net;
 
-use super::definition::{Attachment, Definition};
+use super::definition::Definition;
 use super::domain::Domain;
 use super::pool::{Format, Pool};
 use super::virsh::Content;
-use super::{Libvirt, network, seed, storage};
+use super::volumes::Volumes;
+use super::{Libvirt, domain_name, network, seed};
 use butler_model::{Claim, NodeName};
-use butler_ports::{MachineOrder, MachineStatus, PortError, Result};
+use butler_ports::{Hypervisor, MachineOrder, PortError, Result};
 use butler_spec::BootFrom;
 
-/// What a domain is doing.
-#[derive(Debug, PartialEq, Eq)]
-enum Power {
-    On,
-    Off,
-    /// Its memory is kept, and this command lets it go on.
-    Held(&'static str),
-    Crashed,
-    Changing(String),
-}
-
-impl Power {
-    /// From `domstate --reason`.
-    fn parse(text: &str) -> Self {
-        let (state, reason) = text.split_once(" (").unwrap_or((text, ""));
-        match (state, reason.trim_end_matches(')')) {
-            ("running" | "idle", _) => Self::On,
-            ("shut off", _) => Self::Off,
-            ("crashed", _) | ("paused", "crashed") => Self::Crashed,
-            ("paused", "starting up" | "shutting down" | "migrating" | "saving" | "dumping")
-            | ("paused", "creating snapshot" | "post-copy") => Self::Changing(text.to_owned()),
-            ("paused", _) => Self::Held("resume"),
-            ("pmsuspended", _) => Self::Held("dompmwakeup"),
-            _ => Self::Changing(text.to_owned()),
-        }
-    }
-}
-
 impl Libvirt {
-    pub(super) async fn status(&self, claim: &Claim) -> Result<MachineStatus> {
-        let Some(domain) = Domain::find(&self.virsh, claim.uuid).await? else {
-            return Ok(MachineStatus::Absent);
-        };
-        let name = &domain.name;
-        if !domain.carries(claim) {
-            let what = format!("the domain {name} lacks butler's mark");
-            return Ok(MachineStatus::Foreign(what));
-        }
-        Ok(match self.power(claim).await? {
-            Power::On => MachineStatus::On,
-            Power::Off | Power::Held(_) | Power::Crashed => MachineStatus::Off,
-            Power::Changing(how) => MachineStatus::Busy(format!("the domain {name} is {how}")),
-        })
-    }
-
     pub(super) async fn define(&self, claim: &Claim, order: &MachineOrder) -> Result<()> {
         if Domain::find(&self.virsh, claim.uuid).await?.is_some() {
             return Ok(());
         }
-        self.require_free_names([&claim.node]).await?;
-        let attachment = match (&self.settings.bridge, &order.address) {
-            (Some(bridge), _) => Attachment::Bridge(bridge),
-            (None, Some(wanted)) => Attachment::Nat(wanted.address.addr()),
-            (None, None) => {
+        (self.require_free_names(&claim.cluster.name, [&claim.node])).await?;
+        let (machine, volumes) = (&order.machine, Volumes::of(claim));
+        let mut cards = machine.cards_on(&self.usual_card());
+        if self.settings.bridge.is_none() {
+            let wanted = order.address.as_ref().ok_or_else(|| {
                 let cause = format!("{} was planned for a bridge", claim.node);
-                return Err(PortError::refused(cause, "put `bridge` back in the file"));
-            }
-        };
-        let pool = self.open_pool(claim).await?;
-        let pool = pool.ok_or_else(|| Pool::missing(&self.pool_name(&claim.cluster)))?;
-        let [disk, seed] = volumes(claim);
+                PortError::refused(cause, "put `bridge` back in the file")
+            })?;
+            cards[0].mac = Some(network::mac_of(wanted.address.addr()));
+        }
+        let pool = self.open_storage(claim, None).await?;
         let address = (order.address.as_ref()).filter(|_| self.settings.bridge.is_some());
         if let Some(address) = address {
             let iso = seed::iso(&claim.node, address);
-            pool.store(&seed, Format::Empty, Content::Bytes(&iso))
-                .await?;
+            (pool.store(&volumes.seed(), Format::Empty, Content::Bytes(&iso))).await?;
         }
         // A disk that is there already has never had a domain, and a copy may have been cut short.
-        let image = self.image.volume(claim.cluster.id);
-        match self.image.kind {
-            BootFrom::Disk => pool.copy(&image, &disk, order.disk).await?,
-            BootFrom::Iso if pool.volumes().await?.contains(&disk) => {}
-            BootFrom::Iso => pool.create(&disk, Format::Qcow2(order.disk)).await?,
+        let (image, disk) = (self.image_at(&order.image)?, volumes.boot());
+        let (kind, image) = (image.kind, image.volume(claim.cluster.id));
+        let home = self.open_storage(claim, machine.storage.as_ref()).await?;
+        match kind {
+            BootFrom::Disk => home.copy((&pool, &image), &disk, machine.disk).await?,
+            BootFrom::Iso => home.provide(&disk, machine.disk).await?,
+        }
+        let mut data_disks = Vec::new();
+        for (index, wanted) in machine.extra_disks.iter().enumerate() {
+            let storage = wanted.storage.as_ref().or(machine.storage.as_ref());
+            let (home, name) = (
+                self.open_storage(claim, storage).await?,
+                volumes.data(index),
+            );
+            home.provide(&name, wanted.size).await?;
+            data_disks.push(home.path_of(&name));
         }
         let definition = Definition {
             claim,
-            order,
+            machine,
             emulate: self.settings.emulate,
-            attachment,
-            disk: pool.path_of(&disk),
-            iso: (self.image.kind == BootFrom::Iso).then(|| pool.path_of(&image)),
-            seed: address.map(|_| pool.path_of(&seed)),
+            cards,
+            disk: home.path_of(&disk),
+            data_disks,
+            iso: (kind == BootFrom::Iso).then(|| pool.path_of(&image)),
+            seed: address.map(|_| pool.path_of(&volumes.seed())),
         };
         self.virsh.submit(&["define"], &definition.to_xml()).await
     }
 
-    pub(super) async fn start(&self, claim: &Claim) -> Result<()> {
-        if self.ours(claim).await?.is_none() {
-            return Err(PortError::Unavailable("its domain is gone".into()));
-        }
-        match self.power(claim).await? {
-            Power::On | Power::Changing(_) => Ok(()),
-            Power::Off => self.command("start", claim).await,
-            Power::Held(command) => self.command(command, claim).await,
-            Power::Crashed => {
-                self.command("destroy", claim).await?;
-                self.command("start", claim).await
-            }
-        }
-    }
-
-    /// Pulls the plug.
-    pub(super) async fn stop(&self, claim: &Claim) -> Result<()> {
-        match self.ours(claim).await?.is_some() && self.power(claim).await? != Power::Off {
-            true => self.command("destroy", claim).await,
-            false => Ok(()),
-        }
-    }
-
     pub(super) async fn undefine(&self, claim: &Claim) -> Result<()> {
         let domain = Domain::find(&self.virsh, claim.uuid).await?;
-        if domain.is_some_and(|it| !it.carries(claim)) {
+        if domain.as_ref().is_some_and(|it| !it.carries(claim)) {
             return Ok(());
         }
         // First, so that a pool which cannot be had leaves the machine whole.
-        let pool = self.open_pool(claim).await?;
+        Pool::open(
+            &self.virsh,
+            &self.pool_name(&claim.cluster),
+            claim.cluster.id,
+        )
+        .await?;
+        let (pools, volumes) = (Pool::all(&self.virsh).await?, Volumes::of(claim));
+        let disks = domain.iter().flat_map(Domain::disks);
+        for disk in disks.filter(|it| volumes.include(it.volume())) {
+            let home = pools.iter().find(|it| it.has_folder_of(disk));
+            home.map_or(Ok(()), Pool::require_usable)?;
+        }
         self.stop(claim).await?;
         if self.ours(claim).await?.is_some() {
-            let uuid = claim.uuid.to_string();
-            let all = [
+            // A TPM's state goes without being asked for.
+            let undefine = [
+                "undefine",
+                &claim.uuid.to_string(),
                 "--managed-save",
                 "--snapshots-metadata",
                 "--checkpoints-metadata",
+                "--nvram",
             ];
-            (self
-                .virsh
-                .change(&[&["undefine", &uuid], &all[..]].concat()))
-            .await?;
+            self.virsh.change(&undefine).await?;
         }
-        match pool {
-            Some(pool) => pool.delete_unused(|it| volumes(claim).contains(it)).await,
-            None => Ok(()),
+        // The file may no longer name the pools that they are in.
+        for pool in pools.iter().filter(|it| it.is_usable()) {
+            pool.delete_unused(|it| volumes.include(it)).await?;
         }
+        Ok(())
     }
 
     pub(super) async fn reported_addresses(&self, claim: &Claim) -> Result<Vec<Ipv4Addr>> {
@@ -163,50 +119,40 @@ impl Libvirt {
         let uuid = claim.uuid.to_string();
         let ask = ["domifaddr", &uuid, "--source", "agent", "--full"];
         let table = self.virsh.read(&ask).await.unwrap_or_default();
-        Ok(addresses_in(&table, mac))
+        Ok(addresses_in(&table, &mac.to_string()))
     }
 
     pub(super) async fn require_free_names(
         &self,
+        cluster: &str,
         nodes: impl IntoIterator<Item = &NodeName>,
     ) -> Result<()> {
         let names = self.virsh.list(&["list", "--all", "--name"]).await?;
-        let is_taken = |node: &&NodeName| names.iter().any(|it| it == node.as_str());
-        match nodes.into_iter().find(is_taken) {
+        let mut wanted = nodes.into_iter().map(|it| domain_name(cluster, it));
+        match wanted.find(|it| names.contains(it)) {
             None => Ok(()),
-            Some(node) => Err(PortError::refused(
-                format!("the name {node} is taken by another domain"),
-                "butler leaves it alone: rename that domain, or the cluster or its pool",
+            Some(name) => Err(PortError::refused(
+                format!("the name {name} is taken by another domain"),
+                "butler leaves it alone: rename that domain, or the cluster, the pool or the node",
             )),
         }
     }
 
-    async fn ours(&self, claim: &Claim) -> Result<Option<Domain>> {
+    pub(super) async fn ours(&self, claim: &Claim) -> Result<Option<Domain>> {
         let domain = Domain::find(&self.virsh, claim.uuid).await?;
         Ok(domain.filter(|it| it.carries(claim)))
     }
 
-    async fn open_pool(&self, claim: &Claim) -> Result<Option<Pool<'_>>> {
-        let name = self.pool_name(&claim.cluster);
-        Pool::open(&self.virsh, &name, claim.cluster.id).await
+    /// The pool of this name, or else the cluster's.
+    pub(super) async fn open_storage(
+        &self,
+        claim: &Claim,
+        name: Option<&String>,
+    ) -> Result<Pool<'_>> {
+        let name = (name.cloned()).unwrap_or_else(|| self.pool_name(&claim.cluster));
+        let pool = Pool::open(&self.virsh, &name, claim.cluster.id).await?;
+        pool.ok_or_else(|| Pool::missing(&name))
     }
-
-    async fn power(&self, claim: &Claim) -> Result<Power> {
-        let uuid = claim.uuid.to_string();
-        let state = self.virsh.read(&["domstate", &uuid, "--reason"]).await?;
-        Ok(Power::parse(state.trim()))
-    }
-
-    async fn command(&self, command: &str, claim: &Claim) -> Result<()> {
-        self.virsh.change(&[command, &claim.uuid.to_string()]).await
-    }
-}
-
-/// The names of a machine's disk, and of the seed that it may have.
-fn volumes(claim: &Claim) -> [String; 2] {
-    let prefix = storage::prefix(claim.cluster.id);
-    let stem = format!("{prefix}{}-{}", claim.node, claim.placement.id);
-    [format!("{stem}.qcow2"), format!("{stem}.cidata.iso")]
 }
 
 /// From the table of `domifaddr --full`.
@@ -233,12 +179,5 @@ mod tests {
                      cni0    6a:01:02:03:04:05    ipv4         10.16.0.1/24\n";
         let found = addresses_in(table, "52:54:00:12:34:56");
         assert_eq!(found, [Ipv4Addr::new(192, 0, 2, 31)]);
-    }
-
-    #[test]
-    fn a_pause_that_ends_by_itself_is_waited_for() {
-        assert_eq!(Power::parse("paused (I/O error)"), Power::Held("resume"));
-        let starting = "paused (starting up)";
-        assert_eq!(Power::parse(starting), Power::Changing(starting.into()));
     }
 }

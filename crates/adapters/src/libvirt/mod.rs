@@ -1,25 +1,35 @@
 //! Virtual machines under libvirt and QEMU, through `virsh`.
 
 mod assets;
+mod board;
+mod bridge;
 mod checks;
 mod definition;
+mod devices;
 mod distro;
 mod domain;
+mod hardware;
 mod host;
 mod image;
 mod machine;
 mod network;
 mod pool;
+mod power;
+mod refit;
 mod routes;
 mod seed;
 mod storage;
 mod virsh;
+mod volumes;
 mod xml;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::Ipv4Addr;
+use std::time::Duration;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
+use url::Url;
 use uuid::Uuid;
 
 use assets::Part;
@@ -27,9 +37,11 @@ use domain::Domain;
 use image::Image;
 use virsh::Virsh;
 
-use butler_model::{Asset, Claim, Identity, Placement};
-use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, Presence, Provider, Result};
-use butler_spec::{self as spec, Spec};
+use butler_model::{Asset, Claim, Identity, NodeName, Placement};
+use butler_ports::{
+    ExtraDisk, Hypervisor, MachineOrder, MachineStatus, PortError, Presence, Provider, Result,
+};
+use butler_spec::{self as spec, Card, Machine, Spec};
 
 /// More would only compete for the host's disk and cores.
 const CONCURRENCY: usize = 4;
@@ -38,28 +50,65 @@ pub struct Libvirt {
     virsh: Virsh,
     settings: spec::Libvirt,
     addressing: spec::Network,
-    image: Image,
+    images: Vec<Image>,
+    /// The pools that machines and disks name as their `storage`.
+    storages: BTreeSet<String>,
+    /// How long a guest may take to shut down.
+    shutdown_grace: Duration,
+    /// The pool of each folder that a disk has been seen in, if it has one.
+    pools_by_folder: Mutex<BTreeMap<String, Option<String>>>,
 }
 
 impl Libvirt {
     /// `notify` hears how far a download has come.
     pub fn new(settings: &spec::Libvirt, spec: &Spec, notify: fn(&str)) -> Result<Self> {
+        let storages = spec.profiles().map(|it| &it.machine).flat_map(|machine| {
+            let of_disks = machine.extra_disks.iter().map(|it| &it.storage);
+            of_disks.chain([&machine.storage]).flatten().cloned()
+        });
         Ok(Self {
             virsh: Virsh::new(&settings.uri)?,
             settings: settings.clone(),
             addressing: spec.network.clone(),
-            image: Image::new(settings, spec, notify),
+            images: Image::all(settings, spec, notify),
+            storages: storages.collect(),
+            // The rest of the step's time is for the disks and the start.
+            shutdown_grace: spec.timeouts.machine.0 / 4,
+            pools_by_folder: Mutex::default(),
         })
     }
 
     fn pool_name(&self, cluster: &Identity) -> String {
         (self.settings.pool.clone()).unwrap_or_else(|| own_name(&cluster.name))
     }
+
+    fn other_pools(&self, cluster: &Identity) -> impl Iterator<Item = &String> {
+        let usual = self.pool_name(cluster);
+        self.storages.iter().filter(move |it| **it != usual)
+    }
+
+    fn image_at(&self, ordered: &Url) -> Result<&Image> {
+        let image = self.images.iter().find(|it| it.stands_for(ordered));
+        image.ok_or_else(|| {
+            let cause = format!("{ordered} is no image that the file now names");
+            PortError::refused(cause, "put back the node's extensions and `talos.version`")
+        })
+    }
 }
 
 /// Of a cluster's own network, and of its own pool. The UUID of each is the cluster's id.
 fn own_name(cluster: &str) -> String {
     format!("butler-{cluster}")
+}
+
+/// All clusters on a host share one space of names. A name that the file gives a node is qualified
+/// with a dot, which no cluster's or node's name has.
+fn domain_name(cluster: &str, node: &NodeName) -> String {
+    let rest = (node.as_str().strip_prefix(cluster)).and_then(|it| it.strip_prefix('-'));
+    match rest.and_then(|it| it.rsplit_once('-')) {
+        Some((_pool, number)) if number.parse::<u32>().is_ok() => node.to_string(),
+        _ => format!("{cluster}.{node}"),
+    }
 }
 
 #[async_trait]
@@ -103,6 +152,10 @@ impl Provider for Libvirt {
         })
     }
 
+    fn hypervisor(&self) -> Option<&dyn Hypervisor> {
+        Some(self)
+    }
+
     async fn observe(&self, claim: &Claim) -> Result<MachineStatus> {
         self.status(claim).await
     }
@@ -119,9 +172,9 @@ impl Provider for Libvirt {
         self.stop(claim).await
     }
 
-    /// Of a domain's volumes, only the disk and the seed that butler made are deleted.
-    async fn extra_disks(&self, _: &Claim) -> Result<Vec<ExtraDisk>> {
-        Ok(Vec::new())
+    /// Of a domain's volumes, only those that butler made are deleted.
+    async fn extra_disks(&self, claim: &Claim) -> Result<Vec<ExtraDisk>> {
+        self.data_volumes(claim).await
     }
 
     async fn delete(&self, claim: &Claim) -> Result<()> {
@@ -130,5 +183,50 @@ impl Provider for Libvirt {
 
     async fn addresses(&self, claim: &Claim) -> Result<Vec<Ipv4Addr>> {
         self.reported_addresses(claim).await
+    }
+}
+
+#[async_trait]
+impl Hypervisor for Libvirt {
+    fn usual_card(&self) -> Card {
+        Card {
+            bridge: self.settings.bridge.clone(),
+            ..Card::default()
+        }
+    }
+
+    async fn hardware(&self, claim: &Claim) -> Result<Machine> {
+        self.read_hardware(claim).await
+    }
+
+    async fn check_refit(&self, claim: &Claim, wanted: &Machine) -> Result<()> {
+        self.require_refittable(claim, wanted).await
+    }
+
+    async fn shut_down(&self, claim: &Claim) -> Result<()> {
+        self.wind_down(claim).await
+    }
+
+    async fn refit(&self, claim: &Claim, wanted: &Machine) -> Result<()> {
+        self.redefine(claim, wanted).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_numbered_node_of_the_cluster_lends_its_domain_its_bare_name() {
+        for (cluster, node, domain) in [
+            ("lab", "lab-big-disks-12", "lab-big-disks-12"),
+            ("lab", "hermes", "lab.hermes"),
+            ("lab", "worker-1", "lab.worker-1"),
+            ("lab", "lab-2-hermes", "lab.lab-2-hermes"),
+            ("lab-2", "hermes", "lab-2.hermes"),
+            ("la", "lab-cp-1", "la.lab-cp-1"),
+        ] {
+            assert_eq!(domain_name(cluster, &node.into()), domain);
+        }
     }
 }

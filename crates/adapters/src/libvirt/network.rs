@@ -13,11 +13,12 @@ use super::domain::Domain;
 use super::virsh::Virsh;
 use super::xml::element;
 use super::{Libvirt, host};
+use butler_model::Mac;
 use butler_ports::{PortError, Presence, Result};
 use butler_spec::overlaps;
 
 /// Locally administered, and QEMU's by custom.
-const MAC_PREFIX: &str = "52:54:";
+const MAC_PREFIX: [u8; 2] = [0x52, 0x54];
 
 #[derive(Debug, Deserialize)]
 pub struct Network {
@@ -85,14 +86,13 @@ impl Network {
     }
 }
 
-pub fn mac_of(address: Ipv4Addr) -> String {
-    let octets = address.octets().map(|it| format!("{it:02x}"));
-    format!("{MAC_PREFIX}{}", octets.join(":"))
+pub fn mac_of(address: Ipv4Addr) -> Mac {
+    let ([a, b], [c, d, e, f]) = (MAC_PREFIX, address.octets());
+    Mac([a, b, c, d, e, f])
 }
 
-pub fn address_of(mac: &str) -> Option<Ipv4Addr> {
-    let digits = mac.strip_prefix(MAC_PREFIX)?.replace(':', "");
-    u32::from_str_radix(&digits, 16).ok().map(Ipv4Addr::from)
+pub fn address_of(Mac([a, b, address @ ..]): Mac) -> Option<Ipv4Addr> {
+    ([a, b] == MAC_PREFIX).then(|| address.into())
 }
 
 impl Libvirt {

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use uuid::Uuid;
 
-use super::domain::Domain;
+use super::domain::{Disk, Domain};
 use super::virsh::{Content, Virsh};
 use super::xml::{self, element};
 use butler_ports::{PortError, Result};
@@ -68,6 +68,18 @@ impl<'a> Pool<'a> {
         }))
     }
 
+    pub async fn all(virsh: &'a Virsh) -> Result<Vec<Self>> {
+        let uuids = virsh.uuids(&["pool-list", "--all"]).await?;
+        let running = virsh.uuids(&["pool-list"]).await?;
+        let pool = |info: Info| Self {
+            virsh,
+            is_running: running.contains(&info.uuid),
+            info,
+        };
+        let all = virsh.dump("pool-dumpxml", &uuids).await?;
+        Ok(all.into_iter().map(pool).collect())
+    }
+
     /// Finds it, and starts it if it is the cluster's own.
     pub async fn open(virsh: &'a Virsh, name: &str, cluster: Uuid) -> Result<Option<Self>> {
         let Some(mut pool) = Self::find(virsh, name).await? else {
@@ -84,15 +96,22 @@ impl<'a> Pool<'a> {
     pub fn missing(name: &str) -> PortError {
         PortError::refused(
             format!("libvirt has no storage pool {name}"),
-            "name one that `sudo virsh pool-list --all` shows, or remove `pool` for butler to make one",
+            format!(
+                "name one that `sudo virsh pool-list --all` shows, or make it with `sudo virsh \
+                 pool-define-as {name} dir --target FOLDER` and `sudo virsh pool-start {name} --build`"
+            ),
         )
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.require_usable().is_ok()
     }
 
     pub fn require_usable(&self) -> Result<()> {
         let Info { name, kind, .. } = &self.info;
         if !["dir", "fs", "netfs"].contains(&kind.as_str()) {
             let cause = format!("the pool {name} is of type {kind}, and butler's disks are files");
-            let hint = "name a pool of type dir, fs or netfs, or remove `pool`";
+            let hint = "name a pool of type dir, fs or netfs, or none for butler to make one";
             return Err(PortError::refused(cause, hint));
         }
         if !self.is_running {
@@ -105,6 +124,10 @@ impl<'a> Pool<'a> {
         Ok(())
     }
 
+    pub fn has_folder_of(&self, disk: &Disk) -> bool {
+        !disk.folder().is_empty() && disk.folder() == self.info.target.path
+    }
+
     pub fn path_of(&self, volume: &str) -> String {
         format!("{}/{volume}", self.info.target.path)
     }
@@ -114,6 +137,10 @@ impl<'a> Pool<'a> {
         let rows = self.virsh.list(&["vol-list", &self.id()]).await?;
         let names = rows.iter().filter_map(|row| row.split_whitespace().next());
         Ok(names.map(str::to_owned).collect())
+    }
+
+    pub async fn holds(&self, name: &str) -> Result<bool> {
+        Ok(self.volumes().await?.iter().any(|it| it == name))
     }
 
     pub async fn create(&self, name: &str, format: Format) -> Result<()> {
@@ -130,38 +157,53 @@ impl<'a> Pool<'a> {
 
     /// Makes a disk from an image, in place of any of that name. It is a whole copy, so that it
     /// outlives the image.
-    pub async fn copy(&self, image: &str, name: &str, size: Size) -> Result<()> {
+    pub async fn copy(&self, (from, image): (&Self, &str), name: &str, size: Size) -> Result<()> {
         self.delete_if_present(name).await?;
-        let pool = self.id();
         let copy = [
             "vol-create-from",
             "--pool",
-            &pool,
+            &self.id(),
             "--inputpool",
-            &pool,
+            &from.id(),
             "--vol",
             image,
         ];
         (self.virsh.submit(&copy, &Format::Qcow2(size).volume(name))).await?;
-        // The copy is as large as the image, whatever libvirt was asked for and now believes.
-        self.virsh
-            .read(&["vol-info", "--pool", &pool, "--vol", name])
-            .await?;
-        let capacity = format!("{}MiB", size.mib());
-        (self.virsh.change(&[
-            "vol-resize",
-            "--pool",
-            &pool,
-            "--vol",
-            name,
-            "--capacity",
-            &capacity,
-        ]))
+        // The copy is as large as the image, whatever libvirt was asked for.
+        self.grow(name, size).await
+    }
+
+    /// Sees to it that there is a disk of this name, and of at least this size.
+    pub async fn provide(&self, name: &str, size: Size) -> Result<()> {
+        match self.holds(name).await? {
+            true => self.grow(name, size).await,
+            false => self.create(name, Format::Qcow2(size)).await,
+        }
+    }
+
+    async fn grow(&self, name: &str, size: Size) -> Result<()> {
+        #[derive(Deserialize)]
+        struct Volume {
+            /// In bytes.
+            capacity: u64,
+        }
+
+        let pool = self.id();
+        let on = |command| [command, "--pool", &pool, "--vol", name];
+        // This also makes libvirt look at the file again. It resizes by what it last saw.
+        let volume: Volume = xml::parse(&self.virsh.read(&on("vol-dumpxml")).await?)?;
+        if volume.capacity >> 20 >= size.mib() {
+            return Ok(());
+        }
+        let capacity = format!("--capacity={}MiB", size.mib());
+        (self
+            .virsh
+            .change(&[&on("vol-resize")[..], &[&capacity]].concat()))
         .await
     }
 
     pub async fn delete_if_present(&self, name: &str) -> Result<()> {
-        match self.volumes().await?.iter().any(|it| it == name) {
+        match self.holds(name).await? {
             true => self.delete(name).await,
             false => Ok(()),
         }
@@ -169,8 +211,12 @@ impl<'a> Pool<'a> {
 
     /// Deletes the volumes that `is_ours` picks, apart from those that a domain uses.
     pub async fn delete_unused(&self, is_ours: impl Fn(&String) -> bool) -> Result<()> {
+        let ours = Vec::from_iter(self.volumes().await?.into_iter().filter(is_ours));
+        if ours.is_empty() {
+            return Ok(());
+        }
         let domains = Domain::all_versions(self.virsh).await?;
-        for volume in self.volumes().await?.into_iter().filter(is_ours) {
+        for volume in ours {
             if !domains.iter().any(|it| it.uses_volume(&volume)) {
                 self.delete(&volume).await?;
             }

@@ -1,4 +1,4 @@
-//! The cluster's storage: a pool of its own, or its volumes in the pool that the file names.
+//! The cluster's storage: a pool of its own, and its volumes in the pools that the file names.
 //!
 //! A volume has no metadata, so its name is its mark.
 
@@ -84,7 +84,7 @@ impl Libvirt {
     pub(super) async fn mark_volumes(&self, name: &str, id: Uuid) -> Result<()> {
         let pool = Pool::open(&self.virsh, name, id).await?;
         let pool = pool.ok_or_else(|| Pool::missing(name))?;
-        match pool.volumes().await?.contains(&marker(id)) {
+        match pool.holds(&marker(id)).await? {
             true => Ok(()),
             false => pool.create(&marker(id), Format::Empty).await,
         }
