@@ -8,7 +8,7 @@ use butler_manifests::hardware::Fit;
 use butler_ports::{Hypervisor, PortError, Provider};
 
 use crate::adapter::{Subject, wait};
-use crate::host::{Host, UP, inventory, on_a_host, plant_pool, run, source_of, virsh};
+use crate::host::{Fault, Host, UP, inventory, on_a_host, plant_pool, run, source_of, virsh};
 
 const WORKER: &str = "lab-worker-1";
 
@@ -127,6 +127,18 @@ fn a_machine_grows_and_keeps_its_domain_its_cards_and_its_data() {
         assert_eq!(source_of(WORKER, "sdd"), theirs);
         let macs = |cards: &[butler_spec::Card]| [cards[0].mac, cards[1].mac];
         assert_eq!(macs(&node.hardware().cards), macs(&was.cards));
+
+        // The same through `up`, killed while the machine is off.
+        host.edit(|file| file["pools"][1]["memory"] = "3GiB".into());
+        host.kill_at(&format!("{UP} --yes"), "define", Fault::HangBefore);
+        host.lab.butler(&format!("{UP} --yes")).ok();
+        let info = virsh(&format!("dominfo {WORKER}"));
+        for kept in [&uuid, "running", "3145728 KiB"] {
+            assert!(info.contains(kept), "{info}");
+        }
+        wait(libvirt.power_off(claim)).unwrap();
+        pattern("read", "vda", 7);
+        pattern("read", "sdc", 8);
         host.destroy(&before);
     });
 }
