@@ -8,6 +8,7 @@ mod cache;
 mod child;
 mod claim_line;
 pub mod credentials;
+mod factory;
 mod forge;
 mod git;
 mod helm;
@@ -42,6 +43,7 @@ use std::iter;
 use std::path::Path;
 
 pub use adopted::Adopting;
+pub use factory::ImageFactory;
 pub use forge::ForgeApi;
 pub use git::GitCli;
 pub use helm::HelmCli;

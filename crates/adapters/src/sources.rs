@@ -1,4 +1,4 @@
-//! Add-ons from files, URLs, kustomize folders and Helm, and uploads to the Image Factory.
+//! Add-ons from files, URLs, kustomize folders and Helm.
 
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -13,7 +13,7 @@ use url::Url;
 use super::child::{Run, Workspace};
 use super::tools::{Tool, Toolbox};
 use super::{HelmCli, file_error, http};
-use butler_model::{Digest, Quoted};
+use butler_model::Quoted;
 use butler_ports::{PortError, Result, Sources};
 use butler_spec::{Location, Source};
 
@@ -68,25 +68,9 @@ impl Sources for Downloads {
             Source::Kustomize { kustomize } => self.kustomize(kustomize).await,
             Source::Manifest { manifest } => match manifest {
                 Location::Local(path) => read(path),
-                Location::Remote(url) => receive(url, client(url)?.get(url.clone())).await,
+                Location::Remote(url) => download(url).await,
             },
         }
-    }
-
-    async fn upload_schematic(&self, factory: &Url, schematic: &str) -> Result<Digest> {
-        #[derive(serde::Deserialize)]
-        struct Reply {
-            id: Digest,
-        }
-
-        let mut url = factory.clone();
-        url.set_path("schematics");
-        let request = client(&url)?.post(url.clone()).body(schematic.to_owned());
-        let reply = serde_json::from_slice(&receive(&url, request).await?);
-        reply.map(|Reply { id }| id).map_err(|_| {
-            let cause = format!("{url} did not answer with a schematic's id");
-            PortError::refused(cause, "check that `talos.factory` is an Image Factory")
-        })
     }
 }
 
@@ -109,17 +93,29 @@ pub(super) fn client(url: &Url) -> Result<reqwest::Client> {
     }
 }
 
-async fn receive(url: &Url, request: RequestBuilder) -> Result<Bytes> {
-    // A signed URL has a credential in its query.
-    let shown = &url[..url::Position::AfterPath];
+async fn download(url: &Url) -> Result<Bytes> {
+    match exchange(url, client(url)?.get(url.clone())).await? {
+        (status, content) if status.is_success() => Ok(content),
+        (status, _) => {
+            let cause = format!("{} answered {status}", shown(url));
+            Err(PortError::refused(cause, "check the address"))
+        }
+    }
+}
+
+/// A signed URL has a credential in its query.
+fn shown(url: &Url) -> &str {
+    &url[..url::Position::AfterPath]
+}
+
+/// The reply, unless it says to try again later.
+pub(super) async fn exchange(url: &Url, request: RequestBuilder) -> Result<(StatusCode, Bytes)> {
+    let shown = shown(url);
     let lost = |error: reqwest::Error| http::transport_error(shown, &error.without_url());
     let mut response = request.timeout(DEADLINE).send().await.map_err(lost)?;
     let status = response.status();
-    let answered = format!("{shown} answered {status}");
     if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS {
-        return Err(PortError::Unavailable(answered));
-    } else if !status.is_success() {
-        return Err(PortError::refused(answered, "check the address"));
+        return Err(PortError::Unavailable(format!("{shown} answered {status}")));
     }
     let mut content = BytesMut::new();
     while let Some(chunk) = response.chunk().await.map_err(lost)? {
@@ -128,7 +124,7 @@ async fn receive(url: &Url, request: RequestBuilder) -> Result<Bytes> {
             return Err(too_large(shown));
         }
     }
-    Ok(content.freeze())
+    Ok((status, content.freeze()))
 }
 
 fn too_large(what: impl std::fmt::Display) -> PortError {

@@ -197,6 +197,8 @@ impl Kind for LinkStatus {
 /// Its id is the kernel's name for it, as in `sda`.
 #[derive(Clone, PartialEq, Message)]
 pub struct Disk {
+    #[prost(string, tag = "6")]
+    pub serial: String,
     #[prost(string, tag = "8")]
     pub wwid: String,
     #[prost(string, tag = "11")]

@@ -18,6 +18,7 @@ pub mod certificates;
 pub mod control_plane;
 pub mod cosi;
 pub mod cri;
+pub mod image;
 pub mod keys;
 pub mod kubelet;
 pub mod lifecycle;

@@ -25,24 +25,14 @@ pub async fn apply(
         waits_for_reboot(&live, &new)
             && node.optional::<SystemDisk>(SystemDisk::ID).await?.is_some()
     };
-    let send = async |mode: ApplyMode| {
-        let request = machine::ApplyConfigurationRequest {
-            data: config.expose_secret().as_bytes().into(),
-            mode: mode.into(),
-            dry_run,
-        };
-        let reply: machine::ApplyConfiguration =
-            node.call(machine::APPLY_CONFIGURATION, request).await?;
-        Ok(reply.mode() == ApplyMode::Reboot)
-    };
+    let send = |mode| send(node, config, mode, dry_run);
     let refused = |failure: Failure| refusal::of_apply(&failure, access, config);
-    match send(if waits {
+    let mode = if waits {
         ApplyMode::Reboot
     } else {
         ApplyMode::Auto
-    })
-    .await
-    {
+    };
+    match send(mode).await {
         // From Talos 1.14 no apply reboots. A staged config does not show until the reboot, so a
         // run that is cut off between the two calls makes both again.
         Err(Failure {
@@ -57,4 +47,27 @@ pub async fn apply(
         }
         outcome => outcome.map_err(refused),
     }
+}
+
+/// Only writes it to STATE, which an upgrade leaves as it is.
+pub async fn stage(node: &Connection, config: &SecretString) -> Result<()> {
+    let sent = send(node, config, ApplyMode::Staged, false).await;
+    (sent.map(drop)).map_err(|failure| refusal::of_apply(&failure, Access::Configured, config))
+}
+
+/// Returns whether the node chose to reboot.
+async fn send(
+    node: &Connection,
+    config: &SecretString,
+    mode: ApplyMode,
+    dry_run: bool,
+) -> Result<bool, Failure> {
+    let request = machine::ApplyConfigurationRequest {
+        data: config.expose_secret().as_bytes().into(),
+        mode: mode.into(),
+        dry_run,
+    };
+    let reply: machine::ApplyConfiguration =
+        node.call(machine::APPLY_CONFIGURATION, request).await?;
+    Ok(reply.mode() == ApplyMode::Reboot)
 }

@@ -12,7 +12,7 @@ use super::connection::{Connection, Failure};
 use super::services;
 use crate::scrub::Scrubber;
 use butler_model::{Digest, Mac, Quoted};
-use butler_ports::{Disk, NodeRef, NodeStatus, PortError, Result, Stage, StoredData, System};
+use butler_ports::{Disk, NodeRef, NodeStatus, PortError, Result, Stage, StoredData};
 use butler_talos_api::block::{
     DETACHABLE, InstallPhase, InstallStatus, SystemDisk, VolumePhase, VolumeStatus,
 };
@@ -21,7 +21,6 @@ use butler_talos_api::machine;
 use butler_talos_config::Settings;
 
 const MAX_KUBECONFIG: u64 = 1 << 20;
-const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 
 /// A machine whose firmware gives no UUID, or has no tables at all, gets the nil one.
 async fn uuid(node: &Connection) -> Result<Uuid, Failure> {
@@ -196,25 +195,6 @@ pub async fn config(node: &Connection) -> Result<SecretString> {
         .into())
 }
 
-pub async fn system(node: &Connection) -> Result<System, Failure> {
-    let request = machine::ReadRequest {
-        path: BOOT_ID.into(),
-    };
-    let (reply, pieces) = tokio::try_join!(
-        node.call::<machine::Version>(machine::VERSION, ()),
-        node.collect::<machine::Data>(machine::READ, request),
-    )?;
-    // A pre-release counts as the release that it leads to.
-    let version = (reply.version).and_then(|it| it.tag.split('-').next()?.parse().ok());
-    let boot_id = Uuid::try_parse_ascii(joined(pieces).trim_ascii());
-    Ok(System {
-        version: version.ok_or_else(|| node.malformed(machine::VERSION))?,
-        boot_id: boot_id
-            .map_err(|_| node.malformed(machine::READ))?
-            .to_string(),
-    })
-}
-
 /// Returns all the services, if this one runs.
 pub async fn require_service(node: &Connection, id: &str) -> Result<machine::ServiceList> {
     let list = services::list(node).await?;
@@ -296,7 +276,7 @@ pub async fn kubeconfig(node: &Connection) -> Result<SecretString> {
     Ok(first_file(&archive).ok_or_else(|| node.malformed(machine::KUBECONFIG))?)
 }
 
-fn joined(pieces: Vec<machine::Data>) -> Vec<u8> {
+pub fn joined(pieces: Vec<machine::Data>) -> Vec<u8> {
     pieces.into_iter().flat_map(|piece| piece.bytes).collect()
 }
 

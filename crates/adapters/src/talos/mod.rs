@@ -10,6 +10,7 @@ mod inspect;
 mod manifests;
 mod refusal;
 mod services;
+mod system;
 mod tls;
 mod upgrade;
 
@@ -191,6 +192,10 @@ impl Talos for GrpcTalos {
             .map(drop)
     }
 
+    async fn stage_config(&self, node: NodeRef, config: &SecretString) -> Result<()> {
+        apply::stage(&self.configured(node).await?, config).await
+    }
+
     async fn bootstrap(&self, node: NodeRef) -> Result<()> {
         bootstrap(&self.configured(node).await?, false).await
     }
@@ -283,7 +288,7 @@ impl Talos for GrpcTalos {
     }
 
     async fn system(&self, node: NodeRef) -> Result<System> {
-        Ok(inspect::system(&self.configured(node).await?).await?)
+        Ok(system::observe(&self.configured(node).await?).await?)
     }
 
     async fn missing_images(&self, node: NodeRef, images: &[Image]) -> Result<Vec<Image>> {

@@ -1,0 +1,42 @@
+//! Which Talos a node has booted.
+
+use uuid::Uuid;
+
+use super::connection::{Connection, Failure};
+use super::inspect::joined;
+use butler_ports::System;
+use butler_talos_api::cosi::Singleton;
+use butler_talos_api::image::{ExtensionStatus, SecurityState};
+use butler_talos_api::machine;
+
+const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+/// Talos has a resource for it too, though not in every supported release.
+const COMMAND_LINE: &str = "/proc/cmdline";
+
+pub async fn observe(node: &Connection) -> Result<System, Failure> {
+    let (reply, boot_id, command_line, extensions, security) = tokio::try_join!(
+        node.call::<machine::Version>(machine::VERSION, ()),
+        read(node, BOOT_ID),
+        read(node, COMMAND_LINE),
+        node.resources::<ExtensionStatus>(),
+        node.optional::<SecurityState>(SecurityState::ID),
+    )?;
+    // A pre-release counts as the release that it leads to.
+    let version = (reply.version).and_then(|it| it.tag.split('-').next()?.parse().ok());
+    let boot_id = Uuid::try_parse(boot_id.trim()).map_err(|_| node.malformed(machine::READ))?;
+    let mut extensions = extensions.into_iter().filter_map(|(_, it)| it.metadata);
+    let schematic = extensions.find(|it| it.name == ExtensionStatus::SCHEMATIC);
+    Ok(System {
+        version: version.ok_or_else(|| node.malformed(machine::VERSION))?,
+        boot_id: boot_id.to_string(),
+        schematic: schematic.and_then(|it| it.version.parse().ok()),
+        kernel_args: command_line.split_whitespace().map(str::to_owned).collect(),
+        secure_boot: security.is_some_and(|it| it.spec.secure_boot),
+    })
+}
+
+async fn read(node: &Connection, path: &str) -> Result<String, Failure> {
+    let request = machine::ReadRequest { path: path.into() };
+    let bytes = joined(node.collect(machine::READ, request).await?);
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
+}
