@@ -1,7 +1,7 @@
 //! The loopback addresses of one sandbox.
 
 use std::io;
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddrV4};
 use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -52,6 +52,11 @@ impl Block {
 
     pub fn git(self) -> Ipv4Addr {
         (self.0 + 2).into()
+    }
+
+    /// On the one port that the claim has shown to be free.
+    pub fn factory(self) -> SocketAddrV4 {
+        SocketAddrV4::new((self.0 + 3).into(), HYPERVISOR_PORT)
     }
 
     pub fn vips(self) -> Pool {

@@ -26,7 +26,7 @@ use super::git::GitServer;
 use super::pki::Authority;
 use super::proxmox::{self, Accounts};
 use super::report::{EnrolledCluster, GitAccess, Inspection, ProxmoxAccess, Services};
-use super::{Programs, kubernetes, wiring};
+use super::{Programs, factory, kubernetes, wiring};
 use butler_os::fs::write_private;
 
 /// How often the daemon checks that its folder still exists.
@@ -40,6 +40,7 @@ pub struct Daemon {
     block: Block,
     control: UnixListener,
     hypervisor: (TcpListener, ServerConfig),
+    factory: TcpListener,
     accounts: Accounts,
     desk: Arc<Desk>,
 }
@@ -73,6 +74,8 @@ impl Daemon {
         let accounts = Accounts::generate().map_err(io::Error::other)?;
         let (tls, proxmox) = publish_hypervisor(&scratch, block.hypervisor(), &accounts)?;
         let git = GitServer::start(&scratch.join("git"), block.git(), &programs.git).await?;
+        let factory = TcpListener::bind(block.factory()).await?;
+        let factory_url = format!("http://{}", block.factory());
         let services = Services {
             pid: std::process::id(),
             subnet: format!("{}/{PREFIX_LENGTH}", block.network()),
@@ -82,6 +85,7 @@ impl Daemon {
                 ca_file: git.ca_file().into(),
                 token_file: publish(&scratch, "git-token", git.token())?,
             },
+            factory: factory_url.parse().map_err(io::Error::other)?,
         };
         let desk = Desk {
             datacenter: Datacenter::new(block),
@@ -97,6 +101,7 @@ impl Daemon {
         Ok(Some(Self {
             control: folder.listen()?,
             hypervisor: (listener, tls),
+            factory,
             desk: Arc::new(desk),
             folder,
             lock,
@@ -137,6 +142,7 @@ impl Daemon {
         tracing::info!(subnet = desk.services.subnet, "started");
         tokio::select! {
             never = hypervisor => match never {},
+            never = factory::serve(self.factory, datacenter.clone()) => match never {},
             never = wiring => match never {},
             never = desk.clone().attend(self.control) => match never {},
             () = desk.stop.notified() => tracing::info!("stopping, as asked"),

@@ -6,6 +6,7 @@ use std::sync::{Arc, Weak};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::addresses::Block;
+use super::factory::Factory;
 use super::fault::{Mishap, Operation, Plan};
 use super::fleet::{EtcdId, Fleet};
 use super::git::Rules;
@@ -27,8 +28,10 @@ pub struct State {
 
 impl Datacenter {
     pub fn new(block: Block) -> Self {
+        let mut fleet = Fleet::new(block.leases());
+        fleet.factory = Factory::at(block.factory());
         Self(Arc::new(Mutex::new(State {
-            fleet: Fleet::new(block.leases()),
+            fleet,
             proxmox: Proxmox::default(),
             plan: Plan::default(),
             git: Rules::default(),

@@ -50,6 +50,8 @@ pub struct Enrolment {
     pub git_token: Credential,
     pub git_ca_file: PathBuf,
     pub charts: PathBuf,
+    /// It plays the public Image Factory.
+    pub factory: Url,
 }
 
 /// A sandbox that was running when the handle was made. Dropping the handle leaves it running.
@@ -101,6 +103,7 @@ impl Handle {
                 file: services.git.token_file,
             },
             git_ca_file: services.git.ca_file,
+            factory: services.factory,
             charts,
         })
     }
@@ -251,7 +254,9 @@ fn provider(services: &Services) -> spec::Proxmox {
             },
         },
         ca_file: Some(access.ca_file.clone()),
+        fingerprint: None,
         hosts: proxmox::HOSTS.map(String::from).into(),
+        pool: None,
         storage: proxmox::DISK_STORAGE.into(),
         bridge: proxmox::BRIDGE.into(),
         vlan: None,

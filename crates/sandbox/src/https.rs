@@ -1,4 +1,4 @@
-//! Serves HTTP/1.1 and HTTP/2 over TLS.
+//! Serves HTTP/1.1 and HTTP/2 over TLS, or without it.
 
 use std::convert::Infallible;
 use std::error::Error;
@@ -13,6 +13,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use hyper_util::server::conn::auto;
 use rustls::ServerConfig;
 use rustls::pki_types::CertificateDer;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
@@ -40,12 +41,40 @@ where
     B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
     let acceptor = TlsAcceptor::from(Arc::new(tls));
+    accept(listener, |stream| {
+        let (handshake, handler) = (acceptor.accept(stream), handler.clone());
+        async move {
+            let stream = handshake.await?;
+            let chain = stream.get_ref().1.peer_certificates();
+            let client = chain.and_then(<[_]>::first).cloned().map(ClientCertificate);
+            converse(stream, client, handler).await
+        }
+    })
+    .await
+}
+
+/// The same, for a server that has neither secrets nor accounts.
+pub async fn serve_plain<H, F, B>(listener: TcpListener, handler: H) -> Infallible
+where
+    H: Fn(Request<Incoming>) -> F + Clone + Send + Sync + 'static,
+    F: Future<Output = Result<Response<B>, HangUp>> + Send + 'static,
+    B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
+{
+    accept(listener, |stream| converse(stream, None, handler.clone())).await
+}
+
+async fn accept<C>(listener: TcpListener, attend: impl Fn(TcpStream) -> C) -> Infallible
+where
+    C: Future<Output = Result<(), BoxError>> + Send + 'static,
+{
     let mut connections = JoinSet::new();
     loop {
         tokio::select! {
             accepted = listener.accept() => match accepted {
                 Ok((stream, _)) => {
-                    connections.spawn(converse(stream, acceptor.clone(), handler.clone()));
+                    // It fails only on a connection that is gone already.
+                    let _ = stream.set_nodelay(true);
+                    connections.spawn(attend(stream));
                 }
                 Err(error) => {
                     tracing::warn!(%error, "cannot accept a connection");
@@ -62,8 +91,8 @@ where
 }
 
 async fn converse<H, F, B>(
-    stream: TcpStream,
-    acceptor: TlsAcceptor,
+    stream: impl AsyncRead + AsyncWrite + Unpin + 'static,
+    client: Option<ClientCertificate>,
     handler: H,
 ) -> Result<(), BoxError>
 where
@@ -71,10 +100,6 @@ where
     F: Future<Output = Result<Response<B>, HangUp>> + Send + 'static,
     B: Body<Data: Send, Error: Into<BoxError>> + Send + 'static,
 {
-    stream.set_nodelay(true)?;
-    let stream = acceptor.accept(stream).await?;
-    let chain = stream.get_ref().1.peer_certificates();
-    let client = chain.and_then(<[_]>::first).cloned().map(ClientCertificate);
     let hung_up = Arc::new(Notify::new());
     let hang_up = hung_up.clone();
     let service = service_fn(move |mut request: Request<Incoming>| {

@@ -1,13 +1,15 @@
 //! A stand-in datacenter on loopback, for trying butler and for testing it on the wire.
 //!
 //! A [`Handle`] commands a [`Daemon`] from another process. Inside the daemon, `fleet` holds the
-//! machines and their rules, `proxmox` and `talos` are the APIs over them, and `wiring` opens
-//! ports and starts `kubernetes` as the machines' state demands.
+//! machines and their rules, `proxmox` and `talos` are the APIs over them, `factory` says what
+//! their images hold, and `wiring` opens ports and starts `kubernetes` as the machines' state
+//! demands.
 
 mod addresses;
 mod control;
 mod daemon;
 mod datacenter;
+mod factory;
 mod fault;
 mod fleet;
 mod folder;

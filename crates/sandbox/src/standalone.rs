@@ -9,10 +9,14 @@ use url::Url;
 use uuid::Uuid;
 
 use super::datacenter::State;
-use super::fleet::{BootDevice, CloudNetwork, Disk, Hardware, Image, Machine, MachineId, Platform};
+use super::factory::Factory;
+use super::fleet::{
+    BootDevice, CloudNetwork, Disk, Firmware, Hardware, Image, Machine, MachineId, Mainboard,
+    Platform,
+};
 use super::report::MachineReport;
 use butler_model::Mac;
-use butler_spec::{DEFAULT_TALOS, Size, Version};
+use butler_spec::{Arch, BootFrom, DEFAULT_TALOS, Size, Version};
 
 #[derive(Clone, Debug, Subcommand, Serialize, Deserialize)]
 pub enum MachineCommand {
@@ -70,6 +74,18 @@ pub struct NewMachine {
     /// Its network card's address [default: random]
     #[arg(long)]
     mac: Option<Mac>,
+    /// The address of one more network card; may be repeated
+    #[arg(long = "card", value_name = "MAC")]
+    cards: Vec<Mac>,
+    /// Give it an arm64 processor
+    #[arg(long)]
+    arm64: bool,
+    /// Make it an arm64 board that boots only images with this overlay, as in rpi_generic
+    #[arg(long, value_name = "NAME")]
+    overlay: Option<String>,
+    /// Its firmware
+    #[arg(long, value_enum, default_value = "bios")]
+    firmware: Firmware,
     /// The loopback address that DHCP gives it [default: a free one]
     #[arg(long)]
     address: Option<Ipv4Addr>,
@@ -98,8 +114,8 @@ pub struct NewMachine {
 /// A build of Talos.
 #[derive(Clone, Debug, Args, Serialize, Deserialize)]
 pub struct Build {
-    /// The address of a Talos ISO. Nothing is fetched: the build is read from the address
-    #[arg(long, value_name = "URL", conflicts_with_all = ["talos", "platform"])]
+    /// The address of a Talos ISO or disk image. Nothing is fetched: the build is read from the address
+    #[arg(long, visible_alias = "image", value_name = "URL", conflicts_with_all = ["talos", "platform"])]
     iso: Option<Url>,
     /// The version of Talos [default: that of a file which names none]
     #[arg(long, value_name = "VERSION")]
@@ -110,12 +126,18 @@ pub struct Build {
 }
 
 impl Build {
-    fn image(&self) -> Result<Image, String> {
+    /// Without an address, it is a release of Talos for that architecture.
+    fn image(&self, factory: &Factory, kind: BootFrom, arch: Arch) -> Result<Image, String> {
         if let Some(url) = &self.iso {
-            return Image::from_url(url, butler_spec::BootFrom::Iso)
-                .ok_or_else(|| format!("{url} does not end in <version>/<platform>-amd64.iso"));
+            // A disk may have been installed from an ISO.
+            let is_iso = url.path().rsplit('.').next() == Some("iso");
+            let kind = if is_iso { BootFrom::Iso } else { kind };
+            return factory.image(url, kind).map_err(|it| it.to_string());
         }
-        let mut image = Image::STOCK;
+        let mut image = Image {
+            arch,
+            ..Image::STOCK
+        };
         let Version {
             major,
             minor,
@@ -150,8 +172,15 @@ impl State {
                 })
             }
             MachineCommand::Insert { target, build } => {
-                let image = build.image()?;
-                self.change(self.select(&target)?, |it| {
+                let id = self.select(&target)?;
+                let board = self
+                    .fleet
+                    .machines
+                    .get(&id)
+                    .map(|it| &it.hardware.mainboard);
+                let arch = board.map(|it| it.arch).unwrap_or_default();
+                let image = build.image(&self.fleet.factory, BootFrom::Iso, arch)?;
+                self.change(id, |it| {
                     // Hetzner's servers have a port for the guest agent.
                     it.hardware.agent_port |= image.platform == Platform::Hcloud;
                     it.hardware.cdrom = Some(image);
@@ -176,11 +205,24 @@ impl State {
     }
 
     fn add(&mut self, new: &NewMachine) -> Result<MachineId, String> {
-        let image = new.build.image()?;
+        let is_arm = new.arm64 || new.overlay.is_some();
+        let arch = if is_arm { Arch::Arm64 } else { Arch::Amd64 };
+        let kind = if new.installed {
+            BootFrom::Disk
+        } else {
+            BootFrom::Iso
+        };
+        let image = new.build.image(&self.fleet.factory, kind, arch)?;
         let bare = Hardware::bare(&new.name);
         let hardware = Hardware {
             uuid: new.uuid.unwrap_or(bare.uuid),
             mac: new.mac.unwrap_or(bare.mac),
+            other_cards: new.cards.clone(),
+            mainboard: Mainboard {
+                arch,
+                firmware: new.firmware,
+                overlay: new.overlay.clone(),
+            },
             disks: new.disks.clone(),
             cdrom: (!new.installed && !new.blank).then(|| image.clone()),
             cloud: new.cloud,

@@ -11,7 +11,7 @@ use url::{Host, Url};
 use super::{Disk, Image, documents, validate};
 use crate::kubernetes::{CaPem, ClusterConfig, TalosCni};
 use crate::pki::{Authority, Identity};
-use butler_model::{Mac, Role};
+use butler_model::Role;
 use butler_talos_api::keys;
 
 /// What Talos before 1.14 changes without a reboot, besides `debug`, `cluster` and the other documents.
@@ -119,25 +119,6 @@ impl Config {
         name.split('.').next().map(str::to_owned)
     }
 
-    /// The static addresses that it gives this card or its VLANs. The sandbox can give a machine
-    /// only those on loopback.
-    pub fn addresses(&self, mac: Mac) -> impl Iterator<Item = Ipv4Addr> {
-        let modern = (self.documents("LinkConfig"))
-            .flat_map(|link| items(link.get("addresses")))
-            .map(|entry| &entry["address"]);
-        let is_selected = move |interface: &&Value| {
-            let wanted = interface["deviceSelector"]["hardwareAddr"].as_str();
-            wanted.is_none_or(|it| it.contains('*') || it == mac.to_string())
-        };
-        let classic = items(self.main.pointer("/machine/network/interfaces"))
-            .filter(is_selected)
-            .flat_map(|interface| [interface].into_iter().chain(items(interface.get("vlans"))))
-            .flat_map(|link| items(link.get("addresses")));
-        (modern.chain(classic))
-            .filter_map(|cidr| cidr.as_str()?.split('/').next()?.parse().ok())
-            .filter(Ipv4Addr::is_loopback)
-    }
-
     /// Whether its static addresses come on top of the one from DHCP.
     pub(super) fn keeps_lease(&self) -> bool {
         items(self.main.pointer("/machine/network/interfaces")).any(|it| it["dhcp"] == true)
@@ -172,17 +153,6 @@ impl Config {
         self.texts("/machine/certSANs")
     }
 
-    /// The address that Talos itself is to raise on one control plane.
-    pub(super) fn own_vip(&self) -> Option<Ipv4Addr> {
-        let modern = self.documents("Layer2VIPConfig").map(|it| &it["name"]);
-        let classic = items(self.main.pointer("/machine/network/interfaces"))
-            .flat_map(|interface| [interface].into_iter().chain(items(interface.get("vlans"))))
-            .map(|link| &link["vip"]["ip"]);
-        modern
-            .chain(classic)
-            .find_map(|it| it.as_str()?.parse().ok())
-    }
-
     /// The sandbox has no DNS, so no other name than `localhost` leads anywhere.
     pub(super) fn endpoint_address(&self) -> Option<Ipv4Addr> {
         match self.endpoint.as_ref()?.host()? {
@@ -194,6 +164,14 @@ impl Config {
 
     pub(super) fn installer(&self) -> Option<&str> {
         self.text("/machine/install/image")
+    }
+
+    /// Those that an installer gives GRUB, unless it is to take the image's.
+    pub(super) fn grub_args(&self) -> Option<Vec<String>> {
+        let own = self.texts("/machine/install/extraKernelArgs");
+        let defers =
+            self.is_set("/machine/install/grubUseUKICmdline") || self.installs_unattended();
+        (!defers).then(|| own.map(str::to_owned).collect())
     }
 
     /// The `image` of a section, which Talos has a default for.
@@ -337,12 +315,12 @@ impl Config {
     }
 }
 
-fn items(list: Option<&Value>) -> impl Iterator<Item = &Value> {
+pub(super) fn items(list: Option<&Value>) -> impl Iterator<Item = &Value> {
     list.and_then(Value::as_array).into_iter().flatten()
 }
 
 /// `*` stands for any text.
-fn glob(pattern: &str, text: &str) -> bool {
+pub(super) fn glob(pattern: &str, text: &str) -> bool {
     let Some((head, rest)) = pattern.split_once('*') else {
         return pattern == text;
     };

@@ -19,7 +19,7 @@ impl Fleet {
         into: Containerd,
         name: &str,
     ) -> Result<Duration, Status> {
-        let (pace, exists) = (self.pace, self.exists(name));
+        let (pace, exists) = (self.pace, self.exists(id, name));
         let machine = self.machine(id)?;
         Ok(match exists && !machine.has_image(into, name)? {
             true => pace.of(&machine.hardware.name).pull(),
@@ -29,7 +29,7 @@ impl Fleet {
 
     /// No registry is asked for an image that the node has.
     pub fn pull(&mut self, id: MachineId, into: Containerd, name: &str) -> Result<(), Status> {
-        let exists = self.exists(name);
+        let exists = self.exists(id, name);
         let machine = self.machine(id)?;
         if !(exists || machine.has_image(into, name)?) {
             return Err(Status::not_found(format!(
@@ -46,10 +46,16 @@ impl Fleet {
         Ok(here.map(|(_, name)| name.clone()).collect())
     }
 
-    /// Any image does that no fault has withdrawn, but for an installer of no release.
-    fn exists(&self, name: &str) -> bool {
+    /// Any image does that no fault has withdrawn, but for an installer that nobody can build.
+    fn exists(&self, id: MachineId, name: &str) -> bool {
         let is_withdrawn = self.withdrawn_images.iter().any(|it| name.contains(it));
-        !is_withdrawn && (!name.contains("installer") || Image::from_installer(name).is_some())
+        !is_withdrawn && (!name.contains("installer") || self.installer(id, name).is_some())
+    }
+
+    /// One name serves every architecture, and a node pulls its own.
+    pub(super) fn installer(&self, id: MachineId, name: &str) -> Option<Image> {
+        let arch = self.machines.get(&id)?.hardware.mainboard.arch;
+        self.factory.installer(name, arch).ok()
     }
 }
 

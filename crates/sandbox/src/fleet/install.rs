@@ -6,7 +6,8 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::machine::{Data, Installation, WARM_UP};
-use super::{Config, Disk, Image, Machine, Pace};
+use super::{Config, Hardware, Image, Machine, Pace};
+use crate::factory::Factory;
 use butler_talos_api::block::{InstallPhase, InstallStatus};
 
 /// How long the controller tries to pull an image that does not exist.
@@ -22,11 +23,17 @@ pub(super) struct Install {
 }
 
 impl Install {
-    pub(super) fn begin(config: Arc<Config>, disks: &[Disk], pace: Pace) -> Self {
+    pub(super) fn begin(
+        config: Arc<Config>,
+        hardware: &Hardware,
+        pace: Pace,
+        factory: &Factory,
+    ) -> Self {
+        let (disks, arch) = (&hardware.disks, hardware.mainboard.arch);
         let is_unattended = config.installs_unattended();
         let lacks_image = config
             .installer()
-            .is_some_and(|it| Image::from_installer(it).is_none());
+            .is_some_and(|it| factory.installer(it, arch).is_err());
         let (phase, error, time) = if is_unattended && config.install_disk(disks).is_none() {
             (
                 InstallPhase::Pending,
@@ -49,13 +56,20 @@ impl Install {
 
 impl Machine {
     /// Talos does not look for a named disk until it installs, long after it said yes.
-    pub(super) fn install(&mut self, config: Arc<Config>, running: Image) -> Result<(), String> {
+    pub(super) fn install(
+        &mut self,
+        config: Arc<Config>,
+        running: Image,
+        factory: &Factory,
+    ) -> Result<(), String> {
         let disk =
             (config.install_disk(&self.hardware.disks)).ok_or("the install disk does not exist")?;
-        let image = (config.installer()).map_or(Some(running), Image::from_installer);
+        let board = &self.hardware.mainboard;
+        let image =
+            (config.installer()).map_or(Ok(running), |it| factory.installer(it, board.arch));
         self.installation = Some(Installation {
             device: disk.device.clone(),
-            image: image.ok_or("the installer image is not tagged with a Talos version")?,
+            image: board.installed(image.map_err(|it| it.to_string())?, Some(&config)),
             config: Some(config),
             data: Data::default(),
         });
@@ -64,7 +78,7 @@ impl Machine {
 
     /// The boot sequence reboots whatever came of its install. The controller tries again with the
     /// config that the node has by then, and after a success stays up until that is on the disk.
-    pub(super) fn advance_install(&mut self, pace: Pace) {
+    pub(super) fn advance_install(&mut self, pace: Pace, factory: &Factory) {
         let now = Instant::now();
         let Some(boot) = self.boot_mut() else { return };
         let Some((mut attempt, config)) = boot
@@ -76,7 +90,7 @@ impl Machine {
         };
         let running = boot.image.clone();
         if attempt.phase != InstallPhase::WaitingForReboot {
-            self.trouble = self.install(attempt.config.clone(), running).err();
+            self.trouble = self.install(attempt.config.clone(), running, factory).err();
         }
         if attempt.phase == InstallPhase::WaitingForReboot || !config.installs_unattended() {
             return self.restart(pace);
@@ -85,7 +99,12 @@ impl Machine {
             installation.config = Some(config);
             (attempt.phase, attempt.until) = (InstallPhase::WaitingForReboot, now + WARM_UP);
         } else {
-            attempt = Install::begin(config, &self.hardware.disks, pace.of(&self.hardware.name));
+            attempt = Install::begin(
+                config,
+                &self.hardware,
+                pace.of(&self.hardware.name),
+                factory,
+            );
         }
         if let Some(boot) = self.boot_mut() {
             boot.install = Some(attempt);

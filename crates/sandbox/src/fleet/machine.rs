@@ -8,10 +8,11 @@ use tokio::time::Instant;
 
 use super::boot::{Boot, Departure, Erase};
 use super::etcd::Membership;
-use super::hardware::{BootDevice, Disk, Hardware, Image, Platform};
+use super::hardware::{Disk, Hardware};
 use super::images::Images;
 use super::install::Install;
-use super::{Config, Pace};
+use super::{Config, Image, Pace, Platform};
+use crate::factory::Factory;
 use crate::moment;
 use butler_model::Role;
 use butler_talos_api::cosi::MachineStage;
@@ -26,7 +27,9 @@ pub struct Machine {
     pub lease: Option<Ipv4Addr>,
     pub foreign: bool,
     pub clock_skewed: bool,
-    broken: bool,
+    pub(super) broken: bool,
+    /// Whether its firmware has ever started a signed image.
+    pub(super) has_enrolled: bool,
     pub changes: u64,
     pub trouble: Option<String>,
     pub(super) installation: Option<Installation>,
@@ -67,6 +70,8 @@ enum Activity {
     Upgrading {
         until: Instant,
         image: Image,
+        /// The one that was in force, which may not be the one on the disk.
+        config: Option<Arc<Config>>,
     },
     Up(Box<Boot>),
 }
@@ -79,6 +84,7 @@ impl Machine {
             foreign: false,
             clock_skewed: false,
             broken: false,
+            has_enrolled: false,
             changes: 0,
             trouble: None,
             installation: None,
@@ -189,7 +195,7 @@ impl Machine {
             .is_some_and(|it| it.platform == Platform::NoCloud);
         (self.config().or(self.stored_config()))
             .filter(|config| !config.keeps_lease())
-            .and_then(|config| config.addresses(self.hardware.mac).next())
+            .and_then(|_| self.links().reachable().next())
             .or(self.hardware.cloud_init.filter(|_| reads_cloud_init))
     }
 
@@ -199,11 +205,11 @@ impl Machine {
     }
 
     pub fn agent_answers(&self) -> bool {
-        self.hardware.agent_port && self.boot().is_some_and(|boot| boot.image.guest_agent)
+        self.hardware.agent_port && self.boot().is_some_and(|boot| boot.image.has_guest_agent())
     }
 
     pub(super) fn agent_waits(&self) -> bool {
-        !self.hardware.agent_port && self.boot().is_some_and(|boot| boot.image.guest_agent)
+        !self.hardware.agent_port && self.boot().is_some_and(|boot| boot.image.has_guest_agent())
     }
 
     /// Whether a kubelet has run in this boot. The Pods that it started outlive it.
@@ -271,8 +277,8 @@ impl Machine {
         }
     }
 
-    pub(super) fn advance(&mut self, pace: Pace) {
-        self.advance_install(pace);
+    pub(super) fn advance(&mut self, pace: Pace, factory: &Factory) {
+        self.advance_install(pace, factory);
         let now = Instant::now();
         let (stored, is_warm) = (self.stored_config().cloned(), self.is_warm());
         let is_booting = self.stage() == Some(MachineStage::Booting);
@@ -284,12 +290,16 @@ impl Machine {
                 running,
             } if *until <= now => {
                 let (config, running) = (config.clone(), running.clone());
-                self.trouble = self.install(config, running).err();
+                self.trouble = self.install(config, running, factory).err();
                 self.restart(pace);
             }
-            Activity::Upgrading { until, image } if *until <= now => {
-                let image = image.clone();
-                self.trouble = self.run_installer(image).err();
+            Activity::Upgrading {
+                until,
+                image,
+                config,
+            } if *until <= now => {
+                let (image, config) = (image.clone(), config.clone());
+                self.trouble = self.run_installer(image, config.as_deref()).err();
                 self.restart(pace);
             }
             Activity::Up(boot) => {
@@ -304,7 +314,7 @@ impl Machine {
                 }
                 if let Some((_, departure)) = boot.departure.take_if(|(at, _)| *at <= now) {
                     let running = boot.image.clone();
-                    self.depart(departure, running, pace);
+                    self.depart(departure, running, pace, factory);
                 }
             }
             _ => {}
@@ -312,18 +322,8 @@ impl Machine {
     }
 
     fn run_firmware(&mut self) {
-        let hardware = &self.hardware;
-        let installed = self.installation.is_some();
-        let device = hardware.boot_order.iter().find(|device| match device {
-            BootDevice::Disk => installed,
-            BootDevice::Cdrom => hardware.cdrom.is_some(),
-        });
-        let obstacle = match device {
-            _ if self.broken => "its hardware is broken",
-            None => "no bootable device",
-            Some(_) if !hardware.modern_cpu => "the CPU is below x86-64-v2",
-            Some(BootDevice::Cdrom) if installed => "Talos is installed, but the ISO was booted",
-            Some(_) => return self.start_talos(),
+        let Some(obstacle) = self.obstacle() else {
+            return self.start_talos();
         };
         self.trouble = Some(obstacle.into());
         self.activity = Activity::Halted;
@@ -333,11 +333,12 @@ impl Machine {
         let Some(image) = self.image().cloned() else {
             return;
         };
+        self.has_enrolled |= image.is_signed;
         let config = self.stored_config().cloned();
         self.activity = Activity::Up(Boot::new(image, config).into());
     }
 
-    fn depart(&mut self, departure: Departure, running: Image, pace: Pace) {
+    fn depart(&mut self, departure: Departure, running: Image, pace: Pace, factory: &Factory) {
         match (departure, &mut self.installation) {
             (Departure::Configure(config), None) => {
                 let pace = pace.of(&self.hardware.name);
@@ -350,7 +351,7 @@ impl Machine {
                     }
                 } else {
                     let mut boot = Boot::new(running, Some(config.clone()));
-                    boot.install = Some(Install::begin(config, &self.hardware.disks, pace));
+                    boot.install = Some(Install::begin(config, &self.hardware, pace, factory));
                     Activity::Up(boot.into())
                 };
             }
@@ -362,7 +363,12 @@ impl Machine {
             (Departure::Reboot, _) => self.restart(pace),
             (Departure::Upgrade(image), _) => {
                 let until = Instant::now() + pace.of(&self.hardware.name).install;
-                self.activity = Activity::Upgrading { until, image };
+                let config = self.config().cloned();
+                self.activity = Activity::Upgrading {
+                    until,
+                    image,
+                    config,
+                };
             }
             (Departure::Reset { erase, reboot }, _) => {
                 self.erase(erase);

@@ -13,7 +13,9 @@ mod images;
 mod install;
 mod kubelet;
 mod kubelet_settings;
+mod links;
 mod machine;
+mod mainboard;
 mod pace;
 mod services;
 #[cfg(test)]
@@ -29,14 +31,17 @@ use uuid::Uuid;
 
 pub use config::Config;
 pub use etcd::{Etcd, EtcdId, EtcdMember};
-pub use hardware::{
-    BootDevice, CloudNetwork, Disk, Hardware, Image, Platform, mac_from, random_uuid,
-};
+pub use hardware::{BootDevice, CloudNetwork, Disk, Hardware, mac_from, random_uuid};
+pub use links::Link;
 pub use machine::Machine;
+pub use mainboard::{Firmware, Mainboard};
 pub use pace::Pace;
 pub use services::Service;
 
+pub use super::factory::{Image, Platform};
+
 use super::addresses::Pool;
+use super::factory::Factory;
 use super::kubernetes::{Member, System};
 use super::moment;
 use butler_model::{Quoted, Role};
@@ -57,6 +62,7 @@ pub struct Fleet {
     pub etcd: BTreeMap<EtcdId, Etcd>,
     /// The address of the load balancer in front of each cluster that has one, by its name.
     pub balancers: BTreeMap<String, Ipv4Addr>,
+    pub factory: Factory,
     /// No registry has an image whose name contains one of these.
     pub withdrawn_images: Vec<String>,
     pub pace: Pace,
@@ -73,6 +79,7 @@ impl Fleet {
             machines: BTreeMap::new(),
             etcd: BTreeMap::new(),
             balancers: BTreeMap::new(),
+            factory: Factory::default(),
             withdrawn_images: Vec::new(),
             pace: Pace::default(),
             changes: 0,
@@ -160,21 +167,21 @@ impl Fleet {
         let machine = self.machines.get(&id)?;
         match self.vip(machine.data().etcd?.cluster) {
             Some((address, holder)) => (holder.machine == id).then_some(address),
-            None => machine
-                .config()?
-                .own_vip()
-                .filter(|_| self.is_control_plane(id)),
+            None => self.own_vip(id),
         }
     }
 
-    /// Talos' own VIP, which is elected through etcd, or a load balancer's address that leads here.
+    /// Talos' own, which is elected through etcd.
+    fn own_vip(&self, id: MachineId) -> Option<Ipv4Addr> {
+        let leader = self.machines.get(&id).filter(|_| self.is_control_plane(id));
+        leader?.links().vip()
+    }
+
+    /// That, or a load balancer's address that leads here.
     fn front_of(&self, id: MachineId) -> Option<Ipv4Addr> {
         let config = self.machines.get(&id)?.config()?;
         let balancer = self.balancers.get(config.cluster_name()).copied();
-        config
-            .own_vip()
-            .or(balancer)
-            .filter(|_| self.is_control_plane(id))
+        (self.own_vip(id)).or(balancer.filter(|_| self.is_control_plane(id)))
     }
 
     fn is_control_plane(&self, id: MachineId) -> bool {
@@ -208,6 +215,7 @@ impl Fleet {
                 serves_api: quorum && votes && !boot.kubelet.is_replacing_api_server(),
                 labels: config.labels().clone(),
                 system: System {
+                    architecture: boot.image.arch.to_string(),
                     boot_id: boot.id.to_string(),
                     os_image: format!("Talos (v{})", boot.image.version),
                     kubelet_version: lineup.kubelet_version.clone(),
@@ -225,7 +233,7 @@ impl Fleet {
     pub fn advance(&mut self) {
         for machine in self.machines.values_mut() {
             let before = machine.stage_name();
-            machine.advance(self.pace);
+            machine.advance(self.pace, &self.factory);
             if machine.stage_name() != before {
                 let (name, trouble) = (&machine.hardware.name, &machine.trouble);
                 moment::note(machine.stage_name(), name);
@@ -266,9 +274,8 @@ impl Fleet {
             let cluster = voter
                 .map(|(cluster, _)| cluster)
                 .filter(|&it| self.has_quorum(it));
-            let own = config
-                .addresses(machine.hardware.mac)
-                .chain(machine.address());
+            let links = machine.links();
+            let own = links.reachable().chain(machine.address());
             // A load balancer carries only the Kubernetes API, and so leads nowhere before that.
             let balancer = machine.hardware.cloud.behind.filter(|_| cluster.is_some());
             for address in own

@@ -14,7 +14,7 @@ impl Fleet {
     pub fn upgrade(&mut self, id: MachineId, request: &UpgradeRequest) -> Result<(), Status> {
         let reference = &request.image;
         let pulled = self.pull(id, Containerd::IN_MEMORY, reference).ok();
-        let image = pulled.and(Image::from_installer(reference)).ok_or_else(|| {
+        let image = pulled.and(self.installer(id, reference)).ok_or_else(|| {
             Status::unknown(format!(
                 "error validating installer image {reference:?}: failed to pull image: not found"
             ))
@@ -37,12 +37,13 @@ impl Fleet {
         from: Containerd,
         name: &str,
     ) -> Result<Result<(), String>, Status> {
+        let image = self.installer(id, name);
         let machine = self.machine(id)?;
         let is_pulled = machine.has_image(from, name)?;
-        let image = Image::from_installer(name).filter(|_| is_pulled);
-        let image =
-            image.ok_or_else(|| Status::internal("upgrade failed: installer image not found"))?;
-        let outcome = machine.run_installer(image);
+        let image = (image.filter(|_| is_pulled))
+            .ok_or_else(|| Status::internal("upgrade failed: installer image not found"))?;
+        let config = machine.config().cloned();
+        let outcome = machine.run_installer(image, config.as_deref());
         self.count_change(Some(id));
         Ok(outcome)
     }
@@ -64,7 +65,12 @@ impl Fleet {
 
 impl Machine {
     /// Replaces the system and leaves STATE and EPHEMERAL. If it fails, the old system boots.
-    pub(super) fn run_installer(&mut self, image: Image) -> Result<(), String> {
+    /// `config` is the one in force: the installer never sees one that is staged.
+    pub(super) fn run_installer(
+        &mut self,
+        image: Image,
+        config: Option<&Config>,
+    ) -> Result<(), String> {
         let installation = self.installation.as_mut().ok_or("system disk not found")?;
         let (host, target) = (&installation.image.version, &image.version);
         if host.minor < target.minor.saturating_sub(2) {
@@ -77,10 +83,10 @@ impl Machine {
                 "host version {host} is too new to downgrade to Talos {target}"
             ));
         }
-        if let Some(config) = &installation.config {
+        if let Some(config) = config {
             Config::parse(&config.bytes, &image)?;
         }
-        installation.image = image;
+        installation.image = self.hardware.mainboard.installed(image, config);
         Ok(())
     }
 }

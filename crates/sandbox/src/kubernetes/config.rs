@@ -117,6 +117,7 @@ impl Eq for Registered {}
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct System {
+    pub architecture: String,
     #[serde(rename = "bootID")]
     pub boot_id: String,
     pub os_image: String,

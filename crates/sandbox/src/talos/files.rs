@@ -72,6 +72,9 @@ impl Tree {
             "/proc/sys/kernel/hostname",
             format!("{}\n", machine.hostname()),
         );
+        if let Some(boot) = machine.boot() {
+            tree.file("/proc/cmdline", boot.image.command_line() + "\n");
+        }
         tree.file("/proc/net/fib_trie", fib_trie(node));
         let mut mounts = String::from("/dev/loop0 / squashfs ro,relatime 0 0\n");
         tree.directory("/var");

@@ -3,7 +3,9 @@
 mod calls;
 mod files;
 mod grpc;
+mod image;
 mod kubeconfig;
+mod network;
 mod node;
 mod resources;
 

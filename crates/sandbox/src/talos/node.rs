@@ -1,14 +1,11 @@
 //! What a running node says about itself.
 
-use ipnet::Ipv4Net;
 use tokio::time::Instant;
 
-use crate::addresses::PREFIX_LENGTH;
 use crate::fleet::{Fleet, Machine, Platform, Post, Service};
 use butler_model::Role;
 use butler_talos_api::machine as api;
 
-pub const LINK: &str = "eth0";
 const ISO_BYTES: u64 = 300 << 20;
 
 pub struct Node<'a> {
@@ -31,23 +28,6 @@ impl Node<'_> {
             .map_or(0, |boot| boot.image.version.minor)
     }
 
-    /// Each link's addresses, a VIP that the node holds among them.
-    pub fn addresses(&self) -> Vec<(&'static str, Ipv4Net)> {
-        let own = [
-            ("lo", Ipv4Net::new_assert(std::net::Ipv4Addr::LOCALHOST, 8)),
-            (LINK, Ipv4Net::new_assert(self.post.address, PREFIX_LENGTH)),
-        ];
-        let vip = self
-            .fleet
-            .vip_of(self.post.machine)
-            .map(|vip| (LINK, vip.into()));
-        let more = (self.machine.config().into_iter())
-            .flat_map(|config| config.addresses(self.machine.hardware.mac))
-            .filter(|address| *address != self.post.address)
-            .map(|address| (LINK, address.into()));
-        own.into_iter().chain(more).chain(vip).collect()
-    }
-
     pub fn version(&self) -> api::Version {
         let image = self.machine.boot().map(|boot| &boot.image);
         api::Version {
@@ -55,7 +35,7 @@ impl Node<'_> {
             version: image.map(|image| api::VersionInfo {
                 tag: format!("v{}", image.version),
                 os: "linux".into(),
-                arch: "amd64".into(),
+                arch: image.arch.to_string(),
             }),
             platform: image.map(|image| api::PlatformInfo {
                 name: image.platform.name().into(),

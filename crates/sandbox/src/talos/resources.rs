@@ -3,18 +3,19 @@
 use serde_json::{Value, json};
 use tonic::Status;
 
-use super::node::{LINK, Node};
+use super::node::Node;
+use super::{image, network};
 use crate::{fleet, kubernetes};
-use butler_model::Mac;
 use butler_talos_api::block::{InstallStatus, SystemDisk, VolumePhase, VolumeStatus};
 use butler_talos_api::control_plane::{
     ApiServerConfig, ControllerManagerConfig, FINAL, SchedulerConfig,
 };
 use butler_talos_api::cosi::{
-    AddressStatus, Disk, Found, GetRequest, IpPrefix, Kind, LinkStatus, ListRequest, MachineConfig,
+    AddressStatus, Disk, Found, GetRequest, Kind, LinkStatus, ListRequest, MachineConfig,
     MachineStage, MachineStatus, Metadata, PrintColumn, Readiness, Resource, ResourceDefinition,
     Singleton, Spec, SystemInformation, UnmetCondition,
 };
+use butler_talos_api::image::{ExtensionStatus, SecurityState};
 use butler_talos_api::kubelet::KubeletSpec;
 use butler_talos_api::machine::Timestamp;
 use butler_talos_api::manifests::Manifest;
@@ -41,8 +42,10 @@ pub fn list(node: &Node, request: &ListRequest, admin: bool) -> Result<Vec<Found
     let mut found = match request.r#type.as_str() {
         ResourceDefinition::TYPE => definitions(),
         MachineStatus::TYPE => vec![machine_status(node)],
-        AddressStatus::TYPE => addresses(node),
-        LinkStatus::TYPE => links(node),
+        AddressStatus::TYPE => network::addresses(node),
+        LinkStatus::TYPE => network::links(node),
+        ExtensionStatus::TYPE => image::extensions(node),
+        SecurityState::TYPE => vec![image::security_state(node)],
         Disk::TYPE => disks(node),
         SystemDisk::TYPE => Vec::from_iter(system_disk(node)),
         VolumeStatus::TYPE => volumes(node),
@@ -74,7 +77,7 @@ fn metadata(found: &Found) -> Option<&Metadata> {
 }
 
 /// The spec travels twice: encoded for programs, and as YAML for `talosctl get`.
-fn resource<K: Kind>(id: &str, spec: &K, yaml: &Value) -> Found {
+pub fn resource<K: Kind>(id: &str, spec: &K, yaml: &Value) -> Found {
     versioned(id, (1, None), spec, yaml)
 }
 
@@ -151,54 +154,21 @@ fn machine_status(node: &Node) -> Found {
     resource(MachineStatus::ID, &spec, &yaml)
 }
 
-fn addresses(node: &Node) -> Vec<Found> {
-    let status = |(link, address): (&str, ipnet::Ipv4Net)| {
-        let prefix = IpPrefix {
-            ip: address.addr().octets().into(),
-            prefix_length: address.prefix_len().into(),
-        };
-        let spec = AddressStatus {
-            address: Some(prefix),
-            link_name: link.into(),
-        };
-        resource(
-            &format!("{link}/{address}"),
-            &spec,
-            &json!({"address": address, "linkName": link}),
-        )
-    };
-    node.addresses().into_iter().map(status).collect()
-}
-
-fn links(node: &Node) -> Vec<Found> {
-    const LOOPBACK: i32 = 772;
-    let link = |name, r#type, mac: Mac| {
-        let spec = LinkStatus {
-            r#type,
-            hardware_addr: mac.0.into(),
-            ..LinkStatus::default()
-        };
-        resource(name, &spec, &json!({"hardwareAddr": mac}))
-    };
-    vec![
-        link(LINK, LinkStatus::ETHERNET, node.machine.hardware.mac),
-        link("lo", LOOPBACK, Mac([0; 6])),
-    ]
-}
-
 fn disks(node: &Node) -> Vec<Found> {
     let knows_links = node.minor() >= 10;
     let describe = |disk: &fleet::Disk| {
         let wwn = disk.id.as_ref().and_then(|id| id.strip_prefix("wwn-0x"));
         let spec = Disk {
+            serial: disk.serial.clone().unwrap_or_default(),
             wwid: wwn.map(|it| format!("naa.{it}")).unwrap_or_default(),
-            transport: if disk.usb { "usb" } else { "sata" }.into(),
+            transport: transport(disk).into(),
             dev_path: disk.device.clone(),
             symlinks: Vec::from_iter(disk.link().filter(|_| knows_links)),
         };
         let yaml = json!({
             "dev_path": spec.dev_path,
             "size": disk.bytes,
+            "serial": spec.serial,
             "wwid": spec.wwid,
             "transport": spec.transport,
             "symlinks": spec.symlinks,
@@ -206,6 +176,19 @@ fn disks(node: &Node) -> Vec<Found> {
         resource(disk.device.trim_start_matches("/dev/"), &spec, &yaml)
     };
     node.machine.hardware.disks.iter().map(describe).collect()
+}
+
+fn transport(disk: &fleet::Disk) -> &'static str {
+    let named = [
+        ("/dev/vd", "virtio"),
+        ("/dev/nvme", "nvme"),
+        ("/dev/mmc", "mmc"),
+    ];
+    match named.iter().find(|(name, _)| disk.device.starts_with(name)) {
+        _ if disk.usb => "usb",
+        Some((_, transport)) => transport,
+        None => "sata",
+    }
 }
 
 fn system_disk(node: &Node) -> Option<Found> {
@@ -328,7 +311,16 @@ fn definitions() -> Vec<Found> {
         definition::<ApiServerConfig>("APIServerConfig", &[], &[]),
         definition::<ControllerManagerConfig>("ControllerManagerConfig", &[], &[]),
         definition::<SchedulerConfig>("SchedulerConfig", &[], &[]),
-        definition::<Disk>("Disk", &[], &[("Size", "size"), ("WWID", "wwid")]),
+        definition::<Disk>(
+            "Disk",
+            &[],
+            &[("Size", "size"), ("WWID", "wwid"), ("Serial", "serial")],
+        ),
+        definition::<ExtensionStatus>(
+            "ExtensionStatus",
+            &["extensions"],
+            &[("Name", "metadata.name"), ("Version", "metadata.version")],
+        ),
         definition::<KubeletSpec>("KubeletSpec", &[], &[]),
         definition::<LinkStatus>(
             "LinkStatus",
@@ -343,6 +335,7 @@ fn definitions() -> Vec<Found> {
         ),
         definition::<Manifest>("Manifest", &[], &[]),
         definition::<ResourceDefinition>("ResourceDefinition", &["rd"], &[]),
+        definition::<SecurityState>("SecurityState", &[], &[("SecureBoot", "secureBoot")]),
         definition::<SystemInformation>("SystemInformation", &[], &[("UUID", "uuid")]),
     ]
 }

@@ -75,7 +75,7 @@ async fn the_agent_and_the_platform_come_from_the_installer_afterwards() {
     let id = fleet
         .boot(Hardware {
             cdrom: Some(Image {
-                guest_agent: true,
+                extensions: vec!["siderolabs/qemu-guest-agent".into()],
                 platform: Platform::NoCloud,
                 ..Image::STOCK
             }),

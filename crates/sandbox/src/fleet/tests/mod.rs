@@ -2,7 +2,9 @@
 
 mod clustering;
 mod day_two;
+mod images;
 mod lifecycle;
+mod links;
 
 use std::time::Duration;
 

@@ -23,7 +23,7 @@ impl Registration {
         let mut labels = talos_labels(member);
         let owned = json!(labels.keys().collect::<Vec<_>>()).to_string();
         labels.extend([
-            ("kubernetes.io/arch", "amd64"),
+            ("kubernetes.io/arch", member.system.architecture.as_str()),
             ("kubernetes.io/hostname", &member.name),
             ("kubernetes.io/os", "linux"),
         ]);
@@ -82,7 +82,7 @@ impl Registration {
             "allocatable": resources,
             "conditions": [ready_condition(truth(networked), reason, message)],
             "nodeInfo": {
-                "architecture": "amd64",
+                "architecture": member.system.architecture,
                 "operatingSystem": "linux",
                 "osImage": member.system.os_image,
                 "bootID": member.system.boot_id,
