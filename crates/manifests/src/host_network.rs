@@ -12,7 +12,7 @@ use butler_talos_config::{LinkId, Patches};
 
 /// The card that has a node's address.
 pub struct Card<'a> {
-    /// Unset for a machine that butler made, which has only one.
+    /// Unset for a machine that butler made with only one.
     pub mac: Option<Mac>,
     pub host: Option<&'a Host>,
     /// It is given a static address before it has a config.
@@ -40,12 +40,16 @@ impl Card<'_> {
         let mut own = self.host.and_then(|it| it.static_address().zip(it.link));
         let has_address = own.is_some() || self.has_platform_address;
         let mut elsewhere = Vec::new();
-        if let Some((address, link)) = own
-            && let Some(bond) = near(address.addr()).filter(|it| it.is_aggregate)
-        {
-            own = None;
-            if !bond.addresses.contains(&address) {
-                elsewhere.push(bond.id.with_address(address, Some(link.gateway)));
+        let vlan = self.host.and_then(|it| it.link?.vlan_id);
+        let over_card = self.mac.and_then(|mac| patches.bond_over(mac, vlan));
+        if let Some((address, link)) = own {
+            let bond = match near(address.addr()).filter(|it| it.is_aggregate) {
+                Some(bond) => Some((bond.addresses.contains(&address), bond.id)),
+                None => over_card.clone().map(|it| (false, it)),
+            };
+            if let Some((has_it, bond)) = bond {
+                own = None;
+                elsewhere.extend((!has_it).then(|| bond.with_address(address, Some(link.gateway))));
             }
         }
         let mut on_card = own.map(|(address, link)| {
@@ -56,9 +60,10 @@ impl Card<'_> {
         });
         if let Some((vip, name)) = vip.filter(|(vip, _)| !patches.raise(*vip)) {
             let is_named = |link: &LinkId| link.name().as_deref() == name;
+            let known = patches.links().into_iter().map(|it| it.id);
             let link = match name {
-                Some(_) => patches.links().into_iter().map(|it| it.id).find(is_named),
-                None => near(vip).map(|it| it.id),
+                Some(_) => known.chain(over_card).find(is_named),
+                None => near(vip).map(|it| it.id).or(over_card),
             };
             // Talos runs DHCP by itself only on a card that the config does not mention.
             let plain = json!({"dhcp": !has_address});
@@ -82,16 +87,15 @@ impl Card<'_> {
 
 /// Has a control plane hold the VIP itself, while there is no kube-vip to raise it.
 pub fn holding(vip: Ipv4Addr, patches: &Patches<'_>, mac: Mac, link: Option<Link>) -> Patch {
-    let bond = patches
-        .links_near(vip)
-        .into_iter()
-        .find(|it| it.is_aggregate);
+    let mut near = patches.links_near(vip).into_iter();
+    let bond = (near.find(|it| it.is_aggregate).map(|it| it.id))
+        .or_else(|| patches.bond_over(mac, link.and_then(|it| it.vlan_id)));
     let mut settings = json!({"addresses": [format!("{vip}/32")]});
     if link.is_none() {
         settings["dhcp"] = true.into();
     }
     let loan = match bond {
-        Some(bond) => bond.id.with_address(vip.into(), None),
+        Some(bond) => bond.with_address(vip.into(), None),
         None => interface(Some(mac), link, settings),
     };
     Patch {

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 
 use super::Patches;
 use super::tree::items;
+use butler_model::Mac;
 
 const INTERFACES: &str = "/machine/network/interfaces";
 
@@ -45,7 +46,27 @@ impl Patches<'_> {
         let own = documents
             .iter()
             .filter_map(|it| Link::of_document(it, &documents));
-        entries.iter().flat_map(Link::of_entry).chain(own).collect()
+        let listed = entries.iter().flat_map(|it| Link::of_entry(it, &entries));
+        listed.chain(own).collect()
+    }
+
+    /// The bond whose selectors are sure to take in this card, or a VLAN on that bond.
+    pub fn bond_over(&self, card: Mac, vlan: Option<u16>) -> Option<LinkId> {
+        let fits = |(name, value): (&String, &Value)| match name.as_str() {
+            "physical" => *value == true,
+            "hardwareAddr" | "permanentAddr" => {
+                value.as_str().and_then(|it| it.parse().ok()) == Some(card)
+            }
+            _ => false,
+        };
+        let selects = |selector: &Value| selector.as_object().is_some_and(|it| it.iter().all(fits));
+        let entries = self.items(INTERFACES);
+        let bond =
+            (entries.iter()).find(|it| items(&it["bond"]["deviceSelectors"]).any(selects))?;
+        Some(LinkId::Entry {
+            key: key_of(bond),
+            vlan: vlan.map(u64::from),
+        })
     }
 
     /// The links that may be on the network of `neighbour`: those with an address there, or else
@@ -74,11 +95,11 @@ impl Patches<'_> {
 }
 
 impl Link {
-    fn of_entry(entry: &Value) -> impl Iterator<Item = Self> {
-        let key = match &entry["interface"] {
-            Value::Null => json!({"deviceSelector": entry["deviceSelector"]}),
-            name => json!({"interface": name}),
-        };
+    /// Talos merges the entries for one link, so another of `all` may be the one that makes it a bond.
+    fn of_entry<'a>(entry: &'a Value, all: &[Value]) -> impl Iterator<Item = Self> + use<'a> {
+        let key = key_of(entry);
+        let mut namesakes = all.iter().filter(|it| key_of(it) == key);
+        let is_aggregate = namesakes.any(|it| it.get("bond").or(it.get("bridge")).is_some());
         [entry]
             .into_iter()
             .chain(items(&entry["vlans"]))
@@ -89,7 +110,7 @@ impl Link {
                 },
                 addresses: items(&link["addresses"]).filter_map(subnet).collect(),
                 has_dhcp: link["dhcp"] == true,
-                is_aggregate: entry.get("bond").or(entry.get("bridge")).is_some(),
+                is_aggregate,
             })
     }
 
@@ -165,6 +186,13 @@ impl LinkId {
                 "routes": routes(|it| json!({"gateway": it})),
             }),
         }
+    }
+}
+
+fn key_of(entry: &Value) -> Value {
+    match &entry["interface"] {
+        Value::Null => json!({"deviceSelector": entry["deviceSelector"]}),
+        name => json!({"interface": name}),
     }
 }
 
