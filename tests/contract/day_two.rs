@@ -16,7 +16,7 @@ use butler_ports::{
 use butler_spec::{Patch, Spec};
 
 const WORKER: &str = "lab-worker-1";
-const PULL: Duration = Duration::from_secs(60);
+pub(super) const PULL: Duration = Duration::from_secs(60);
 
 pub(super) async fn render(ports: &Ports, spec: &Spec, role: Role) -> SecretString {
     let secrets = ports
@@ -176,7 +176,11 @@ pub async fn an_upgraded_worker_rejoins_a_recovered_cluster(
 
     talos.reset(node, Wipe::Data).await.unwrap();
     until(async || talos.stored_data(node).await, |it| !it.etcd).await;
-    assert_unavailable(talos.upgrade(node, &spec.installer_image(), PULL).await);
+    assert_unavailable(
+        talos
+            .upgrade(node, &spec.installer(&spec.talos.image()), PULL)
+            .await,
+    );
     let wrong = ports
         .secret_store
         .open_snapshot(&saved.file, Digest::ZERO)
@@ -239,7 +243,7 @@ async fn upgrade(ports: &Ports, spec: &Spec, worker: NodeRef) -> String {
     newer.talos.version.patch += 1;
     an_image_is_only_where_it_was_pulled_to(ports, worker).await;
     talos
-        .upgrade(worker, &newer.installer_image(), PULL)
+        .upgrade(worker, &newer.installer(&spec.talos.image()), PULL)
         .await
         .unwrap();
     let after = until(

@@ -4,6 +4,7 @@
 #![allow(clippy::panic, clippy::unwrap_used, reason = "these are tests")]
 
 mod day_two;
+mod images;
 mod kubernetes;
 mod patches;
 mod released;
@@ -23,7 +24,9 @@ use tokio::time::{Instant, sleep};
 use butler_adapters::secret_store::{EncryptedDir, FolderStore, Keyring};
 use butler_adapters::system::{SystemClock, SystemEntropy};
 use butler_adapters::tools::{Tool, Toolbox};
-use butler_adapters::{Downloads, Generators, GitCli, GrpcTalos, HelmCli, KubeApi, Proxmox};
+use butler_adapters::{
+    Downloads, Generators, GitCli, GrpcTalos, HelmCli, ImageFactory, KubeApi, Proxmox,
+};
 use butler_manifests::machine_config;
 use butler_model::{Claim, Digest, Identity};
 use butler_ports::{
@@ -81,12 +84,11 @@ async fn the_production_adapters_keep_the_contract() {
         &scratch,
     ));
     let ports = Ports {
-        provider: Arc::new(
-            Proxmox::new(&site.proxmox, (spec.boots_from(), spec.image_url())).unwrap(),
-        ),
+        provider: Arc::new(Proxmox::new(&site.proxmox, &spec).unwrap()),
         talos: Arc::new(GrpcTalos::new(secret_store.clone(), "lab")),
         kube: Arc::new(KubeApi::new(secret_store.clone())),
         sources: Arc::new(Downloads::new(toolbox.clone(), helm.clone(), &scratch)),
+        factory: Arc::new(ImageFactory::new(&site.factory)),
         helm,
         git: Some(Arc::new(
             GitCli::new(toolbox.clone(), &gitops, &scratch).unwrap(),
@@ -143,6 +145,7 @@ async fn contract(ports: &Ports, spec: &Spec) {
     services::etcds_settings_take_a_reboot(ports, spec, control_plane).await;
     day_two::kubernetes_follows_the_config(ports, spec, control_plane).await;
     day_two::some_changes_reboot_the_node(ports, spec, worker).await;
+    images::one_reboot_brings_another_image_and_a_staged_config(ports, spec, worker).await;
     day_two::a_deleted_node_comes_back_with_a_restart(ports, control_plane.address, worker).await;
     day_two::the_last_member_stays(ports, control_plane).await;
     day_two::an_upgraded_worker_rejoins_a_recovered_cluster(ports, spec, control_plane, worker)
@@ -218,11 +221,8 @@ async fn machines_are_known_by_their_mark(ports: &Ports, spec: &Spec) -> Vec<Cla
         };
         assert!(!avoid.contains(&claim.placement.id));
         let order = MachineOrder {
-            cpu: node.pool.cpu,
-            memory: node.pool.memory,
-            disk: node.pool.disk,
-            extra_disks: Vec::new(),
-            server_type: None,
+            machine: node.profile().machine.clone(),
+            image: spec.image_url(&spec.image(node.profile())),
             address: None,
         };
         assert_eq!(provider.observe(&claim).await, Ok(MachineStatus::Absent));

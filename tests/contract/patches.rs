@@ -38,6 +38,7 @@ fn spec(more: &str, patch: &str) -> Result<Spec, String> {
         folder: Path::new("/"),
         home: None,
         read: &|path| std::fs::read(path),
+        find: &|_, _| Ok(Vec::new()),
     };
     let draft = Draft::read("butler.yaml", file.to_string().as_bytes(), around);
     (draft.and_then(|it| it.resolve(None, None))).map_err(|errors| errors.shown.concat())
@@ -203,7 +204,7 @@ pools: [{name: cp, role: control-plane, count: 1}]";
         let (spec, vip) = (spec(METAL, bond).unwrap(), Ipv4Addr::new(127, 4, 3, 10));
         let loan = host_network::holding(
             vip,
-            &spec.patches(&spec.pools[0]),
+            &spec.patches(&spec.nodes(&State::default())[0]),
             Mac([2, 0, 0, 0, 0, 1]),
             None,
         );
@@ -213,6 +214,42 @@ pools: [{name: cp, role: control-plane, count: 1}]";
         assert!(
             text.contains("127.4.3.11/24") && !text.contains("hardwareAddr"),
             "{bond}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_inventorys_address_and_the_vip_go_on_a_vlan_of_the_bond_over_the_card() {
+    const METAL: &str = "
+provider: {proxmox: null, metal: {hardware: [
+  {ipAddress: 127.4.3.11, mac: '02:00:00:00:00:01', netmask: 24, gateway: 127.4.3.1, vlanId: 20}]}}
+network: {endpoint: talos-vip}
+pools: [{name: cp, role: control-plane, count: 1}]
+talos: {patches: [{machine: {network: {interfaces: [{interface: bond0, bond: {mode: active-backup, MEMBERS}}]}}}]}";
+    const APART: &str = "machine: {network: {interfaces: [{interface: bond0, vlans: [{vlanId: 20, addresses: [127.4.3.11/24]}]}]}}";
+    for (members, patch, link) in [
+        ("deviceSelectors: [{physical: true}]", "", 0),
+        (
+            "deviceSelectors: [{permanentAddr: '02:00:00:00:00:01'}]",
+            "",
+            0,
+        ),
+        ("interfaces: [eth0, eth1]", APART, 0),
+        (
+            "deviceSelectors: [{permanentAddr: '02:00:00:00:00:02'}]",
+            "",
+            1,
+        ),
+    ] {
+        let links = setting(&METAL.replace("MEMBERS", members), patch, LINKS).await;
+        let mut links = links.as_array().unwrap().clone();
+        links.sort_by_key(|it| it["interface"] != "bond0");
+        assert_eq!(links.len(), link + 1, "{members}: {links:?}");
+        let vlan = &links[link]["vlans"][0];
+        assert_eq!(
+            json!([vlan["vlanId"], vlan["addresses"], vlan["vip"]["ip"]]),
+            json!([20, ["127.4.3.11/24"], "127.4.3.10"]),
+            "{members}"
         );
     }
 }

@@ -33,6 +33,7 @@ pub fn sample(name: &str) -> Spec {
         folder: &folder,
         home: Some(Path::new("/")),
         read: &|path| std::fs::read(path),
+        find: &|_, _| Ok(Vec::new()),
     };
     let file = std::fs::read(folder.join(format!("{name}.yaml"))).unwrap();
     let draft = Draft::read("butler.yaml", &file, around).unwrap();

@@ -45,7 +45,10 @@ fn the_readers_find_each_setting() {
             (config.role(), config.hostname()),
             (node.pool.role, Some(node.name.as_str()))
         );
-        assert_eq!(config.installer(), Some(&*spec.installer_image()));
+        assert_eq!(
+            config.installer(),
+            Some(&*spec.installer(&spec.talos.image()))
+        );
         assert_eq!(config.install_disk(), Some(&*spec.talos.install_disk));
         let releases = machine_config::releases(&spec, node.pool.role, Version::new(1, 37, 1));
         assert_eq!(config.releases(spec.talos.version), Some(releases));

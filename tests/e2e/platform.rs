@@ -6,7 +6,6 @@ use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 use serde_json::{Value as Json, json};
 
 use crate::lab::{Lab, cluster};
-use crate::web;
 
 const OPTIONS: &str = "\
 talos:
@@ -72,12 +71,11 @@ pools: [{{name: cp, role: cp, taints: 'a:NoExecute'}}]
 #[test]
 fn cilium_and_talos_own_vip_reach_gitops_with_every_option() {
     let lab = Lab::new("");
-    let factory = web::serve(lab.path(""));
-    let extensions = format!("talos:\n  factory: {factory}\n  extensions: iscsi-tools\n");
+    let extensions = "talos:\n  extensions: iscsi-tools\n";
     let marks = "worker, labels: {node-role.kubernetes.io/storage: ''}, taints: 'disk=ssd:NoSchedule', count";
     let file = cluster(1, 1).replace("worker, count", marks)
         + "network: {cni: cilium, endpoint: talos-vip}\n"
-        + &OPTIONS.replace("talos:\n", &extensions);
+        + &OPTIONS.replace("talos:\n", extensions);
     lab.write("butler.yaml", &file);
     lab.butler("up").ok();
 
@@ -89,10 +87,9 @@ fn cilium_and_talos_own_vip_reach_gitops_with_every_option() {
     let health = lab.butler("status -o json").json()["health"].take();
     assert_eq!(health["vipHolders"], json!(["lab-cp-1"]));
 
-    let schematic = lab.butler("validate -o json").json()["talos"]["schematic"].take();
     assert!(
-        lab.read(schematic.as_str().unwrap())
-            .contains("- siderolabs/iscsi-tools\n")
+        lab.extensions("lab-worker-1")
+            .contains(&"iscsi-tools".into())
     );
 
     let info = get(&lab, "configmap butler-info -n kube-system")["data"].take();

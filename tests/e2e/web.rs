@@ -1,6 +1,6 @@
-//! A web server on loopback, for manifests, Helm repositories and the Image Factory.
+//! A web server on loopback, for manifests and Helm repositories.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
 use std::path::{Path, PathBuf};
 
@@ -24,22 +24,10 @@ pub fn sha256(content: impl AsRef<[u8]>) -> String {
 }
 
 fn answer(mut stream: &TcpStream, root: &Path) -> std::io::Result<()> {
-    let mut reader = BufReader::new(stream);
-    let head = (&mut reader).lines().map_while(Result::ok);
+    let head = BufReader::new(stream).lines().map_while(Result::ok);
     let head = Vec::from_iter(head.take_while(|line| !line.is_empty()));
     let path = head.first().and_then(|it| it.split([' ', '?']).nth(1));
-    let body = match path.unwrap_or_default() {
-        // An Image Factory names a schematic after its text, and keeps it.
-        "/schematics" => {
-            let length =
-                (head.iter()).find_map(|it| it.strip_prefix("content-length: ")?.parse().ok());
-            let mut text = vec![0; length.unwrap_or(0)];
-            reader.read_exact(&mut text)?;
-            std::fs::write(root.join(sha256(&text)), &text)?;
-            Ok(format!(r#"{{"id":"{}"}}"#, sha256(text)).into_bytes())
-        }
-        path => std::fs::read(root.join(path.trim_start_matches('/'))),
-    };
+    let body = std::fs::read(root.join(path.unwrap_or_default().trim_start_matches('/')));
     let status = if body.is_ok() {
         "200 OK"
     } else {

@@ -25,6 +25,7 @@ pub struct Sandbox {
     pub subnet: String,
     pub proxmox: Access,
     pub git: Access,
+    pub factory: String,
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]

@@ -72,8 +72,10 @@ impl Api {
         let mut scrubber = Scrubber::default();
         scrubber.hide(password.expose_secret());
         scrubber.hide(&format!("{}:{}", bmc.username, password.expose_secret()));
-        if let Medium::Iso(iso) = medium {
-            scrubber.hide_url(iso);
+        if let Medium::Iso(isos) = medium {
+            for iso in isos {
+                scrubber.hide_url(iso);
+            }
         }
         Ok(Self {
             client,
