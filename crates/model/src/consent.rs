@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Command, Consequence, Phase, State, Status, StepId};
+use super::{Command, Consequence, ConsequenceKind, NodeName, Phase, State, Status, StepId};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Consent {
@@ -27,6 +27,14 @@ impl State {
             (Some((Command::Rollback, _)), running) => self.consent.holder == running,
             (Some((holder, _)), Some((running, _))) => holder == running,
             _ => false,
+        }
+    }
+
+    pub(super) fn end_consent_to_erase(&mut self, node: &NodeName) {
+        for (step, given) in &mut self.consent.given {
+            if step.node().as_ref() == Some(node) {
+                given.retain(|it| it.kind != ConsequenceKind::Erases);
+            }
         }
     }
 

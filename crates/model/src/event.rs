@@ -96,7 +96,8 @@ pub enum Event {
     PhaseReached {
         phase: Phase,
     },
-    /// The node is to go, whatever the file says from now on, and its name is not used again.
+    /// The node's machine is to go, whatever the file says from now on. Its name is used again only
+    /// if the file lists it.
     NodeRetired {
         node: NodeName,
         reason: Note,

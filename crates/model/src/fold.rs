@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 
 use super::{
-    Command, Entry, Event, Evidence, Import, Intent, Outcome, Phase, Restore, State, Status,
-    StepId, StepKey, StepKind, StepRecord, kind,
+    Claim, Command, Entry, Event, Evidence, Import, Intent, Outcome, Phase, Restore, State, Status,
+    StepId, StepKey, StepKind, StepRecord, Typed, kind,
 };
 
 /// An event that cannot follow those before it. The state is as it was.
@@ -167,6 +167,7 @@ impl State {
             }
             Command::Replace | Command::Repair => {}
         }
+        self.successors.clear();
         self.has_recent_snapshot = false;
         self.end_consent();
     }
@@ -245,6 +246,7 @@ impl State {
         }
         if let Intent::Machine(machine) = intent {
             self.used_places.insert(machine.claim.placement.id.clone());
+            self.pass_name_on(&machine.claim);
             // It is about to be started, and has no memory of a config that was on its way.
             let config = StepKind::Config.of(&machine.claim.node);
             (self.steps.entry(config)).and_modify(|it| it.unanswered = 0);
@@ -275,6 +277,16 @@ impl State {
         Ok(())
     }
 
+    /// A retirement is of one machine, and so is the consent to erase it.
+    fn pass_name_on(&mut self, heir: &Claim) {
+        let last = self.last_intent(&StepKind::Machine.of(&heir.node));
+        let is_another = (last.and_then(kind::Machine::intent)).is_some_and(|it| it.claim != *heir);
+        if is_another && self.retired.remove(&heir.node) {
+            self.successors.insert(heir.node.clone());
+            self.end_consent_to_erase(&heir.node);
+        }
+    }
+
     fn confirm(&mut self, step: &StepKey, evidence: &Evidence) -> Legal {
         let id = &step.id;
         require(evidence.kind() == id.kind, || {
@@ -293,6 +305,9 @@ impl State {
         if let (Evidence::Upgrade(running @ Some(_)), Some(node)) = (evidence, id.node()) {
             self.installed_talos.insert(node, *running);
         }
+        if id.kind == StepKind::Departed {
+            self.remembered.clear();
+        }
         self.in_service |= id.kind == StepKind::Etcd && self.runs(Command::Import);
         Ok(())
     }
@@ -303,6 +318,9 @@ impl State {
         match (buried.kind, buried.node()) {
             (StepKind::Machine, Some(node)) => {
                 self.installed_talos.remove(&node);
+                if self.has_etcd() && self.is_retired(&node) {
+                    self.remembered.insert(node.clone());
+                }
                 let kinds = StepKind::ALL.iter().filter(|kind| kind.is_per_node());
                 // Kube-OVN goes on counting a member that has not left it.
                 let is_owed = |id: &StepId| {
@@ -312,6 +330,7 @@ impl State {
             }
             (StepKind::Etcd, _) => {
                 (self.in_service, self.has_recent_snapshot) = (false, false);
+                self.remembered.clear();
                 if self.runs(Command::Rollback) {
                     self.restore = None;
                 }

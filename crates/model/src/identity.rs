@@ -16,7 +16,7 @@ pub struct Identity {
     pub id: Uuid,
 }
 
-/// `<cluster>-<pool>-<n>`: the machine's name, its hostname and its Kubernetes Node.
+/// The machine's name, its hostname and its Kubernetes Node: the file's, or `<cluster>-<pool>-<n>`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct NodeName(Arc<str>);

@@ -18,6 +18,7 @@ pub mod redaction;
 #[cfg(any(test, feature = "testing"))]
 #[allow(clippy::unwrap_used, reason = "only tests run it")]
 pub mod samples;
+mod shape;
 mod state;
 mod step;
 #[cfg(test)]
@@ -42,6 +43,7 @@ pub use node_addresses::NodeAddresses;
 pub use payload::*;
 pub use phase::Phase;
 pub use redaction::Quoted;
+pub use shape::{Board, Chipset, Firmware, Shape};
 pub use state::{Direction, Import, Restore, State, Status, StepRecord};
 pub use step::{Evidence, Intent, StepId, StepKey, StepKind, Typed, kind};
 pub use text::{bullets, some_of};

@@ -23,6 +23,8 @@ pub struct NodeAddresses {
     pub maintenance: Option<Ipv4Addr>,
     /// The subnet in which DHCP gave it `address`, if the file names none.
     pub subnet: Option<Ipv4Net>,
+    /// The card that has `address`, if butler gives the machine several.
+    pub card: Option<Mac>,
 }
 
 impl NodeAddresses {
@@ -40,6 +42,7 @@ impl From<Ipv4Addr> for NodeAddresses {
             mac: None,
             maintenance: None,
             subnet: None,
+            card: None,
         }
     }
 }
@@ -59,6 +62,8 @@ enum Written {
         maintenance: Option<Ipv4Addr>,
         #[serde(skip_serializing_if = "Option::is_none")]
         subnet: Option<Ipv4Net>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        card: Option<Mac>,
     },
 }
 
@@ -73,6 +78,7 @@ impl From<Written> for NodeAddresses {
                 mac,
                 maintenance,
                 subnet,
+                card,
             } => Self {
                 address,
                 uuid,
@@ -80,6 +86,7 @@ impl From<Written> for NodeAddresses {
                 mac,
                 maintenance,
                 subnet,
+                card,
             },
         }
     }
@@ -97,6 +104,7 @@ impl From<NodeAddresses> for Written {
             mac: it.mac,
             maintenance: it.maintenance,
             subnet: it.subnet,
+            card: it.card,
         }
     }
 }

@@ -4,36 +4,21 @@ use std::net::Ipv4Addr;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Claim, Digest, Edition, HostId, Version};
+use super::{Claim, Digest, Edition, HostId, Shape, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct MachineIntent {
     #[serde(flatten)]
     pub claim: Claim,
+    /// As it was made. [`State::shape`](super::State::shape) has it as it is.
     pub shape: Shape,
     /// Its place in its pool, from 0, which a successor inherits. Unset, it follows from its name.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub slot: Option<u32>,
-}
-
-/// What cannot be changed about a machine without replacing it.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Shape {
-    pub cpu: u32,
-    pub memory_mib: u64,
-    pub disk_gib: u64,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub static_address: Option<Ipv4Addr>,
-    /// They hold the user's data, which no wipe of Talos touches.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub extra_disks_gib: Vec<u64>,
-    /// At a provider that sells fixed sizes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub server_type: Option<String>,
-    /// The machine, if it existed before and is only lent to the cluster. It has no sizes then.
-    #[serde(rename = "borrowed", default, skip_serializing_if = "Option::is_none")]
-    pub inventory_host: Option<HostId>,
+    /// butler made it to this very shape, so whatever differs was changed by hand. That is not known
+    /// of one that was imported, or made by 0.1.0.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exact: bool,
 }
 
 /// Whose a machine is, which decides how it leaves a cluster.
@@ -48,6 +33,16 @@ pub enum MachineOwner {
 }
 
 impl MachineIntent {
+    /// For a machine that was there before the journal knew it.
+    pub fn found(claim: Claim, shape: Shape, slot: Option<u32>) -> Self {
+        Self {
+            claim,
+            shape,
+            slot,
+            exact: false,
+        }
+    }
+
     pub fn owner(&self) -> MachineOwner {
         match self.shape.inventory_host {
             Some(host) => MachineOwner::Inventory(host),

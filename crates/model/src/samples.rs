@@ -78,6 +78,8 @@ pub fn intent(id: &StepId, variant: u8) -> Intent {
             tier: variant,
         }),
         StepKind::Machine => Intent::Machine(machine(id.node().unwrap(), variant)),
+        StepKind::Hardware => Intent::Hardware(machine(id.node().unwrap(), variant).shape),
+        StepKind::Eject => Intent::Eject(()),
         StepKind::Address => Intent::Address(()),
         StepKind::Config => Intent::Config(ConfigIntent {
             inherited: false,
@@ -135,7 +137,10 @@ pub fn evidence(kind: StepKind, variant: u8) -> Evidence {
         StepKind::Addon => Evidence::Addon(Installed::Applied),
         StepKind::Asset => Evidence::Asset((variant > 0).then_some(address)),
         StepKind::Machine => Evidence::Machine(()),
+        StepKind::Hardware => Evidence::Hardware(machine("lab-cp-1".into(), variant).shape),
+        StepKind::Eject => Evidence::Eject(()),
         StepKind::Address => Evidence::Address(NodeAddresses {
+            card: None,
             address,
             uuid: (variant > 0).then(Uuid::max),
             private: (variant > 0).then_some(address),
@@ -193,7 +198,12 @@ fn machine(node: NodeName, variant: u8) -> MachineIntent {
     };
     let shape = Shape::default();
     let slot = (variant > 0).then_some(variant.into());
-    MachineIntent { claim, shape, slot }
+    MachineIntent {
+        claim,
+        shape,
+        slot,
+        exact: variant > 0,
+    }
 }
 
 /// Events of every type that names no step.

@@ -8,7 +8,8 @@ use jiff::Timestamp;
 use super::consent::Consent;
 use super::{
     AddonIntent, Claim, Command, Consequence, Digest, Evidence, HostId, Identity, Intent,
-    MachineIntent, Node, NodeName, Phase, Role, StepId, StepKey, StepKind, Typed, Version, kind,
+    MachineIntent, Node, NodeName, Phase, Role, Shape, StepId, StepKey, StepKind, Typed, Version,
+    kind,
 };
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -31,6 +32,8 @@ pub struct State {
     pub(super) installed_talos: BTreeMap<NodeName, Option<Version>>,
     pub(super) in_service: bool,
     pub(super) retired: BTreeSet<NodeName>,
+    pub(super) remembered: BTreeSet<NodeName>,
+    pub(super) successors: BTreeSet<NodeName>,
     pub(super) repairs: Vec<Timestamp>,
     pub(super) restore: Option<Restore>,
     pub(super) published: BTreeSet<Digest>,
@@ -188,8 +191,31 @@ impl State {
         self.in_service
     }
 
+    /// Whether the last machine of this name is to go, or has gone for good.
     pub fn is_retired(&self, node: &NodeName) -> bool {
         self.retired.contains(node)
+    }
+
+    /// Whether Kubernetes or etcd may still know a node of this name, whose machine is gone. A
+    /// successor would take over its Node, cordon and all.
+    pub fn is_remembered(&self, node: &NodeName) -> bool {
+        self.phase >= Phase::Bootstrapped && self.remembered.contains(node)
+    }
+
+    /// Whether the node has its name from a predecessor, and no run has succeeded since.
+    pub fn is_new_successor(&self, node: &NodeName) -> bool {
+        self.successors.contains(node)
+    }
+
+    /// What butler last saw the machine to have.
+    pub fn shape<'a>(&'a self, machine: &'a MachineIntent) -> &'a Shape {
+        (self.evidence::<kind::Hardware>(Some(&machine.claim.node))).unwrap_or(&machine.shape)
+    }
+
+    /// Whether any difference from [`Self::shape`] was made by hand.
+    pub fn knows_hardware(&self, node: &NodeName) -> bool {
+        self.machine(node).is_some_and(|it| it.exact)
+            || self.evidence::<kind::Hardware>(Some(node)).is_some()
     }
 
     /// The machines that retired nodes have borrowed. They may have been retired for a fault.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{
     AddonIntent, ApiHost, Asset, ConfigIntent, Digest, FluxTarget, Installed, KeyGrant,
-    MachineIntent, NodeAddresses, NodeName, Phase, Rollout, Version, VipIntent,
+    MachineIntent, NodeAddresses, NodeName, Phase, Rollout, Shape, Version, VipIntent,
 };
 
 /// Ties a kind of step to its own types of intent and evidence.
@@ -101,13 +101,15 @@ macro_rules! step_kinds {
 step_kinds! {
     /// The certificate authorities. Evidence: the file's fingerprint.
     Secrets "secrets" in Provisioned: () => Digest;
-    /// The Image Factory knows the list of extensions. Intent: the schematic's id.
+    /// The Image Factory knows the cluster's schematics. Intent: the id of one, or a digest of several.
     Schematic "schematic" in Provisioned: Digest => ();
     /// Something that the provider needs first, such as a boot image. Evidence: for the API's load
     /// balancer, its address.
     Asset "asset" in Provisioned: Asset => Option<Ipv4Addr>;
     /// A machine, marked and switched on.
     Machine "machine" in Provisioned: MachineIntent => ();
+    /// A machine has been given other hardware. Evidence: its shape from then on.
+    Hardware "hardware" in Provisioned: Shape => Shape;
     /// Where a machine's Talos API answers.
     Address "address" in Healthy: () => NodeAddresses;
     /// A node's machine config.
@@ -128,6 +130,8 @@ step_kinds! {
     Quorum "quorum" in Networked: () => usize;
     /// A node has joined Kubernetes and carries its labels and taints.
     Registration "label" in Networked: () => ();
+    /// A machine that has installed Talos is rid of the ISO.
+    Eject "eject" in Networked: () => ();
     /// The CNI's Helm release. Intent: a digest of the chart's name, version and values.
     Cni "cni" in Networked: Digest => Rollout;
     /// No kubelet of ours waits for its serving certificate. Evidence: the requests left unapproved.
@@ -143,7 +147,8 @@ step_kinds! {
     /// While this is open, a node in service may take a new Talos and a new config. It is confirmed
     /// once the node works again. Intent: the kubelets' release, which stands still until then.
     Update "update" in Networked: Version => ();
-    /// A node runs this release of Talos, if that is butler's to give. Evidence: what it runs.
+    /// A node runs this release of Talos from the file's image, if that is butler's to give.
+    /// Evidence: what it runs.
     Upgrade "upgrade" in Networked: Version => Option<Version>;
     /// CoreDNS, kube-proxy and Flannel are as Talos renders them. Intent: Kubernetes' release.
     TalosManifests "talos-manifests" was "kube-proxy" in Networked: Version => ();
@@ -183,9 +188,9 @@ impl StepKind {
     }
 
     /// Whether a request of the step's could contradict another by landing late. An image that
-    /// arrives late is in nobody's way.
+    /// arrives or goes late is in nobody's way.
     pub const fn can_land_amiss(self) -> bool {
-        !(self.only_observes() || matches!(self, Self::Pull))
+        !(self.only_observes() || matches!(self, Self::Pull | Self::Eject))
     }
 
     /// Whether the intent is an identity, which must never change while the step lives.
@@ -198,6 +203,8 @@ impl StepKind {
         matches!(
             self,
             Self::Machine
+                | Self::Hardware
+                | Self::Eject
                 | Self::Address
                 | Self::Config
                 | Self::Registration
@@ -215,6 +222,8 @@ impl StepKind {
         matches!(
             self,
             Self::Schematic
+                | Self::Hardware
+                | Self::Eject
                 | Self::Approvals
                 | Self::Info
                 | Self::Pull
