@@ -4,7 +4,6 @@ use std::fmt;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
-use url::Url;
 
 use super::{Provider, Spec};
 
@@ -75,16 +74,18 @@ impl BootChoice {
     ) -> Option<Self> {
         let iso = |why: &str| Some(Self::new(BootFrom::Iso, why));
         let provider = &spec.provider;
-        if let [only] = provider.boots() {
+        if let [only] = provider.abilities().boots {
             let why = format!("butler has no other way on {}", provider.name());
             return Some(Self::new(*only, why));
-        } else if provider.boots().is_empty() {
+        } else if provider.abilities().boots.is_empty() {
             return None;
         }
         if let Some((key, from)) = provider.named_image() {
             Some(Self::new(from, format!("`{key}` names one")))
         } else if let Some(from) = typed {
             Some(Self::new(from, "`talos.boot` says so"))
+        } else if spec.has_secure_boot() {
+            iso("only the ISO enrols the keys for Secure Boot")
         } else if let Some(setting) = spec.installer_setting() {
             iso(&format!("a patch sets `{setting}`, which takes an install"))
         } else if spec.is_emulated() {
@@ -107,17 +108,6 @@ impl BootChoice {
 }
 
 impl Provider {
-    /// What `talos.boot` may be.
-    pub const fn boots(&self) -> &'static [BootFrom] {
-        match self {
-            Self::Proxmox(_) | Self::Libvirt(_) | Self::Sandbox(_) => {
-                &[BootFrom::Disk, BootFrom::Iso]
-            }
-            Self::Nutanix(_) => &[BootFrom::Iso],
-            Self::Hetzner(_) | Self::Metal(_) => &[],
-        }
-    }
-
     /// The key that names an image of the user's own, and what that is.
     pub(super) fn named_image(&self) -> Option<(&'static str, BootFrom)> {
         match self {
@@ -147,18 +137,8 @@ impl Spec {
         self.talos.boot.unwrap_or(BootFrom::Iso)
     }
 
-    /// The Image Factory's boot image for this cluster.
-    pub fn image_url(&self) -> Url {
-        let talos = &self.talos;
-        let mut url = talos.factory.clone();
-        url.set_path(&format!(
-            "image/{}/v{}/{}-amd64.{}",
-            talos.schematic,
-            talos.version,
-            self.platform(),
-            self.boots_from().extension()
-        ));
-        url
+    pub(super) fn has_secure_boot(&self) -> bool {
+        self.images().iter().any(|it| it.secure_boot)
     }
 
     /// One that a patch makes, and that a node from a disk image lacks until it is upgraded.

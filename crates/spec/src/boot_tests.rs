@@ -20,6 +20,7 @@ fn read(provider: &str, keys: &str, talos: &str) -> Result<Draft, Findings> {
         folder: Path::new("/ops/lab"),
         home: None,
         read: &|_| Err(std::io::ErrorKind::NotFound.into()),
+        find: &|_, _| Ok(Vec::new()),
     };
     Draft::read("butler.yaml", text.as_bytes(), around)
 }
@@ -62,7 +63,11 @@ fn a_new_cluster_boots_a_disk_image_unless_the_file_needs_an_iso() {
             "{keys} {talos}"
         );
         assert!(choice.why.contains(why), "{choice:?}");
-        assert!(spec.image_url().path().ends_with(from.extension()));
+        assert!(
+            spec.image_url(&spec.talos.image())
+                .path()
+                .ends_with(from.extension())
+        );
     }
 }
 

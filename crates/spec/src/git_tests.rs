@@ -20,6 +20,7 @@ gitops: {{{}}}",
         folder: Path::new("/"),
         home: None,
         read: &|_| Err(std::io::ErrorKind::NotFound.into()),
+        find: &|_, _| Ok(Vec::new()),
     };
     Draft::read("butler.yaml", file.as_bytes(), around)
         .and_then(|draft| draft.resolve(None, None))

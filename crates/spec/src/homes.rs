@@ -12,7 +12,21 @@ pub fn home_of(
     root: &Node,
     around: Surroundings<'_>,
 ) -> Option<&'static str> {
-    let mut homes = (KEY_PATHS.iter()).filter(|it| it.rsplit('.').next() == Some(entry.name()));
+    let is_named = |it: &&String| it.rsplit('.').next() == Some(entry.name());
+    let mut homes = Vec::from_iter(KEY_PATHS.iter().filter(is_named));
+    // Of the levels at which one setting can stand, only the usual one counts.
+    for rare in [
+        ".nodes[].",
+        "machines.",
+        ".cards[].",
+        ".extraDisks[].",
+        "pools[].",
+    ] {
+        if homes.iter().any(|it| !it.contains(rare)) {
+            homes.retain(|it| !it.contains(rare));
+        }
+    }
+    let mut homes = homes.into_iter();
     let home = homes.next().filter(|_| homes.next().is_none())?;
     let keys = Vec::from_iter(home.split('.').map(|it| it.trim_end_matches("[]")));
     let (_, blocks) = keys.split_last()?;

@@ -8,7 +8,7 @@ use ipnet::Ipv4Net;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
-use super::{Credential, Node, Pool, Provider, Spec};
+use super::{Credential, NamedNode, Node, Pool, Provider, Spec};
 use butler_model::{Digest, HostId, Mac, NodeName, Placement};
 
 pub type Labels = BTreeMap<String, String>;
@@ -59,7 +59,7 @@ pub struct Tinkerbell {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Host {
-    /// Its name in the inventory. Its node is named after the cluster and the pool.
+    /// Its name in the inventory. A node of that name gets this machine.
     pub hostname: String,
     pub ip_address: Ipv4Addr,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -133,15 +133,39 @@ impl Host {
 
     /// Whether `pool` may take it. A pool without a selector gets what no selector chooses.
     pub fn suits(&self, pool: &Pool, pools: &[Pool]) -> bool {
-        let chooses = |pool: &Pool| !pool.selector.is_empty() && self.has_labels(&pool.selector);
-        chooses(pool) || (pool.selector.is_empty() && !pools.iter().any(chooses))
+        let chooses = |pool: &Pool| {
+            !pool.profile.selector.is_empty() && self.has_labels(&pool.profile.selector)
+        };
+        chooses(pool) || (pool.profile.selector.is_empty() && !pools.iter().any(chooses))
+    }
+
+    /// A name may leave out the domain.
+    pub fn is_called(&self, name: &str) -> bool {
+        let short = self.hostname.split('.').next().unwrap_or_default();
+        [&self.hostname, short]
+            .iter()
+            .any(|it| it.eq_ignore_ascii_case(name))
+    }
+
+    /// Whether the node's `host` names it, or else the node's own name.
+    pub fn is_reserved_for(&self, node: &Node<'_>) -> bool {
+        let name = node.asked_host().or(node.own.map(|it| it.name.as_str()));
+        name.is_some_and(|it| self.is_called(it))
+    }
+
+    /// Whether the node may take it, unless the file gives that node a machine by name.
+    fn suits_node(&self, node: &Node<'_>, pools: &[Pool]) -> bool {
+        match node.has_own_selector() {
+            true => self.has_labels(&node.profile().selector),
+            false => self.suits(node.pool, pools),
+        }
     }
 
     /// The names of two pools that choose it by different selectors, if any do.
     pub fn rival_pools<'a>(&self, pools: &'a [Pool]) -> Option<[&'a str; 2]> {
         let mut takers = pools.iter().filter(|pool| self.suits(pool, pools));
         let first = takers.next()?;
-        let second = takers.find(|pool| pool.selector != first.selector)?;
+        let second = takers.find(|pool| pool.profile.selector != first.profile.selector)?;
         Some([&first.name, &second.name])
     }
 }
@@ -179,25 +203,50 @@ impl Metal {
         reluctance: impl Fn(&Host) -> R,
     ) {
         let mut taken: BTreeSet<_> = keep.chain(self.taken.iter().copied()).collect();
+        taken.extend(self.reservations(pools).map(Host::id));
         for node in &mut *newcomers {
-            node.allocate(
-                self.claims
-                    .get(&node.name)
-                    .and_then(|id| self.allocation(*id)),
-            );
+            let claimed = self.claims.get(&node.name).copied();
+            let reserved = self.reserved_for(node).map(Host::id);
+            let id = claimed.or(reserved.filter(|it| !self.taken.contains(it)));
+            node.allocate(id.and_then(|id| self.allocation(id)));
             taken.extend(node.allocation.map(|allocation| allocation.host.id()));
         }
-        let mut hosts = Vec::from_iter(&self.hardware);
-        hosts.sort_by_key(|host| reluctance(host));
-        for of_pool in newcomers.chunk_by_mut(|a, b| a.pool.name == b.pool.name) {
-            let mut hosts = hosts.iter().copied();
-            for node in of_pool.iter_mut().filter(|node| node.allocation.is_none()) {
-                let free = |host: &&Host| host.suits(node.pool, pools) && taken.insert(host.id());
-                node.allocate(hosts.find(free).map(|host| Allocation {
-                    id: host.id(),
-                    host,
-                }));
-            }
+        let mut free = Vec::from_iter(self.hardware.iter().filter(|it| !taken.contains(&it.id())));
+        free.sort_by_key(|host| reluctance(host));
+        let is_open = |it: &&mut Node<'_>| it.allocation.is_none() && it.asked_host().is_none();
+        let mut open = Vec::from_iter(newcomers.iter_mut().filter(is_open));
+        open.sort_by_key(|node| !node.has_own_selector());
+        for node in open {
+            let first = free.iter().position(|host| host.suits_node(node, pools));
+            node.allocate(first.map(|it| free.remove(it)).map(|host| Allocation {
+                id: host.id(),
+                host,
+            }));
+        }
+    }
+
+    fn reserved_for(&self, node: &Node<'_>) -> Option<&Host> {
+        self.hardware.iter().find(|host| host.is_reserved_for(node))
+    }
+
+    /// Each machine that the file gives to a node.
+    pub(super) fn reservations<'a>(&'a self, pools: &'a [Pool]) -> impl Iterator<Item = &'a Host> {
+        let samples = pools.iter().flat_map(|it| it.samples(""));
+        samples.filter_map(|node| self.reserved_for(&node))
+    }
+
+    /// Whether the file neither gives the node another machine, nor its machine to another node.
+    pub(super) fn may_keep(&self, node: &Node<'_>, pools: &[Pool]) -> bool {
+        let Some(Allocation { host, .. }) = node.allocation else {
+            return true;
+        };
+        let is_rival = |it: &NamedNode| {
+            let name = it.profile.machine.host.as_deref();
+            it.name != node.name && host.is_called(name.unwrap_or(it.name.as_str()))
+        };
+        match node.asked_host() {
+            Some(name) => host.is_called(name),
+            None => !pools.iter().flat_map(|it| &it.nodes).any(is_rival),
         }
     }
 
@@ -207,6 +256,14 @@ impl Metal {
 }
 
 impl<'a> Node<'a> {
+    fn asked_host(&self) -> Option<&'a str> {
+        self.profile().machine.host.as_deref()
+    }
+
+    pub(super) fn has_own_selector(&self) -> bool {
+        self.profile().selector != self.pool.profile.selector
+    }
+
     pub(super) fn allocate(&mut self, allocation: Option<Allocation<'a>>) {
         let address = allocation.and_then(|allocation| allocation.host.static_address());
         (self.allocation, self.address) = (allocation, address.map(|it| it.addr()));
@@ -225,18 +282,5 @@ impl Spec {
     /// The borrowed machine with this id, unless it is no longer listed.
     pub fn host(&self, id: HostId) -> Option<&Host> {
         self.inventory()?.host(id)
-    }
-
-    /// The Image Factory's iPXE script for this cluster.
-    pub fn ipxe_url(&self) -> Url {
-        let talos = &self.talos;
-        let mut url = talos.factory.clone();
-        // The public factory serves it under a name whose TLS suits iPXE.
-        if url.host_str() == Some("factory.talos.dev") {
-            let _ = url.set_host(Some("pxe.factory.talos.dev"));
-        }
-        let (schematic, version) = (talos.schematic, talos.version);
-        url.set_path(&format!("pxe/{schematic}/v{version}/metal-amd64"));
-        url
     }
 }

@@ -3,6 +3,7 @@
 //! Bytes become a [`yaml`] tree, whose values are read in the [`form`]s that [`keys`] declares.
 //! The result is a [`Draft`], which resolves to a [`Spec`] once the defaults are known.
 
+mod abilities;
 mod addon;
 mod boot;
 #[cfg(test)]
@@ -16,6 +17,7 @@ mod form;
 mod git_tests;
 mod gitops;
 mod homes;
+mod image;
 mod inventory;
 mod kept;
 #[cfg(test)]
@@ -25,12 +27,18 @@ mod libvirt;
 #[cfg(test)]
 mod libvirt_tests;
 pub mod limits;
+mod machine;
 #[cfg(test)]
 mod message_tests;
 mod network;
+mod node;
 mod node_diff;
+#[cfg(test)]
+mod node_tests;
 mod options;
 mod outline;
+mod patch;
+mod pool;
 mod problem;
 mod published;
 mod recipient;
@@ -46,20 +54,26 @@ mod types;
 mod units;
 mod yaml;
 
+pub use abilities::Abilities;
 pub use addon::*;
 pub use boot::{BootChoice, BootFrom};
 pub use clouds::{Hetzner, HetznerBoot, Nutanix, NutanixLogin};
 pub use credential::{Credential, SuppliedSecrets};
 pub use draft::{Draft, Findings, Preview};
-pub use form::Surroundings;
+pub use form::{Surroundings, nearest};
 pub use gitops::*;
+pub use image::{Arch, Image, Overlay, Schematic};
 pub use inventory::{Allocation, Bmc, Boot, Host, Labels, Link, Metal, Tinkerbell};
 pub use kept::Kept;
 pub use keys::Supplied;
 pub use libvirt::{Libvirt, LibvirtHost, overlaps};
+pub use machine::{Cache, Card, DataDisk, DiskOptions, Machine, Pci};
 pub use network::*;
-pub use node_diff::{Misfit, Node, NodeDiff, Outgoing};
+pub use node::Node;
+pub use node_diff::{Misfit, NodeDiff, Outgoing};
 pub use options::*;
+pub use patch::{Patch, TemplateError};
+pub use pool::{NamedNode, Pool, Profile};
 pub use published::Published;
 pub use recipient::Recipient;
 pub use schema::schema;

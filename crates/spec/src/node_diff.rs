@@ -1,32 +1,21 @@
 //! Which nodes the pools call for, given those that a cluster has and has had.
 //!
 //! A pool has `count` slots. A node keeps its slot for life and its successor inherits it, along
-//! with its static address and its turn among the provider's hosts. A name is never inherited.
+//! with its static address and its turn among the provider's hosts. Only a name that the file lists
+//! is inherited, and such a node is known by that name wherever it stands in the list.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
-use std::net::Ipv4Addr;
 
-use super::{Allocation, Host, Pool, Spec};
-use butler_model::{HostId, MachineIntent, NodeName, Role, Shape, State, StepKind, kind};
-
-/// One node that the spec asks for.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Node<'a> {
-    pub name: NodeName,
-    pub pool: &'a Pool,
-    pub slot: u32,
-    /// Its slot's place among all slots, control planes first, counted from 0.
-    pub ordinal: usize,
-    pub address: Option<Ipv4Addr>,
-    /// Where machines are borrowed, unless none is left for it.
-    pub allocation: Option<Allocation<'a>>,
-}
+use super::{Host, Node, Pool, Spec};
+use butler_model::{
+    HostId, MachineIntent, MachineOwner, NodeName, Role, State, StepKind, Typed, kind,
+};
 
 /// Retired nodes are in none of the lists.
 #[derive(Debug, Default)]
 pub struct NodeDiff<'a> {
-    /// They have a machine as the spec asks.
+    /// They have a machine that is as the spec asks, or can be made so.
     pub kept: Vec<Node<'a>>,
     /// They have no machine yet.
     pub newcomers: Vec<Node<'a>>,
@@ -50,6 +39,7 @@ pub enum Misfit {
     Role,
     Shape,
     Unlisted,
+    Host,
 }
 
 impl fmt::Display for Misfit {
@@ -57,40 +47,12 @@ impl fmt::Display for Misfit {
         f.write_str(match self {
             Self::Surplus => "is no longer in the file",
             Self::Role => "has another role in the file",
-            Self::Shape => "has another size or address in the file",
+            Self::Shape => {
+                "has an address or hardware in the file that its machine cannot be given"
+            }
+            Self::Host => "has a machine that the file no longer gives it",
             Self::Unlisted => "has a machine that is no longer in the inventory",
         })
-    }
-}
-
-impl Node<'_> {
-    /// For a newcomer: whether no machine holds its address or its hardware.
-    pub fn is_unobstructed(&self, state: &State) -> bool {
-        let obstructs = |MachineIntent { shape, .. }: &MachineIntent| {
-            let hardware = self.allocation.zip(shape.inventory_host);
-            (self.address.is_some() && shape.static_address == self.address)
-                || hardware.is_some_and(|(allocation, id)| allocation.host.is(id))
-        };
-        (self.address.is_none() && self.allocation.is_none()) || !state.machines().any(obstructs)
-    }
-
-    pub fn shape(&self) -> Shape {
-        if let Some(allocation) = self.allocation {
-            return Shape {
-                static_address: self.address,
-                inventory_host: Some(allocation.id),
-                ..Shape::default()
-            };
-        }
-        Shape {
-            cpu: self.pool.cpu,
-            memory_mib: self.pool.memory.mib(),
-            disk_gib: self.pool.disk.gib(),
-            static_address: self.address,
-            extra_disks_gib: self.pool.extra_disks.iter().map(|it| it.gib()).collect(),
-            server_type: self.pool.server_type.clone(),
-            inventory_host: None,
-        }
     }
 }
 
@@ -117,16 +79,14 @@ impl Spec {
         for machine in machines {
             let (misfit, ordinal) = match self.node_of(machine) {
                 None => (Misfit::Surplus, None),
-                Some(it) if it.pool.role != machine.claim.role => (Misfit::Role, Some(it.ordinal)),
-                Some(it) if it.shape().inventory_host != machine.shape.inventory_host => {
-                    (Misfit::Unlisted, Some(it.ordinal))
-                }
-                Some(it) if it.shape() != machine.shape => (Misfit::Shape, Some(it.ordinal)),
-                Some(it) if kept.contains_key(&it.ordinal) => (Misfit::Surplus, None),
-                Some(it) => {
-                    kept.insert(it.ordinal, it);
-                    continue;
-                }
+                Some(it) => match self.misfit(state, machine, &it) {
+                    Some(misfit) => (misfit, Some(it.ordinal)),
+                    None if kept.contains_key(&it.ordinal) => (Misfit::Surplus, None),
+                    None => {
+                        kept.insert(it.ordinal, it);
+                        continue;
+                    }
+                },
             };
             outgoing.push(Outgoing {
                 node: machine.claim.node.clone(),
@@ -136,7 +96,7 @@ impl Spec {
                 ordinal,
             });
         }
-        let mut newcomers = self.newcomers(state, &kept.keys().copied().collect());
+        let mut newcomers = self.newcomers(state, &kept);
         if let Some(inventory) = self.inventory() {
             let keep = kept
                 .values()
@@ -156,14 +116,17 @@ impl Spec {
 
     /// What the spec asks for in this machine's slot, under the machine's name.
     pub fn node_of(&self, machine: &MachineIntent) -> Option<Node<'_>> {
-        let MachineIntent { claim, shape, slot } = machine;
+        let MachineIntent { claim, shape, .. } = machine;
         let pool = self.pools.iter().find(|pool| pool.name == claim.pool)?;
         // Taking one address out of a list must not displace the nodes after it.
         let listed = (0..).zip(&pool.addresses);
         let mut listed = listed.filter(|(_, it)| Some(**it) == shape.static_address);
-        let slot = (listed.next().map(|(slot, _)| slot).or(*slot))
-            .unwrap_or_else(|| claim.node.number().saturating_sub(1));
-        let mut node = (slot < pool.count).then(|| self.node_in(pool, slot, claim.node.clone()))?;
+        let slot = (listed.next()).map_or_else(|| slot_of(machine), |(slot, _)| slot);
+        let is_wanted = match pool.nodes.is_empty() {
+            true => slot < pool.count && !self.names(&claim.node),
+            false => pool.named(&claim.node).is_some(),
+        };
+        let mut node = is_wanted.then(|| self.node_in(pool, slot, claim.node.clone()))?;
         // A node keeps the machine that it has, whatever that is labelled now.
         if let Some(inventory) = self.inventory() {
             node.allocate(shape.inventory_host.and_then(|id| inventory.allocation(id)));
@@ -174,37 +137,67 @@ impl Spec {
     /// Whether the node is to go.
     pub fn removes(&self, state: &State, node: &NodeName) -> bool {
         let fits = |machine: &MachineIntent| {
-            (self.node_of(machine)).is_some_and(|it| {
-                (it.pool.role, &it.shape()) == (machine.claim.role, &machine.shape)
-            })
+            (self.node_of(machine)).is_some_and(|it| self.misfit(state, machine, &it).is_none())
         };
-        state.is_retired(node) || !state.intent::<kind::Machine>(Some(node)).is_none_or(fits)
+        state.is_retired(node) || !state.machine(node).is_none_or(fits)
     }
 
-    fn newcomers(&self, state: &State, filled: &BTreeSet<usize>) -> Vec<Node<'_>> {
+    /// Whether the file lists a node of this name.
+    pub fn names(&self, node: &NodeName) -> bool {
+        self.named_nodes().any(|it| it.name == *node)
+    }
+
+    /// Whether butler could give the node's machine other hardware.
+    pub fn can_resize(&self, state: &State, node: &NodeName) -> bool {
+        let is_ours = |it: &MachineIntent| it.owner() == MachineOwner::Butler;
+        self.abilities().resizes
+            && state.machine(node).is_some_and(is_ours)
+            && state.evidence::<kind::Machine>(Some(node)).is_some()
+    }
+
+    fn misfit(&self, state: &State, machine: &MachineIntent, node: &Node<'_>) -> Option<Misfit> {
+        let (has, wants) = (state.shape(machine), node.shape());
+        if node.pool.role != machine.claim.role {
+            Some(Misfit::Role)
+        } else if wants.inventory_host != has.inventory_host {
+            Some(Misfit::Unlisted)
+        } else if (self.inventory()).is_some_and(|it| !it.may_keep(node, &self.pools)) {
+            Some(Misfit::Host)
+        } else if *has == wants || (has.can_become(&wants) && self.can_resize(state, &node.name)) {
+            None
+        } else {
+            Some(Misfit::Shape)
+        }
+    }
+
+    fn newcomers(&self, state: &State, kept: &BTreeMap<usize, Node<'_>>) -> Vec<Node<'_>> {
         let is_unused = |name: &NodeName| {
-            !state.is_retired(name) && state.live(&StepKind::Machine.of(name)).is_none()
+            !state.is_retired(name) && state.machine(name).is_none() && !self.names(name)
         };
         let mut newcomers = Vec::new();
         for pool in &self.pools {
             let first = self.first_ordinal(pool);
-            let vacant = (0..pool.count).filter(|slot| !filled.contains(&(first + *slot as usize)));
-            let names = (1..).map(|number| NodeName::new(&self.name, &pool.name, number));
-            let named = vacant.zip(names.filter(is_unused));
-            newcomers.extend(named.map(|(slot, name)| self.node_in(pool, slot, name)));
+            let is_vacant = |place: &u32| !kept.contains_key(&(first + *place as usize));
+            let vacant = (0..pool.count).filter(is_vacant);
+            if pool.nodes.is_empty() {
+                let names = (1..).map(|number| NodeName::new(&self.name, &pool.name, number));
+                let named = vacant.zip(names.filter(is_unused));
+                newcomers.extend(named.map(|(slot, name)| self.node_in(pool, slot, name)));
+            } else {
+                let names = vacant.filter_map(|place| Some(&pool.nodes.get(place as usize)?.name));
+                let seated = seat(pool, names, state).into_iter();
+                newcomers.extend(seated.map(|(name, slot)| self.node_in(pool, slot, name.clone())));
+            }
         }
         newcomers.sort_by_key(|node| node.ordinal);
         newcomers
     }
 
     fn node_in<'a>(&self, pool: &'a Pool, slot: u32, name: NodeName) -> Node<'a> {
+        let place = pool.nodes.iter().position(|it| it.name == name);
         Node {
-            name,
-            pool,
-            slot,
-            ordinal: self.first_ordinal(pool) + slot as usize,
-            address: pool.addresses.get(slot as usize).copied(),
-            allocation: None,
+            ordinal: self.first_ordinal(pool) + place.unwrap_or(slot as usize),
+            ..Node::in_slot(pool, slot, name)
         }
     }
 
@@ -213,4 +206,27 @@ impl Spec {
             (self.pools.iter()).filter(|it| (it.role, &it.name) < (pool.role, &pool.name));
         earlier.map(|it| it.count as usize).sum()
     }
+}
+
+fn slot_of(machine: &MachineIntent) -> u32 {
+    (machine.slot).unwrap_or_else(|| machine.claim.node.number().saturating_sub(1))
+}
+
+/// Gives each of these listed nodes its predecessor's slot, or else the lowest that is free.
+fn seat<'n>(
+    pool: &Pool,
+    names: impl Iterator<Item = &'n NodeName>,
+    state: &State,
+) -> Vec<(&'n NodeName, u32)> {
+    let is_of_pool = |it: &&MachineIntent| it.claim.pool == pool.name;
+    let mut taken = BTreeSet::from_iter(state.machines().filter(is_of_pool).map(slot_of));
+    let inherited = Vec::from_iter(names.map(|name| {
+        let last = state.last_intent(&StepKind::Machine.of(name));
+        let last = last.and_then(kind::Machine::intent).filter(is_of_pool);
+        let is_free = |slot: &u32| taken.insert(*slot) || state.machine(name).is_some();
+        (name, last.map(slot_of).filter(is_free))
+    }));
+    let mut free = (0..).filter(|it| !taken.contains(it));
+    let fill = |(name, slot): (_, Option<u32>)| Some((name, slot.or_else(|| free.next())?));
+    inherited.into_iter().filter_map(fill).collect()
 }

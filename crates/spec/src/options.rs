@@ -109,15 +109,3 @@ impl From<Taint> for String {
         taint.to_string()
     }
 }
-
-/// A schematic's id is the digest of this text, which is as the Image Factory writes it.
-pub fn schematic(extensions: &[String]) -> String {
-    let mut text = String::from(match extensions {
-        [] => "customization: {}\n",
-        _ => "customization:\n    systemExtensions:\n        officialExtensions:\n",
-    });
-    for name in extensions {
-        text.extend(["            - ", name, "\n"]);
-    }
-    text
-}

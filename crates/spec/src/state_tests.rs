@@ -18,6 +18,7 @@ fn resolve(keys: &str) -> Result<Storage, String> {
         folder: Path::new("/"),
         home: None,
         read: &|_| Err(std::io::ErrorKind::NotFound.into()),
+        find: &|_, _| Ok(Vec::new()),
     };
     Draft::read("butler.yaml", file.as_bytes(), around)
         .map(|draft| draft.storage())

@@ -38,6 +38,7 @@ pub fn read(text: &str) -> Result<Draft, Findings> {
             Some("/ops/lab/patches/ntp.yaml") => Ok(b"\xef\xbb\xbfa: 1\r\n---\r\nb: 2\r\n".into()),
             _ => Err(io::ErrorKind::NotFound.into()),
         },
+        find: &|_, _| Err(io::ErrorKind::NotFound.into()),
     };
     Draft::read("butler.yaml", text.as_bytes(), around)
 }
@@ -131,7 +132,8 @@ fn the_image_follows_the_provider_and_not_an_earlier_one() {
         (NUTANIX, "/metal-installer/376567988ad3"),
         (HETZNER, "/hcloud-installer/ce4c980550dd"),
     ] {
-        let image = resolve(text, Some(&earlier)).installer_image();
+        let spec = resolve(text, Some(&earlier));
+        let image = spec.installer(&spec.talos.image());
         assert!(image.contains(installer), "{image}");
     }
 }
@@ -154,7 +156,7 @@ fn sizes_are_recorded_by_pool_name() {
     let sizes: Vec<_> = spec
         .pools
         .iter()
-        .map(|pool| (pool.count, pool.memory.gib()))
+        .map(|pool| (pool.count, pool.profile.machine.memory.gib()))
         .collect();
     assert_eq!(sizes, [(1, 8), (2, 32), (3, 8)]);
 }
@@ -465,9 +467,21 @@ fn the_reference_has_a_row_for_every_key_and_no_other() {
     let mut documented: Vec<&str> = documented_keys().iter().map(|(key, _)| *key).collect();
     documented.sort_unstable();
     let of_credential = |path: &&String| path.ends_with(".env") || path.ends_with(".file");
+    // What a pool or a node may set as well has one row, at its outermost level.
+    let is_repeated = |path: &&String| {
+        let (key, outer) = match path.strip_prefix("pools[].nodes[].") {
+            Some("name") => return false,
+            Some(key) => (key, &["pools[]", "machines", "talos"][..]),
+            None => match path.strip_prefix("pools[].") {
+                Some(key) => (key, &["machines", "talos"][..]),
+                None => return false,
+            },
+        };
+        (outer.iter()).any(|level| KEY_PATHS.contains(&format!("{level}.{key}")))
+    };
     let declared: Vec<&String> = KEY_PATHS
         .iter()
-        .filter(|path| !of_credential(path))
+        .filter(|path| !of_credential(path) && !is_repeated(path))
         .collect();
     assert_eq!(documented, declared);
 }
@@ -481,8 +495,10 @@ fn the_reference_gives_todays_defaults() {
     specs[0]["state"] = serde_json::to_value(state_tests::least_remote()).unwrap();
     for (key, default) in documented_keys() {
         let Some(default) = default else { continue };
-        let pointer = format!("/{}", key.replace("[]", ".0").replace('.', "/"));
-        let actual = specs.iter().find_map(|it| it.pointer(&pointer)).unwrap();
+        let path = key.replace("machines.", "pools[].");
+        let pointer = format!("/{}", path.replace("[]", ".0").replace('.', "/"));
+        let actual = specs.iter().find_map(|it| it.pointer(&pointer));
+        let actual = actual.unwrap_or_else(|| panic!("no sample has {key}"));
         assert_eq!(actual.to_string().trim_matches('"'), default, "{key}");
     }
 }

@@ -1,6 +1,5 @@
 //! The resolved spec: butler.yaml with every default filled in. It serialises in the file's keys.
 
-use std::net::Ipv4Addr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -8,11 +7,11 @@ use url::Url;
 
 use super::credential::HIDDEN;
 use super::{
-    Addon, BootFrom, Credential, GitOps, Hetzner, KubernetesOptions, Labels, Layout, Libvirt,
-    Metal, Network, Nutanix, Size, Span, SuppliedSecrets, Taint, TalosOptions, Version,
+    Addon, Arch, BootFrom, Credential, GitOps, Hetzner, Image, KubernetesOptions, Layout, Libvirt,
+    Metal, Network, Nutanix, Patch, Pool, Profile, Schematic, Span, SuppliedSecrets, TalosOptions,
+    Version,
 };
-use butler_model::{Digest, Edition, Phase, Role};
-use butler_talos_config::Patches;
+use butler_model::{Digest, Edition, Phase};
 use butler_talos_config::pointer::DNS_DOMAIN;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,7 +55,13 @@ pub struct Proxmox {
     /// A PEM file of authorities to trust in place of the system's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub ca_file: Option<PathBuf>,
+    /// The SHA-256 of the one certificate to trust.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<Digest>,
     pub hosts: Vec<String>,
+    /// The resource pool that new VMs join.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pool: Option<String>,
     /// Holds the machines' disks.
     pub storage: String,
     pub bridge: String,
@@ -129,7 +134,7 @@ pub struct Talos {
     pub config_version: Version,
     /// The Image Factory that serves the boot image and the installer.
     pub factory: Url,
-    /// One schematic for boot and install, or extensions would vanish at the first reboot.
+    /// See [`Self::image`].
     pub schematic: Digest,
     /// Unset, machines boot an ISO, or whatever the provider's own keys say.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -176,100 +181,11 @@ impl From<StoredTalos> for Talos {
     }
 }
 
-/// A machine config patch, already read.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(from = "String", into = "String")]
-pub struct Patch {
-    /// Where it came from, for error messages: a path, or `talos.patches[0]`.
-    pub origin: String,
-    pub yaml: String,
-}
-
-/// Starts a printed patch, which is then still a patch that the file accepts.
-const ORIGIN_COMMENT: &str = "# from ";
-
-impl From<Patch> for String {
-    fn from(Patch { origin, yaml }: Patch) -> Self {
-        format!("{ORIGIN_COMMENT}{origin}\n{yaml}")
-    }
-}
-
-impl From<String> for Patch {
-    fn from(text: String) -> Self {
-        let commented = text.strip_prefix(ORIGIN_COMMENT);
-        let parts = commented.and_then(|rest| rest.split_once('\n'));
-        let (origin, yaml) = parts.unwrap_or(("", &text));
-        Self {
-            origin: origin.into(),
-            yaml: yaml.into(),
-        }
-    }
-}
-
-impl PartialEq for Patch {
-    fn eq(&self, other: &Self) -> bool {
-        self.yaml == other.yaml
-    }
-}
-
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Kubernetes {
     pub version: Version,
     #[serde(flatten)]
     pub options: KubernetesOptions,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub struct Pool {
-    pub name: String,
-    pub role: Role,
-    pub count: u32,
-    /// How many of its nodes are upgraded or removed at once.
-    #[serde(default = "one")]
-    pub max_unavailable: u32,
-    pub cpu: u32,
-    pub memory: Size,
-    pub disk: Size,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub extra_disks: Vec<Size>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub server_type: Option<String>,
-    /// The labels of the borrowed machines that it takes.
-    #[serde(default, skip_serializing_if = "Labels::is_empty")]
-    pub selector: Labels,
-    /// For its Nodes in Kubernetes.
-    #[serde(default, skip_serializing_if = "Labels::is_empty")]
-    pub labels: Labels,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub taints: Vec<Taint>,
-    /// Static addresses, the first for node 1. Empty means DHCP.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub addresses: Vec<Ipv4Addr>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub patches: Vec<Patch>,
-}
-
-impl Pool {
-    /// Its `cpu` in words.
-    pub fn cores(&self) -> String {
-        match self.cpu {
-            1 => "1 core".to_owned(),
-            many => format!("{many} cores"),
-        }
-    }
-
-    /// How many of its nodes no taint of the file's keeps ordinary Pods off.
-    pub fn open_nodes(&self) -> u32 {
-        match self.taints.iter().any(Taint::repels) {
-            true => 0,
-            false => self.count,
-        }
-    }
-}
-
-const fn one() -> u32 {
-    1
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -287,26 +203,6 @@ pub struct Timeouts {
 }
 
 impl Provider {
-    pub const fn name(&self) -> &'static str {
-        match self {
-            Self::Proxmox(_) => "proxmox",
-            Self::Nutanix(_) => "nutanix",
-            Self::Hetzner(_) => "hetzner",
-            Self::Libvirt(_) => "libvirt",
-            Self::Metal(_) => "metal",
-            Self::Sandbox(_) => "sandbox",
-        }
-    }
-
-    /// The interface on which nodes reach each other, where the provider builds `network.subnet`
-    /// beside the network that butler reaches them on.
-    pub const fn private_interface(&self) -> Option<&'static str> {
-        match self {
-            Self::Hetzner(_) => Some("eth1"),
-            _ => None,
-        }
-    }
-
     /// A signed URL has a credential in its query.
     pub fn hide_image_query(&mut self) {
         let url = match self {
@@ -342,39 +238,41 @@ impl Talos {
         Layout::of(self.config_version) == Layout::Split
     }
 
-    /// Where Talos goes unless the file says otherwise.
-    pub const USUAL_DISK: &str = "/dev/sda";
-    /// And the same on libvirt, whose disks are virtio's.
-    pub const VIRTIO_DISK: &str = "/dev/vda";
+    /// That of a pool or a node which has none of its own.
+    pub fn image(&self) -> Image {
+        Image {
+            schematic: self.schematic,
+            recipe: Schematic {
+                extensions: self.options.extensions.clone(),
+                ..Schematic::default()
+            },
+            arch: Arch::default(),
+            secure_boot: false,
+        }
+    }
 }
 
 impl Spec {
     /// A copy that is safe to share. Printing hides credentials already; this also hides where
-    /// else users keep secrets: patches, chart values and the queries of signed URLs.
+    /// else users keep secrets: patches, vars, chart values and the queries of signed URLs.
     pub fn redacted(&self) -> Self {
         let mut spec = self.clone();
-        let of_pools = spec.pools.iter_mut().flat_map(|pool| &mut pool.patches);
-        for patch in spec.talos.patches.iter_mut().chain(of_pools) {
-            patch.yaml = HIDDEN.into();
+        let hide =
+            |patches: &mut [Patch]| patches.iter_mut().for_each(|it| it.yaml = HIDDEN.into());
+        let hide_vars = |it: &mut Profile| it.vars.values_mut().for_each(|it| *it = HIDDEN.into());
+        hide(&mut spec.talos.patches);
+        for pool in &mut spec.pools {
+            hide(&mut pool.patches);
+            hide_vars(&mut pool.profile);
+            for node in &mut pool.nodes {
+                hide(&mut node.patches);
+                hide_vars(&mut node.profile);
+            }
         }
         spec.network.cni.helm.iter_mut().for_each(|it| it.redact());
         spec.addons.iter_mut().for_each(|it| it.source.redact());
         spec.provider.hide_image_query();
         spec
-    }
-
-    /// Those that the pool's nodes get.
-    pub fn patches<'a>(&'a self, pool: &'a Pool) -> Patches<'a> {
-        let patches = self.talos.patches.iter().chain(&pool.patches);
-        patches.map(|it| it.yaml.as_str()).collect()
-    }
-
-    /// Every pool's, for a setting that the whole cluster shares.
-    pub fn all_patches(&self) -> Patches<'_> {
-        let of_pools = self.pools.iter().flat_map(|pool| &pool.patches);
-        (self.talos.patches.iter().chain(of_pools))
-            .map(|it| it.yaml.as_str())
-            .collect()
     }
 
     /// The suffix of Services' names.
@@ -396,33 +294,5 @@ impl Spec {
             Some(_) => Phase::GitOps,
             None => Phase::Networked,
         }
-    }
-
-    /// The Talos platform. Only `nocloud` takes a static address before it has a config.
-    pub fn platform(&self) -> &'static str {
-        match self.provider {
-            Provider::Hetzner(_) => return "hcloud",
-            // Its own DHCP hands out static addresses.
-            Provider::Nutanix(_) => return "metal",
-            Provider::Libvirt(_) if self.has_own_network() => return "metal",
-            _ => {}
-        }
-        if self.pools.iter().any(|pool| !pool.addresses.is_empty()) {
-            "nocloud"
-        } else {
-            "metal"
-        }
-    }
-
-    /// The installer that matches [`Self::image_url`].
-    pub fn installer_image(&self) -> String {
-        let talos = &self.talos;
-        format!(
-            "{}/{}-installer/{}:v{}",
-            talos.factory.authority(),
-            self.platform(),
-            talos.schematic,
-            talos.version
-        )
     }
 }

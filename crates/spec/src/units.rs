@@ -17,7 +17,7 @@ pub enum UnitError {
 }
 
 /// Written as in `8GiB`. Every unit is binary, as on hypervisors: `8GB` is the same size.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Size(u64);
 
 impl Size {

@@ -1,5 +1,7 @@
 //! What a series of patches sets, in either layout and as either kind of patch.
 
+use std::borrow::Cow;
+
 use ipnet::Ipv4Net;
 use serde_json::Value;
 
@@ -10,19 +12,15 @@ use super::yaml;
 
 /// Their texts, in the order in which they are applied.
 #[derive(Default)]
-pub struct Patches<'a>(Vec<&'a str>);
+pub struct Patches<'a>(Vec<Cow<'a, str>>);
 
-impl<'a> FromIterator<&'a str> for Patches<'a> {
-    fn from_iter<I: IntoIterator<Item = &'a str>>(texts: I) -> Self {
-        Self(texts.into_iter().collect())
+impl<'a, T: Into<Cow<'a, str>>> FromIterator<T> for Patches<'a> {
+    fn from_iter<I: IntoIterator<Item = T>>(texts: I) -> Self {
+        Self(texts.into_iter().map(Into::into).collect())
     }
 }
 
 impl Patches<'_> {
-    pub fn has(&self, text: &str) -> bool {
-        self.0.contains(&text)
-    }
-
     /// The last of [`Self::settings`].
     pub fn setting(&self, pointer: &str) -> Option<Value> {
         self.settings(pointer).pop()

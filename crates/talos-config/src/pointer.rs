@@ -6,6 +6,7 @@ pub const DNS_DOMAIN: &str = "/cluster/network/dnsDomain";
 pub const ENDPOINT: &str = "/cluster/controlPlane/endpoint";
 pub const INSTALL_DISK: &str = "/machine/install/disk";
 pub const INSTALL_DISK_SELECTOR: &str = "/machine/install/diskSelector";
+pub const INSTALLER: &str = "/machine/install/image";
 pub const POD_SUBNETS: &str = "/cluster/network/podSubnets";
 pub const SERVICE_SUBNETS: &str = "/cluster/network/serviceSubnets";
 

@@ -9,38 +9,52 @@ use crate::problem::{Problem, one_of};
 use crate::yaml::{Entry, Node};
 
 /// Declares a map's keys, one a line: `name: Type = form`. The key is the field's name in camel
-/// case, and its doc comment is what editors show.
+/// case, and its doc comment is what editors show. After them, `..name: Block` takes in another
+/// block's keys.
 macro_rules! block {
     (
         $(#[$meta:meta])*
         $vis:vis struct $name:ident {
             $( $(#[doc = $doc:literal])+ $field:ident: $value:ty = $form:expr, )+
+            $( .. $part:ident: $keys:ty, )*
         }
     ) => {
         $(#[$meta])*
         #[derive(Clone)]
         $vis struct $name {
             $( $(#[doc = $doc])+ pub $field: $crate::form::Key<$value>, )+
+            $( pub $part: $keys, )*
         }
 
         impl $crate::form::Block for $name {
             const FIELDS: &[&str] = &[$(stringify!($field)),+];
 
+            fn all_fields() -> Vec<&'static str> {
+                [Self::FIELDS $(, &<$keys as $crate::form::Block>::all_fields()[..])*].concat()
+            }
+
             fn read(fields: &mut $crate::form::Fields<'_, '_>) -> Self {
-                Self { $( $field: fields.read(stringify!($field), &$form), )+ }
+                Self {
+                    $( $field: fields.read(stringify!($field), &$form), )+
+                    $( $part: $crate::form::Block::read(fields), )*
+                }
             }
 
             fn absent(place: &$crate::form::Place, faulty: bool) -> Self {
                 use $crate::form::{Key, camel_case};
                 let child = |field| place.child(&camel_case(field), &place.at);
-                Self { $( $field: Key::absent(child(stringify!($field)), faulty), )+ }
+                Self {
+                    $( $field: Key::absent(child(stringify!($field)), faulty), )+
+                    $( $part: $crate::form::Block::absent(place, faulty), )*
+                }
             }
 
-            fn schema() -> serde_json::Value {
-                use $crate::form::{Description, block_schema};
-                block_schema([$(
+            fn descriptions() -> Vec<$crate::form::Description> {
+                use $crate::form::Description;
+                let own = [$(
                     Description::of::<$value>(stringify!($field), concat!($($doc),+), &$form),
-                )+])
+                )+];
+                own.into_iter()$(.chain(<$keys as $crate::form::Block>::descriptions()))*.collect()
             }
         }
     };
@@ -49,13 +63,20 @@ pub(crate) use block;
 
 /// Implemented by [`block!`].
 pub trait Block: Clone {
+    /// Without those that it takes in.
     const FIELDS: &[&str];
+
+    fn all_fields() -> Vec<&'static str>;
 
     fn read(fields: &mut Fields<'_, '_>) -> Self;
 
     fn absent(place: &Place, faulty: bool) -> Self;
 
-    fn schema() -> Json;
+    fn descriptions() -> Vec<Description>;
+
+    fn schema() -> Json {
+        block_schema(Self::descriptions())
+    }
 }
 
 /// The form of a [`Block`].
@@ -86,7 +107,7 @@ impl<T: Block> Form for Nested<T> {
             return reader.refuse(place, &what, fix);
         };
         let mut fields = Fields {
-            names: T::FIELDS.iter().map(|field| camel_case(field)).collect(),
+            names: T::all_fields().into_iter().map(camel_case).collect(),
             known: Vec::new(),
             misspelt: Vec::new(),
             place,
@@ -213,7 +234,11 @@ impl<'a> Fields<'a, '_> {
         let (typed, at) = (entry.name(), &entry.key.at);
         let meant = nearest(typed, &self.names).cloned();
         let (what, fix) = match (&meant, (self.reader.home_of)(entry, self.place)) {
-            (Some(name), _) => ("unknown key", format!("did you mean `{name}`?")),
+            (Some(name), None) => ("unknown key", format!("did you mean `{name}`?")),
+            (Some(name), Some(path)) => (
+                "unknown key",
+                format!("did you mean `{name}`? If not, move it to `{path}`"),
+            ),
             (None, Some(path)) => ("misplaced key", format!("move it to `{path}`")),
             (None, None) => (
                 "unknown key",
@@ -291,7 +316,7 @@ impl Description {
     }
 }
 
-pub fn block_schema<const N: usize>(keys: [Description; N]) -> Json {
+fn block_schema(keys: Vec<Description>) -> Json {
     let required = keys.iter().filter(|key| key.is_required);
     let required: Vec<String> = required.map(|key| key.name.clone()).collect();
     let properties: Map<String, Json> =

@@ -95,6 +95,11 @@ impl<T> Key<T> {
         }
     }
 
+    /// Where the file sets it, if it does so without a mistake.
+    pub fn typed(&self) -> Option<&Place> {
+        self.value.as_ref().map(|_| &self.place)
+    }
+
     pub fn get(&self) -> Option<&T> {
         self.value.as_ref()
     }

@@ -13,9 +13,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Value as Json, json};
 
 pub(super) use block::block;
-pub use block::{
-    Block, Description, Fields, Nested, Shorthand, block_schema, camel_case, fold, nearest,
-};
+pub use block::{Block, Description, Fields, Nested, Shorthand, camel_case, fold, nearest};
 pub use key::{Key, Place};
 pub use scalar::*;
 pub use secret::Secret;
@@ -55,7 +53,11 @@ pub struct Surroundings<'a> {
     pub home: Option<&'a Path>,
     /// Reads a patch file. It may stop one byte past [`FILE_BYTES`](limits::FILE_BYTES).
     pub read: &'a dyn Fn(&Path) -> io::Result<Vec<u8>>,
+    pub find: Finder<'a>,
 }
+
+/// The files below a folder that match a glob, as sorted paths from there, without hidden ones.
+pub type Finder<'a> = &'a dyn Fn(&Path, &str) -> io::Result<Vec<String>>;
 
 /// The path where an entry belongs, given the block that it was found in.
 pub type HomeOf<'a> = &'a dyn Fn(&Entry, &Place) -> Option<&'static str>;

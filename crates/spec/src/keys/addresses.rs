@@ -8,6 +8,7 @@ use ipnet::Ipv4Net;
 use super::Context;
 use super::network::NetworkKeys;
 use super::pools::PoolKeys;
+use crate::Abilities;
 use crate::form::{Key, Place};
 use crate::problem::Report;
 
@@ -19,7 +20,7 @@ pub fn check(
     context: Context<'_>,
     report: &mut Report,
 ) {
-    let of_nodes = || pools.items().flat_map(|(_, pool)| pool.addresses.items());
+    let of_nodes = || pools.items().flat_map(|(_, pool)| pool.all_addresses());
     let singles = [&network.gateway, &network.vip].map(|key| Some((&key.place, key.get()?)));
     let on_link: Vec<Address<'_>> = singles.into_iter().flatten().chain(of_nodes()).collect();
 
@@ -53,7 +54,7 @@ pub fn check(
             );
         }
     }
-    if context.in_sandbox {
+    if context.is_on(&Abilities::SANDBOX) {
         let subnet = network
             .subnet
             .get()

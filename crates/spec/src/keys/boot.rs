@@ -31,6 +31,10 @@ pub fn resolve(
         });
     }
     let disk = chosen.filter(|it| *it == BootFrom::Disk);
+    if disk.is_some() && spec.has_secure_boot() {
+        let what = "is `disk`, and only the ISO enrols the keys for `secureBoot`";
+        report.error(key.problem(what, "boot from an ISO image"));
+    }
     if let Some(setting) = disk.and_then(|_| spec.installer_setting()) {
         report.warn(key.problem(
             &format!(

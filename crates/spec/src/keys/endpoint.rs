@@ -7,7 +7,7 @@ use super::network::{NetworkKeys, Range};
 use super::{Context, hetzner};
 use crate::form::{Flag, Key, List, Scalar, Word, Wrong, address, block, cidr, fold};
 use crate::problem::Report;
-use crate::{Endpoint, KubeVip, LoadBalancer, TalosVip};
+use crate::{Abilities, Endpoint, KubeVip, LoadBalancer, TalosVip};
 use butler_model::ApiHost;
 
 const KUBE_VIP_IMAGE: &str = "ghcr.io/kube-vip/kube-vip:v1.2.3";
@@ -90,12 +90,12 @@ impl NetworkKeys {
             Some(Endpoint::LoadBalancer { load_balancer }) => (None, Some(&load_balancer.r#type)),
             _ => (None, None),
         };
-        if context.on_hetzner {
+        if context.is_on(&Abilities::HETZNER) {
             let r#type = self.load_balancer.keys()._type.or_recorded(size, "lb11");
             let load_balancer = LoadBalancer { r#type };
             return Some(Endpoint::LoadBalancer { load_balancer });
         }
-        if self.load_balancer.get().is_some() && !context.in_doubt {
+        if self.load_balancer.get().is_some() && context.provider.is_some() {
             let fix = "remove it; here the API answers at `network.vip`";
             report.error(self.load_balancer.problem("is for Hetzner only", fix));
         }
@@ -157,7 +157,7 @@ impl NetworkKeys {
             ApiHost::Address(address) => address.is_loopback(),
             ApiHost::Name(name) => name == "localhost",
         };
-        if context.in_sandbox && !is_local {
+        if context.is_on(&Abilities::SANDBOX) && !is_local {
             let what = "is not on loopback, and the sandbox never leaves this computer";
             report.error(
                 self.endpoint

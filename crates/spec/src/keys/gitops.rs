@@ -12,8 +12,8 @@ use crate::form::{
 use crate::limits::GIT_NAME_BYTES;
 use crate::problem::Report;
 use crate::{
-    Credential, FLUX_NAMESPACE, Forge, ForgeKind, GitOps, IMAGE_AUTOMATION, IMAGE_REFLECTOR,
-    SOURCE_WATCHER, is_loopback,
+    Abilities, Credential, FLUX_NAMESPACE, Forge, ForgeKind, GitOps, IMAGE_AUTOMATION,
+    IMAGE_REFLECTOR, SOURCE_WATCHER, is_loopback,
 };
 
 block! {
@@ -48,7 +48,7 @@ block! {
 impl GitOpsKeys {
     pub fn resolve(&self, context: Context<'_>, report: &mut Report) -> Option<GitOps> {
         let was = context.recorded.and_then(|spec| spec.gitops.as_ref());
-        if context.in_sandbox {
+        if context.is_on(&Abilities::SANDBOX) {
             self.check_for_sandbox(report);
         }
         let fix = "add it, as in `url: https://git.example.net/ops/fleet.git`";

@@ -15,20 +15,25 @@ mod gitops;
 mod hetzner;
 pub mod legacy;
 mod libvirt;
+mod machine;
 mod metal;
 mod nat;
 mod network;
+mod nodes;
 mod nutanix;
 mod options;
 mod patch_checks;
+mod patch_files;
 mod patched;
 mod patches;
 mod pin;
 mod pools;
+mod profile;
 mod provider;
 mod proxmox;
 mod secrets;
 mod state;
+mod system;
 mod talos;
 mod timeouts;
 mod values;
@@ -40,10 +45,13 @@ use url::Url;
 
 use super::form::{Key, List, Nested, Required, block, label};
 use super::problem::Report;
-use super::{CniName, Credential, LibvirtHost, Network, Published, Spec};
+use super::{
+    Abilities, CniName, Credential, LibvirtHost, Network, Pool, Published, Schematic, Spec,
+};
 use addons::AddonKeys;
 use butler_model::Edition;
 use gitops::GitOpsKeys;
+use machine::MachineKeys;
 use nat::Nat;
 use network::NetworkKeys;
 use patched::Patched;
@@ -57,7 +65,7 @@ pub const FILE: Nested<FileKeys> = Nested::like("name: lab");
 
 block! {
     pub struct FileKeys {
-        /// The cluster's name, which starts the name of every node.
+        /// The cluster's name, which starts the name of each node that has none of its own.
         name: String = Required(label("lab")),
         /// Where the machines come from.
         provider: ProviderKeys = Required(ProviderForm),
@@ -67,6 +75,8 @@ block! {
         talos: TalosKeys = Nested::like("{version: v1.14.7}"),
         /// The Kubernetes release.
         kubernetes: KubernetesKeys = Nested::like("{version: 1.36.3}"),
+        /// The hardware of every machine, unless its pool or node says otherwise.
+        machines: MachineKeys = Nested::like("{cpu: 4, memory: 8GiB}"),
         /// Groups of like machines.
         pools: Vec<Key<PoolKeys>> = Required(List(pools::POOL)),
         /// Charts and manifests that must be there before Flux.
@@ -115,15 +125,21 @@ pub struct Context<'a> {
     libvirt_host: Option<&'a LibvirtHost>,
     /// Where butler makes the nodes' network.
     nat: Option<Nat>,
-    in_sandbox: bool,
     /// Channels move on from what is recorded, and may take these releases too.
     upgrade: Option<&'a Published>,
-    on_metal: bool,
-    on_nutanix: bool,
-    on_hetzner: bool,
-    on_libvirt: bool,
-    /// The provider is not one that butler knows, so nothing can be said of what suits it.
-    in_doubt: bool,
+    /// Unset for one that butler does not know, so that nothing is said of what suits it.
+    provider: Option<&'static Abilities>,
+}
+
+impl Context<'_> {
+    fn is_on(&self, provider: &Abilities) -> bool {
+        self.provider.is_some_and(|it| it.name == provider.name)
+    }
+
+    /// For defaults, which are needed to go on even with a provider in doubt.
+    fn abilities(&self) -> &'static Abilities {
+        self.provider.unwrap_or(&Abilities::SANDBOX)
+    }
 }
 
 impl FileKeys {
@@ -138,24 +154,23 @@ impl FileKeys {
     ) -> Option<Spec> {
         let sandbox = self.provider.get().and_then(ProviderKeys::sandbox);
         let libvirt = self.provider.get().and_then(|keys| keys.libvirt.get());
-        let patched = Patched::read(self, recorded, report);
         let mut context = Context {
-            patched: &patched,
+            patched: &Patched::default(),
             cluster: self.name.get().map_or("", String::as_str),
             recorded,
             // While the provider is in doubt, so is whether anything that it could supply is missing.
             supplied: supplied.filter(|_| sandbox.is_some() || self.provider.is_faulty()),
             libvirt_host,
             nat: None,
-            in_sandbox: sandbox.is_some(),
             upgrade,
-            on_metal: self.provider.keys().metal.get().is_some(),
-            on_nutanix: self.provider.keys().nutanix.get().is_some(),
-            on_hetzner: self.provider.keys().hetzner.get().is_some(),
-            on_libvirt: libvirt.is_some(),
-            in_doubt: self.provider.is_faulty(),
+            provider: self.provider.get().and_then(ProviderKeys::abilities),
         };
-        let mut pools = pools::resolve(&self.pools, context, report);
+        let talos = self.talos.keys();
+        let system = (talos.image(context), talos.install_disk(context));
+        let mut pools = pools::resolve(self, (&system.0, &system.1), context, report);
+        let listed = patches::listed(self, context.cluster, &pools);
+        let patched = Patched::read(self, &listed, recorded, report);
+        context.patched = &patched;
         if libvirt.is_some_and(|keys| keys.bridge.is_unset()) {
             let nat = Nat::allocate(&self.network.keys(), &self.pools, context, report);
             nat.assign(&mut pools, &self.network.keys(), context, report);
@@ -166,7 +181,7 @@ impl FileKeys {
             .provider
             .get()
             .and_then(|keys| keys.resolve(nodes, context, report));
-        let talos = self.talos.keys().resolve(self, context, report);
+        let talos = talos.resolve(self, system, &listed, context, report);
         let kubernetes =
             self.kubernetes
                 .keys()
@@ -192,18 +207,15 @@ impl FileKeys {
             .and_then(|keys| keys.resolve(context, report));
         let timeouts = self.timeouts.keys().resolve(provider.as_ref(), report);
 
-        let uses_dhcp = pools.iter().any(|pool| pool.addresses.is_empty());
-        if uses_dhcp && (context.on_libvirt || self.provider.keys().proxmox.get().is_some()) {
-            self.talos.keys().check_guest_agent(report);
-        }
-        if context.on_hetzner {
+        self.check_guest_agent(&pools, context, report);
+        if context.is_on(&Abilities::HETZNER) {
             let pools = (&self.pools, &pools[..]);
             hetzner::check(&self.network.keys(), pools, context, report);
         } else {
             addresses::check(&self.network.keys(), &self.pools, context, report);
         }
         self.state.keys().check(report);
-        patches::check(self, talos.config_version, report);
+        patches::check(self, &listed, talos.config_version, report);
         metal::check(self, &pools, context, report);
         if let Some(kubernetes) = &kubernetes {
             let key = &self.kubernetes.keys().version;
@@ -234,8 +246,31 @@ impl FileKeys {
             },
         };
         spec.talos.boot = boot::resolve(&self.talos.keys().boot, &spec, recorded, report);
-        patch_checks::check(self, &spec, recorded, report);
+        nodes::check(self, &spec, context, report);
+        if let Some(keys) = libvirt {
+            keys.check_images(&spec, report);
+        }
+        patches::check_templates(self, &spec, report);
+        patch_checks::check(self, &listed, &spec, recorded, report);
         Some(spec)
+    }
+
+    fn check_guest_agent(&self, pools: &[Pool], context: Context<'_>, report: &mut Report) {
+        if !(context.abilities().asks_agent
+            && context.provider.is_some()
+            && pools.iter().any(Pool::uses_dhcp))
+        {
+            return;
+        }
+        let of_pools = self.pools.items().flat_map(|(_, it)| it.profiles());
+        let of_cluster = self.talos.get().map(|it| &it.system);
+        for keys in of_cluster.into_iter().chain(of_pools.map(|it| &it.system)) {
+            if keys.schematic.get() == Some(&Schematic::default().id()) {
+                let what = "has no QEMU guest agent, so butler cannot find nodes that use DHCP";
+                let fix = "remove it, or give every node a static address";
+                report.warn(keys.schematic.problem(what, fix));
+            }
+        }
     }
 
     /// The paths of the keys that the sandbox fills in.

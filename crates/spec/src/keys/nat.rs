@@ -15,7 +15,7 @@ use super::pools::PoolKeys;
 use crate::form::Key;
 use crate::problem::Report;
 use crate::{Pool, Spec, overlaps};
-use butler_model::Digest;
+use butler_model::{Digest, NodeName};
 
 /// Where a /24 is looked for. A VPN may route one of the private ranges whole.
 const RANGES: [Ipv4Net; 3] = [
@@ -44,7 +44,8 @@ impl Nat {
         context: Context<'_>,
         report: &mut Report,
     ) -> Self {
-        let of_nodes = pools.items().flat_map(|(_, pool)| pool.addresses.values());
+        let of_nodes =
+            (pools.items().flat_map(|(_, pool)| pool.all_addresses())).map(|(_, it)| *it);
         let singles = [&network.gateway, &network.vip].map(Key::value);
         let mut used = BTreeSet::from_iter(singles.into_iter().flatten().chain(of_nodes));
         if !used.is_empty() {
@@ -54,11 +55,7 @@ impl Nat {
         }
         let subnet = subnet(network, context, report);
         let was = recorded(context).filter(|was| was.network.subnet == Some(subnet));
-        used.extend(
-            was.iter()
-                .flat_map(|was| &was.pools)
-                .flat_map(|it| &it.addresses),
-        );
+        used.extend(was.iter().flat_map(|was| was.static_addresses()));
         let mut choose = |key: &Key<Ipv4Addr>, recorded: Option<Ipv4Addr>| {
             let free = || subnet.hosts().find(|it| !used.contains(it));
             let address = key.value().or(recorded).or_else(free);
@@ -72,7 +69,7 @@ impl Nat {
         }
     }
 
-    /// Gives an address to each node of the pools that list none.
+    /// Gives an address to each node that the file gives none.
     pub fn assign(
         &self,
         pools: &mut [Pool],
@@ -80,23 +77,36 @@ impl Nat {
         context: Context<'_>,
         report: &mut Report,
     ) {
-        let listed = pools.iter().flat_map(|pool| pool.addresses.clone());
+        let listed = pools.iter().flat_map(Pool::static_addresses);
         let mut used = BTreeSet::from_iter(listed.chain([self.gateway, self.vip]));
-        let mut unlisted = Vec::from_iter(pools.iter_mut().filter(|it| it.addresses.is_empty()));
+        let mut open = Vec::from_iter(pools.iter_mut().filter(|it| it.uses_dhcp()));
         // The order of the file's pools must decide nothing.
-        unlisted.sort_by_key(|pool| (pool.role, pool.name.clone()));
-        for pool in &mut unlisted {
-            let held = held_by(&pool.name, context).iter().copied();
-            let kept = held.filter(|it| self.subnet.contains(it) && used.insert(*it));
-            pool.addresses = kept.collect();
-            pool.addresses.truncate(pool.count as usize);
+        open.sort_by_key(|pool| (pool.role, pool.name.clone()));
+        let mut keeps = |it: &Ipv4Addr| self.subnet.contains(it) && used.insert(*it);
+        for pool in &mut open {
+            for node in pool.nodes.iter_mut().filter(|it| it.address.is_none()) {
+                node.address = held_by_node(&node.name, context).filter(&mut keeps);
+            }
+            if pool.nodes.is_empty() {
+                pool.addresses = held_by(&pool.name, context);
+                pool.addresses.retain(&mut keeps);
+                pool.addresses.truncate(pool.count as usize);
+            }
         }
+        // A machine that has left the file has its address for a while yet.
+        let leaving = recorded(context).into_iter().flat_map(Spec::named_nodes);
+        used.extend(leaving.filter_map(|it| it.address));
         let mut free = self.subnet.hosts().filter(|it| !used.contains(it));
-        for pool in &mut unlisted {
-            let lacking = pool.count as usize - pool.addresses.len();
-            pool.addresses.extend(free.by_ref().take(lacking));
+        for pool in &mut open {
+            for node in pool.nodes.iter_mut().filter(|it| it.address.is_none()) {
+                node.address = free.next();
+            }
+            let lacking = (pool.count as usize).saturating_sub(pool.static_addresses().count());
+            if pool.nodes.is_empty() {
+                pool.addresses.extend(free.by_ref().take(lacking));
+            }
         }
-        if (unlisted.iter()).any(|pool| pool.addresses.len() < pool.count as usize) {
+        if (open.iter()).any(|pool| pool.static_addresses().count() < pool.count as usize) {
             let what = format!("({}) has too few addresses for the nodes", self.subnet);
             let fix = format!("set it to a larger range, up to a /{}", PREFIXES.start());
             let problem = network.subnet.problem(&what, fix);
@@ -110,12 +120,21 @@ fn recorded(context: Context<'_>) -> Option<&Spec> {
 }
 
 /// After the loss of the state folder, only the host knows.
-fn held_by<'a>(pool: &str, context: Context<'a>) -> &'a [Ipv4Addr] {
+fn held_by(pool: &str, context: Context<'_>) -> Vec<Ipv4Addr> {
     let held = match recorded(context) {
-        Some(was) => (was.pools.iter().find(|it| it.name == pool)).map(|it| &it.addresses),
-        None => context.libvirt_host.and_then(|it| it.addresses.get(pool)),
+        Some(was) => {
+            (was.pools.iter().find(|it| it.name == pool)).map(|it| it.static_addresses().collect())
+        }
+        None => (context.libvirt_host).and_then(|it| it.addresses.get(pool).cloned()),
     };
-    held.map_or(&[], Vec::as_slice)
+    held.unwrap_or_default()
+}
+
+/// Only the host knows the address of a node that the file has not named so far.
+fn held_by_node(node: &NodeName, context: Context<'_>) -> Option<Ipv4Addr> {
+    let was = recorded(context).and_then(|was| was.named_nodes().find(|it| it.name == *node));
+    was.and_then(|it| it.address)
+        .or_else(|| context.libvirt_host?.nodes.get(node).copied())
 }
 
 fn subnet(network: &NetworkKeys, context: Context<'_>, report: &mut Report) -> Ipv4Net {

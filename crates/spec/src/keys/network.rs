@@ -10,7 +10,7 @@ use super::cni::{CNI, CniKeys};
 use super::endpoint::{KubeVipKeys, LoadBalancerKeys, WAY, Way};
 use crate::form::{Key, List, Nested, Word, address, block, cidr};
 use crate::problem::Report;
-use crate::{CniName, Network};
+use crate::{Abilities, CniName, Network};
 
 const POD_CIDR: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 16, 0, 0), 16);
 const SERVICE_CIDR: Ipv4Net = Ipv4Net::new_assert(Ipv4Addr::new(10, 96, 0, 0), 12);
@@ -132,10 +132,10 @@ impl NetworkKeys {
         if let Some(nat) = context.nat {
             return Some(nat.subnet);
         }
-        if !context.on_hetzner || !self.subnet.is_unset() {
+        if !context.is_on(&Abilities::HETZNER) || !self.subnet.is_unset() {
             return self.subnet.value();
         }
-        let built = (context.recorded).filter(|was| was.provider.private_interface().is_some());
+        let built = (context.recorded).filter(|was| was.abilities().private_interface.is_some());
         (built.and_then(|was| was.network.subnet)).or(Some(PRIVATE_SUBNET))
     }
 

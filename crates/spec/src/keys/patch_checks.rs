@@ -3,14 +3,14 @@
 use serde_json::Value;
 
 use super::FileKeys;
-use super::patches::{self, Listed};
+use super::patches::Listed;
 use crate::problem::Report;
 use crate::{CniName, Endpoint, Spec, talos_runs};
-use butler_model::Role;
+use butler_model::{Role, State};
 use butler_talos_config::pointer::{API_SERVER_IMAGE, CLUSTER_NAME, KUBERNETES_IMAGES};
 use butler_talos_config::{Patches, release_of};
 
-const NODE_NAMES: &str = "remove that: butler names each node after the cluster's `name` and its pool's, as in `lab-cp-1`";
+const NODE_NAMES: &str = "remove that, and give the node its `name` under the pool's `nodes`";
 const API_PORT: &str = "remove that; a load balancer in front may have another port";
 
 /// How many minors a kubelet may be behind the API server.
@@ -30,15 +30,16 @@ const KUBELET_LABELS: [&str; 10] = [
     "topology.kubernetes.io/zone",
 ];
 
-pub fn check(file: &FileKeys, spec: &Spec, recorded: Option<&Spec>, report: &mut Report) {
+pub fn check(
+    file: &FileKeys,
+    patches: &[Listed<'_>],
+    spec: &Spec,
+    recorded: Option<&Spec>,
+    report: &mut Report,
+) {
     let versions = |it: &Spec| (it.talos.version, it.kubernetes.version);
-    for listed in patches::listed(file) {
-        let Listed {
-            place,
-            ref patch,
-            role,
-            ..
-        } = listed;
+    for listed in patches {
+        let (place, patch, role) = (listed.place, &listed.patch(), listed.role);
         let pools = spec.pools.iter().map(|it| it.role);
         let roles = Vec::from_iter(pools.filter(|it| role.is_none_or(|role| role == *it)));
         let owned =
@@ -72,7 +73,8 @@ fn lacks_vip_link(spec: &Spec) -> bool {
     else {
         return false;
     };
-    let control_planes = spec.pools.iter().filter(|it| it.role == Role::ControlPlane);
+    let nodes = spec.nodes(&State::default());
+    let control_planes = nodes.iter().filter(|it| it.pool.role == Role::ControlPlane);
     (control_planes.map(|it| spec.patches(it)))
         .any(|it| !it.raise(vip) && it.links_near(vip).len() > 1)
 }

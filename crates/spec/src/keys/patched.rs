@@ -4,7 +4,7 @@
 use ipnet::Ipv4Net;
 
 use super::FileKeys;
-use super::patches::{self, Listed};
+use super::patches::Listed;
 use crate::form::Key;
 use crate::problem::Report;
 use crate::{CniName, Network, Spec};
@@ -21,19 +21,24 @@ pub struct Patched {
 }
 
 impl Patched {
-    pub fn read(file: &FileKeys, recorded: Option<&Spec>, report: &mut Report) -> Self {
+    pub fn read(
+        file: &FileKeys,
+        patches: &[Listed<'_>],
+        recorded: Option<&Spec>,
+        report: &mut Report,
+    ) -> Self {
         let network = file.network.keys();
         let mut range = |pointer, key, of: fn(&Network) -> Ipv4Net| {
             // A cluster that was built with two different ranges goes on with them.
             let tolerated = recorded.and_then(|was| {
                 (was.all_patches().subnet(pointer)).filter(|it| *it != of(&was.network))
             });
-            range(file, pointer, key, (recorded, tolerated), report)
+            range(patches, pointer, key, (recorded, tolerated), report)
         };
         Self {
             pod_cidr: range(POD_SUBNETS, &network.pod_cidr, |it| it.pod_cidr),
             service_cidr: range(SERVICE_SUBNETS, &network.service_cidr, |it| it.service_cidr),
-            cni: cni(file, recorded, report),
+            cni: cni(file, patches, recorded, report),
         }
     }
 
@@ -48,7 +53,7 @@ impl Patched {
 }
 
 fn range(
-    file: &FileKeys,
+    patches: &[Listed<'_>],
     pointer: &str,
     key: &Key<Ipv4Net>,
     (recorded, tolerated): (Option<&Spec>, Option<Ipv4Net>),
@@ -56,10 +61,8 @@ fn range(
 ) -> Option<Key<Ipv4Net>> {
     let mut chosen = key.clone();
     let name = pointer.rsplit('/').next().unwrap_or_default();
-    for listed in patches::listed(file) {
-        let Listed {
-            place, ref patch, ..
-        } = listed;
+    for listed in patches {
+        let (place, patch) = (listed.place, listed.patch());
         let Some(range) = patch.subnet(pointer) else {
             let is_lost =
                 patch.removes(pointer) || patch.setting(pointer).is_some_and(|it| it.is_array());
@@ -90,14 +93,19 @@ fn range(
     (key.is_unset() && !chosen.is_unset()).then_some(chosen)
 }
 
-fn cni(file: &FileKeys, recorded: Option<&Spec>, report: &mut Report) -> Option<String> {
+fn cni(
+    file: &FileKeys,
+    patches: &[Listed<'_>],
+    recorded: Option<&Spec>,
+    report: &mut Report,
+) -> Option<String> {
     // Without the setting, Talos installs Flannel.
     let chosen = |it: &Patches<'_>| {
         it.text(CNI)
             .or_else(|| it.removes(CNI).then(|| "flannel".into()))
     };
-    let named = |it: Listed<'_>| Some((it.place.clone(), chosen(&it.patch)?));
-    let (place, name) = patches::listed(file).filter_map(named).last()?;
+    let named = |it: &Listed<'_>| Some((it.place.clone(), chosen(&it.patch())?));
+    let (place, name) = patches.iter().rev().find_map(named)?;
     let is_tolerated = |was: &Spec| {
         chosen(&was.all_patches()).as_ref() == Some(&name) && !suits(&name, was.network.cni.name)
     };

@@ -1,51 +1,59 @@
 //! Machine config patches. butler checks that they are YAML; talosctl judges what they say.
 
+use std::borrow::Cow;
+
 use serde_json::{Value as Json, json};
 
-use super::FileKeys;
+use super::system::SystemKeys;
+use super::{FileKeys, patch_files};
 use crate::credential::{HAS_PLACEHOLDER, HIDDEN, SHOW_SECRETS};
 use crate::excerpt::line_number;
-use crate::form::{Form, Key, Place, Reader};
+use crate::form::{Form, Place, Reader};
 use crate::problem::{Problem, Problems, Report};
 use crate::yaml::{self, Node};
-use crate::{Layout, Patch, Spec, Version, limits};
-use butler_model::Role;
+use crate::{Layout, Patch, Pool, Spec, TemplateError, Version};
+use butler_model::{Role, State};
 use butler_talos_config::Patches;
 
-#[derive(Clone)]
-pub struct TypedPatch {
-    /// As typed. Unset for an inline patch.
-    path: Option<String>,
-    yaml: String,
-    /// A list of RFC 6902 operations, not a config to merge.
-    is_json_patch: bool,
-}
+const EXAMPLE: &str = "{machine: {time: {servers: [time.example.net]}}}";
 
-/// A map, a block of YAML text, or the path of a file.
+/// A map, a block of YAML text, or the path of a file, a folder or a glob. An inline patch has no
+/// origin yet.
 pub struct PatchForm;
 
 impl Form for PatchForm {
-    type Value = TypedPatch;
+    type Value = Vec<Patch>;
 
-    fn read(&self, node: &Node, place: &Place, reader: &mut Reader<'_>) -> Option<TypedPatch> {
-        match node.text() {
+    fn read(&self, node: &Node, place: &Place, reader: &mut Reader<'_>) -> Option<Self::Value> {
+        let sources = match node.text() {
             Some(text) if text.contains(['\n', '{']) || text.contains(": ") => {
-                from_text(text.as_bytes(), None, place, reader)
+                // As `validate` prints a template.
+                match Patch::from(text.to_owned()) {
+                    patch if patch.is_template() => vec![(patch.origin, patch.yaml.into())],
+                    _ => vec![(String::new(), text.into())],
+                }
             }
             Some(path) => {
                 reader.exposure.show(&node.at, path);
                 // talosctl marks a path with `@`.
-                from_file(path.trim().trim_start_matches('@'), place, reader)
+                patch_files::read(path.trim().trim_start_matches('@'), place, reader)?
             }
             None if is_operation(node) => {
                 let fix = "put the operations in a list of their own, as in `- [{op: add, …}]`";
-                reader.refuse(place, "is a lone JSON patch operation", fix)
+                return reader.refuse(place, "is a lone JSON patch operation", fix);
             }
             None => {
-                let documents = std::slice::from_ref(node);
-                from_documents(documents, node.to_yaml(), None, place, reader)
+                judge(std::slice::from_ref(node), "", place, &mut reader.report)?;
+                let (origin, yaml) = (String::new(), node.to_yaml());
+                return Some(vec![Patch { origin, yaml }]);
             }
-        }
+        };
+        let read =
+            |(origin, bytes): (_, Vec<u8>)| from_bytes(origin, &bytes, place, &mut reader.report);
+        // Every file is read, so that all mistakes are reported.
+        Vec::from_iter(sources.into_iter().map(read))
+            .into_iter()
+            .collect()
     }
 
     fn schema(&self) -> Json {
@@ -53,91 +61,79 @@ impl Form for PatchForm {
     }
 
     fn example(&self) -> String {
-        "{machine: {time: {servers: [time.example.net]}}}".into()
+        EXAMPLE.into()
     }
 }
 
-fn from_file(path: &str, place: &Place, reader: &mut Reader<'_>) -> Option<TypedPatch> {
-    if reader.patch_bytes > limits::TEXT_BYTES {
-        return None;
-    }
-    let located = reader.locate(path, place)?;
-    let bytes = match (reader.around.read)(&located) {
-        Ok(bytes) => bytes,
-        Err(error) => {
-            let fix = "correct the path, which starts from this file's folder";
-            return reader.refuse(place, &format!("cannot be read: {error}"), fix);
-        }
+fn from_bytes(origin: String, bytes: &[u8], place: &Place, report: &mut Report) -> Option<Patch> {
+    let mut patch = Patch {
+        origin,
+        yaml: String::new(),
     };
-    reader.patch_bytes += bytes.len();
-    if reader.patch_bytes > limits::TEXT_BYTES {
-        let what = format!(
-            "brings the patch files to more than {} MiB",
-            limits::TEXT_BYTES >> 20
-        );
-        return reader.refuse(
-            place,
-            &what,
-            "list a patch that all pools share once, under `talos`",
-        );
+    if patch.is_template() {
+        patch.yaml = yaml::load(bytes, &mut Problems::default()).text;
+        // It is YAML only once it has been rendered.
+        let is_spoilt =
+            patch.yaml.contains(char::REPLACEMENT_CHARACTER) || patch.yaml.contains(HIDDEN);
+        if !(patch.yaml.is_empty() || is_spoilt) {
+            return Some(patch);
+        }
     }
-    from_text(&bytes, Some(path), place, reader)
+    let documents;
+    (patch.yaml, documents) = parse(bytes, &patch.origin, place, report)?;
+    judge(&documents, &patch.origin, place, report).map(|()| patch)
 }
 
-fn from_text(
+fn parse(
     bytes: &[u8],
-    path: Option<&str>,
+    origin: &str,
     place: &Place,
-    reader: &mut Reader<'_>,
-) -> Option<TypedPatch> {
+    report: &mut Report,
+) -> Option<(String, Vec<Node>)> {
     let mut errors = Problems::default();
     let yaml::Parsed { text, documents } = yaml::load(bytes, &mut errors);
     match documents {
-        Ok(documents) if errors.is_empty() => {
-            return from_documents(&documents, text, path, place, reader);
-        }
+        Ok(documents) if errors.is_empty() => return Some((text, documents)),
         Ok(_) => {}
         Err(problem) => errors.push(problem),
     }
+    let source = if origin.is_empty() {
+        "its text"
+    } else {
+        origin
+    };
     for Problem { at, what, fix, .. } in errors.kept {
-        let (line, source) = (line_number(&text, at.start), path.unwrap_or("its text"));
+        let line = line_number(&text, at.start);
         let what = format!("has a mistake on line {line} of {source}: {what}");
-        reader.report.error(place.problem(&what, fix));
+        report.error(place.problem(&what, fix));
     }
     None
 }
 
-fn from_documents(
-    documents: &[Node],
-    yaml: String,
-    path: Option<&str>,
-    place: &Place,
-    reader: &mut Reader<'_>,
-) -> Option<TypedPatch> {
-    if documents
-        .iter()
-        .any(|it| Node::to_json(it).to_string().contains(HIDDEN))
-    {
-        return reader.refuse(place, HAS_PLACEHOLDER, SHOW_SECRETS);
-    }
+/// Reports documents that are no patch.
+fn judge(documents: &[Node], origin: &str, place: &Place, report: &mut Report) -> Option<()> {
     let has_keys = |node: &Node| node.entries().is_some_and(|entries| !entries.is_empty());
-    let is_json_patch = match documents {
-        [] => return reader.refuse(place, "is empty", "remove it from the list"),
-        [list] if list.is_list() && list.items().iter().all(is_operation) => true,
-        _ if documents.iter().all(has_keys) => false,
-        _ => {
-            let fix = format!(
-                "write part of a machine config, like `{}`",
-                PatchForm.example()
-            );
-            return reader.refuse(place, "is not a machine config patch", fix);
-        }
+    let is_hidden = |node: &Node| node.to_json().to_string().contains(HIDDEN);
+    let (what, fix) = match documents {
+        _ if documents.iter().any(is_hidden) => (HAS_PLACEHOLDER, SHOW_SECRETS.into()),
+        [] => ("is empty", "remove it from the list".into()),
+        _ if is_json_patch(documents) || documents.iter().all(has_keys) => return Some(()),
+        _ => (
+            "is not a machine config patch",
+            format!("write part of a machine config, like `{EXAMPLE}`"),
+        ),
     };
-    Some(TypedPatch {
-        path: path.map(String::from),
-        yaml,
-        is_json_patch,
-    })
+    let what = match origin {
+        "" => what.to_owned(),
+        path => format!("({path}) {what}"),
+    };
+    report.error(place.problem(&what, fix));
+    None
+}
+
+/// A list of RFC 6902 operations, not a config to merge.
+fn is_json_patch(documents: &[Node]) -> bool {
+    matches!(documents, [list] if list.is_list() && list.items().iter().all(is_operation))
 }
 
 fn is_operation(node: &Node) -> bool {
@@ -146,65 +142,92 @@ fn is_operation(node: &Node) -> bool {
 }
 
 /// `owner` names the list in a way that does not depend on the order of the file.
-pub fn resolve(patches: &Key<Vec<Key<TypedPatch>>>, owner: &str) -> Vec<Patch> {
-    let patch = |(index, typed): (usize, TypedPatch)| Patch {
-        origin: typed
-            .path
-            .unwrap_or_else(|| format!("{owner}.patches[{index}]")),
-        yaml: typed.yaml,
+pub fn resolve(keys: &SystemKeys, owner: &str) -> Vec<Patch> {
+    let entries = keys.patches.values().into_iter().enumerate();
+    let patches = entries.flat_map(|(index, all)| all.into_iter().map(move |it| (index, it)));
+    let name = |(index, mut patch): (usize, Patch)| {
+        if patch.origin.is_empty() {
+            patch.origin = format!("{owner}.patches[{index}]");
+        }
+        patch
     };
-    patches
-        .values()
-        .into_iter()
-        .enumerate()
-        .map(patch)
-        .collect()
+    patches.map(name).collect()
 }
 
 /// One patch of the file.
 pub struct Listed<'a> {
     pub place: &'a Place,
-    pub patch: Patches<'a>,
     /// Unset for one that every node gets.
     pub role: Option<Role>,
-    typed: &'a TypedPatch,
+    source: &'a Patch,
+    /// For a template, what some node gets of it.
+    text: Cow<'a, str>,
 }
 
 impl Listed<'_> {
+    pub fn patch(&self) -> Patches<'_> {
+        Patches::from_iter([&*self.text])
+    }
+
     /// A patch that an earlier butler took must not keep its cluster from being run or destroyed.
     pub fn is_in(&self, recorded: Option<&Spec>) -> bool {
-        recorded.is_some_and(|was| was.all_patches().has(&self.typed.yaml))
+        recorded.is_some_and(|was| was.every_patch().any(|it| it == self.source))
     }
 }
 
-/// Those under `talos`, and then each pool's.
-pub fn listed(file: &FileKeys) -> impl Iterator<Item = Listed<'_>> {
-    let of_pools = file
-        .pools
-        .items()
-        .map(|(_, pool)| (pool.role.value(), &pool.patches));
-    let lists = file
-        .talos
-        .get()
-        .map(|it| (None, &it.patches))
+/// Each with the role of the nodes that get it, unless all do.
+fn typed(file: &FileKeys) -> impl Iterator<Item = (&Place, Option<Role>, &Patch)> {
+    let of_pools = (file.pools.items())
+        .flat_map(|(_, pool)| pool.profiles().map(|it| (pool.role.value(), &it.system)));
+    let of_cluster = file.talos.get().map(|it| (None, &it.system));
+    of_cluster
         .into_iter()
-        .chain(of_pools);
-    lists.flat_map(|(role, list)| {
-        list.items().map(move |(place, typed)| Listed {
-            place,
-            patch: Patches::from_iter([typed.yaml.as_str()]),
-            role,
-            typed,
+        .chain(of_pools)
+        .flat_map(|(role, keys)| {
+            let entries = keys.patches.items();
+            entries.flat_map(move |(place, all)| all.iter().map(move |it| (place, role, it)))
         })
-    })
+}
+
+/// Those under `talos`, and then each pool's and its nodes'. A template is there once for each text
+/// that it comes to.
+pub fn listed<'a>(file: &'a FileKeys, cluster: &str, pools: &[Pool]) -> Vec<Listed<'a>> {
+    let mut all = Vec::new();
+    for (place, role, source) in typed(file) {
+        let mut texts =
+            Vec::from_iter((!source.is_template()).then_some((role, source.yaml.as_str().into())));
+        for node in pools
+            .iter()
+            .flat_map(|it| it.samples(cluster))
+            .filter(|_| source.is_template())
+        {
+            let mut own = (node.own.iter().flat_map(|it| &it.patches)).chain(&node.pool.patches);
+            if role.is_none() || own.any(|it| it == source) {
+                texts.extend(
+                    source
+                        .render(cluster, &node)
+                        .ok()
+                        .map(|it| (Some(node.pool.role), it)),
+                );
+            }
+        }
+        texts.dedup();
+        all.extend(texts.into_iter().map(|(role, text)| Listed {
+            place,
+            role,
+            source,
+            text,
+        }));
+    }
+    all
 }
 
 /// Whether they are written for the layout that Talos had before 1.14.
-pub fn need_main_document(file: &FileKeys) -> bool {
-    Patches::from_iter(listed(file).map(|it| it.typed.yaml.as_str())).need_main_document()
+pub fn need_main_document(all: &[Listed<'_>]) -> bool {
+    Patches::from_iter(all.iter().map(|it| &*it.text)).need_main_document()
 }
 
-pub fn check(file: &FileKeys, format: Version, report: &mut Report) {
+pub fn check(file: &FileKeys, all: &[Listed<'_>], format: Version, report: &mut Report) {
     let talos = file.talos.keys();
     if Layout::of(format) == Layout::Single
         || talos.version.is_faulty()
@@ -212,7 +235,11 @@ pub fn check(file: &FileKeys, format: Version, report: &mut Report) {
     {
         return;
     }
-    for Listed { place, .. } in listed(file).filter(|it| it.typed.is_json_patch) {
+    let has_operations = |it: &&Listed<'_>| {
+        let parsed = || yaml::load(it.text.as_bytes(), &mut Problems::default());
+        it.text.contains("op") && parsed().documents.is_ok_and(|it| is_json_patch(&it))
+    };
+    for Listed { place, .. } in all.iter().filter(has_operations) {
         let Version { major, minor, .. } = format;
         let what = format!("is a JSON patch, which talosctl refuses for Talos {major}.{minor}");
         let fix = "write the part of the config to merge, with `$patch: delete` to remove a key";
@@ -221,5 +248,34 @@ pub fn check(file: &FileKeys, format: Version, report: &mut Report) {
                 .problem(&what, fix)
                 .provisional_if(talos.config_version.is_unset()),
         );
+    }
+}
+
+/// Renders each template for every node that gets it, and reports the first node that it fails for.
+pub fn check_templates(file: &FileKeys, spec: &Spec, report: &mut Report) {
+    let templates = Vec::from_iter(typed(file).filter(|(.., it)| it.is_template()));
+    if templates.is_empty() {
+        return;
+    }
+    let mut nodes = spec.nodes(&State::default());
+    // One that has no machine is reported for that, unless Tinkerbell has yet to offer one.
+    nodes.retain(|it| it.allocation.is_some() || spec.inventory().is_none());
+    for (place, _, template) in templates {
+        let gets_it = |node: &&crate::Node<'_>| spec.patch_sources(node).any(|it| it == template);
+        let _ = nodes.iter().filter(gets_it).try_for_each(|node| {
+            let text = match template.render(&spec.name, node) {
+                Ok(text) => text,
+                Err(error) => {
+                    report.error(place.problem(&error.to_string(), TemplateError::HINT));
+                    return None;
+                }
+            };
+            let origin = format!("{}, as rendered for {}", template.origin, node.name);
+            let (_, documents) = parse(text.as_bytes(), &origin, place, report)?;
+            match documents.is_empty() {
+                true => Some(()),
+                false => judge(&documents, &origin, place, report),
+            }
+        });
     }
 }

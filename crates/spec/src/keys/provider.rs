@@ -13,7 +13,7 @@ use super::proxmox::ProxmoxKeys;
 use crate::form::{Block, Form, Nested, Place, Reader, Whole, block, fold, span};
 use crate::problem::{Report, one_of};
 use crate::yaml::{Entry, Node};
-use crate::{Delays, Provider, Sandbox, Span};
+use crate::{Abilities, Delays, Provider, Sandbox, Span};
 
 const DELAY: Span = Span(Duration::from_millis(300));
 
@@ -57,6 +57,20 @@ block! {
 }
 
 impl ProviderKeys {
+    pub fn abilities(&self) -> Option<&'static Abilities> {
+        let all = [
+            (self.proxmox.is_unset(), &Abilities::PROXMOX),
+            (self.nutanix.is_unset(), &Abilities::NUTANIX),
+            (self.hetzner.is_unset(), &Abilities::HETZNER),
+            (self.libvirt.is_unset(), &Abilities::LIBVIRT),
+            (self.metal.is_unset(), &Abilities::METAL),
+            (self.sandbox.is_unset(), &Abilities::SANDBOX),
+        ];
+        all.into_iter()
+            .find(|(is_unset, _)| !is_unset)
+            .map(|(_, it)| it)
+    }
+
     pub fn sandbox(&self) -> Option<Sandbox> {
         let delays = self.sandbox.get()?.delays.keys();
         Some(Sandbox {

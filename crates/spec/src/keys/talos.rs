@@ -1,28 +1,25 @@
 //! `talos` and `kubernetes`, whose versions must suit each other.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use url::Url;
 
 use super::boot::BOOT;
-use super::chart::is_loopback;
-use super::options::{CERTIFICATE_NAME, DISK_KEY, EXTENSION, FEATURE_GATES, MIRRORS, host};
-use super::patches::{self, PatchForm, TypedPatch};
+use super::options::{CERTIFICATE_NAME, DISK_KEY, FEATURE_GATES, MIRRORS, host};
+use super::patches::{self, Listed};
 use super::pin::{Choices, Pin};
+use super::profile::{Levels, ProfileKeys};
 use super::secrets::SecretsFile;
+use super::system::SystemKeys;
 use super::{Context, FileKeys, fixed_url};
-use crate::form::{Flag, Key, List, SHA256, Scalar, Wrong, block, parse_url};
+use crate::form::{Block, Flag, Key, List, Scalar, Wrong, block, parse_url};
+use crate::image::PUBLIC_FACTORY;
 use crate::problem::{Report, one_of};
 use crate::talos_release::{DEFAULT_TALOS, KUBERNETES_PATCHES, RELEASES, Release};
 use crate::{
-    BootFrom, DiskKey, Kubernetes, KubernetesOptions, Layout, Provider, Spec, SuppliedSecrets,
-    Talos, TalosOptions, Version, schematic,
+    Arch, BootFrom, DiskKey, Image, Kubernetes, KubernetesOptions, Layout, Schematic, Spec,
+    SuppliedSecrets, Talos, TalosOptions, Version,
 };
-use butler_model::Digest;
-
-const FACTORY: &str = "https://factory.talos.dev";
-
-const GUEST_AGENT: &str = "siderolabs/qemu-guest-agent";
 
 block! {
     pub struct TalosKeys {
@@ -32,10 +29,6 @@ block! {
         config_version: Pin = CONFIG_VERSION,
         /// The Image Factory that serves the boot image and the installer.
         factory: Url = FACTORY_URL,
-        /// The id of the Image Factory schematic, which lists the system extensions.
-        schematic: Digest = SHA256,
-        /// Official system extensions, of which butler makes the schematic.
-        extensions: Vec<Key<String>> = List(EXTENSION),
         /// What new machines boot: a `disk` image, which needs no install, or an `iso`.
         boot: BootFrom = BOOT,
         /// For each registry, the mirrors to try before it.
@@ -45,12 +38,9 @@ block! {
         /// Encrypts STATE and EPHEMERAL, with a key from `node-id`, `tpm` or a KMS at this address.
         /// `none` leaves even a metal machine's EPHEMERAL plain.
         disk_encryption: DiskKey = DISK_KEY,
-        /// The disk that Talos is installed on, and erases.
-        install_disk: String = DISK,
-        /// Machine config patches for every node: inline, or paths relative to this file.
-        patches: Vec<Key<TypedPatch>> = List(PatchForm),
         /// The path of an existing talosctl secrets.yaml, to use in place of new authorities.
         secrets: SuppliedSecrets = SecretsFile,
+        ..system: SystemKeys,
     }
 }
 
@@ -70,7 +60,15 @@ block! {
 }
 
 impl TalosKeys {
-    pub fn resolve(&self, file: &FileKeys, context: Context<'_>, report: &mut Report) -> Talos {
+    /// `system` is what [`Self::image`] and [`Self::install_disk`] have given.
+    pub fn resolve(
+        &self,
+        file: &FileKeys,
+        (image, install_disk): (Image, String),
+        patches: &[Listed<'_>],
+        context: Context<'_>,
+        report: &mut Report,
+    ) -> Talos {
         let was = context.recorded.map(|spec| &spec.talos);
         let version = self.version(&file.kubernetes.keys(), context, report);
         if !Release::is_known(version) {
@@ -80,77 +78,57 @@ impl TalosKeys {
                 "look for a newer butler, and read Talos' release notes",
             ));
         }
-        let factory = (self.factory).or_recorded(was.map(|was| &was.factory), fixed_url(FACTORY));
-        let (schematic, extensions) = self.schematic(context, report);
-        if context.in_sandbox && !extensions.is_empty() && !is_loopback(&factory) {
-            let what = "are sent to the Image Factory, and the sandbox never leaves this computer";
-            report.error(
-                self.extensions
-                    .problem(what, "remove them, or name a factory on loopback"),
-            );
-        }
-        let disk = match context.on_libvirt {
-            true => Talos::VIRTIO_DISK,
-            false => Talos::USUAL_DISK,
-        };
-        let same_disks = context
-            .recorded
-            .filter(|was| was.libvirt().is_some() == context.on_libvirt);
+        let factory =
+            (self.factory).or_recorded(was.map(|was| &was.factory), fixed_url(PUBLIC_FACTORY));
         let urls = |list: Vec<Key<Url>>| list.iter().filter_map(Key::value).collect();
         let mirrors = self.registry_mirrors.value().into_iter().flatten();
         Talos {
             version,
-            config_version: self.config_version(version, file, context, report),
+            config_version: self.config_version(version, patches, context, report),
             factory,
-            schematic,
+            schematic: image.schematic,
             boot: self.boot.value(),
             options: TalosOptions {
-                extensions,
+                extensions: image.recipe.extensions,
                 registry_mirrors: mirrors
                     .map(|(registry, list)| (registry, urls(list)))
                     .collect(),
                 time_servers: self.time_servers.values(),
                 disk_encryption: self.disk_encryption.value(),
             },
-            install_disk: self
-                .install_disk
-                .or_recorded(same_disks.map(|was| &was.talos.install_disk), disk),
-            patches: patches::resolve(&self.patches, "talos"),
+            install_disk,
+            patches: patches::resolve(&self.system, "talos"),
             secrets: self.secrets.value(),
         }
     }
 
-    /// Its id, and its extensions if butler has to make it.
-    fn schematic(&self, context: Context<'_>, report: &mut Report) -> (Digest, Vec<String>) {
-        // Without a port to a hypervisor, which AHV lacks too, the agent keeps Talos from booting.
-        let is_bare = context.on_metal || context.on_nutanix;
-        let mut all = BTreeSet::from_iter(self.extensions.values());
-        let has_own = !all.is_empty();
-        all.extend((!is_bare).then(|| GUEST_AGENT.to_owned()));
-        let all = Vec::from_iter(all);
-        let id = Digest::of(schematic(&all));
-        if !has_own {
-            let suits = |was: &&Spec| {
-                matches!(was.provider, Provider::Metal(_) | Provider::Nutanix(_)) == is_bare
-                    && was.talos.options.extensions.is_empty()
-            };
-            let earlier = (context.recorded.filter(suits)).map(|was| &was.talos.schematic);
-            return (self.schematic.or_recorded(earlier, id), Vec::new());
+    /// As far as `schematic` and `extensions` go. The other keys end up in each pool's image.
+    pub fn image(&self, context: Context<'_>) -> Image {
+        let mut keys = ProfileKeys::absent(&Default::default(), false);
+        keys.system.extensions = self.system.extensions.clone();
+        keys.system.schematic = self.system.schematic.clone();
+        let provider = context.abilities();
+        let suits = |was: &&Spec| {
+            was.abilities().has_agent_port == provider.has_agent_port
+                && was.talos.options.extensions.is_empty()
+        };
+        let kept = || (context.recorded.filter(suits)).map(|was| was.talos.schematic);
+        let usual = || kept().unwrap_or_else(|| Schematic::usual(provider).id());
+        // Each pool reports the mistakes, and knows the keys that are left out here.
+        let typed = Levels::new(&keys).schematic(provider, &mut Report::default());
+        let (schematic, recipe) = typed.unwrap_or_else(|| (usual(), Schematic::default()));
+        Image {
+            schematic,
+            recipe,
+            arch: Arch::default(),
+            secure_boot: false,
         }
-        if self.schematic.get().is_some_and(|typed| *typed != id) {
-            let what = "is not the one that `talos.extensions` makes";
-            report.error(self.schematic.problem(what, "keep one of the two keys"));
-        }
-        (id, all)
     }
 
-    /// On Proxmox and libvirt, only the guest agent can tell which address DHCP gave a machine.
-    pub fn check_guest_agent(&self, report: &mut Report) {
-        if self.schematic.get() == Some(&Digest::of(schematic(&[]))) {
-            let what = "has no QEMU guest agent, so butler cannot find nodes that use DHCP";
-            let fix = "remove it, or give every pool `addresses`";
-            report.warn(self.schematic.problem(what, fix));
-        }
+    pub fn install_disk(&self, context: Context<'_>) -> String {
+        let usual = context.abilities().install_disk;
+        let was = (context.recorded).filter(|was| was.abilities().install_disk == usual);
+        (self.system.install_disk).or_recorded(was.map(|was| &was.talos.install_disk), usual)
     }
 
     fn version(
@@ -179,7 +157,7 @@ impl TalosKeys {
     fn config_version(
         &self,
         talos: Version,
-        file: &FileKeys,
+        patches: &[Listed<'_>],
         context: Context<'_>,
         report: &mut Report,
     ) -> Version {
@@ -187,7 +165,7 @@ impl TalosKeys {
         let recorded = context.recorded.map(|spec| spec.talos.config_version);
         let default = recorded.filter(is_readable).unwrap_or_else(|| {
             Release::newest_format(talos, |it| {
-                it != Layout::Split || !patches::need_main_document(file)
+                it != Layout::Split || !patches::need_main_document(patches)
             })
         });
         let choices = Choices {
@@ -284,7 +262,7 @@ fn known_minors() -> String {
 }
 
 const FACTORY_URL: Scalar<Url> = Scalar {
-    example: FACTORY,
+    example: PUBLIC_FACTORY,
     parse: |text| match parse_url(text, &["https", "http"])? {
         url if url.path() == "/" && url.query().is_none() && url.fragment().is_none() => Ok(url),
         _ => Err(Wrong::new("takes only a host and a port")),

@@ -69,14 +69,16 @@ fn nutanix(keys: &NutanixKeys) -> Option<Node> {
 }
 
 fn pool(keys: &PoolKeys) -> Option<Node> {
-    let extra_disks = (keys.extra_disks.get()).and_then(|it| list(it.iter().filter_map(plain)));
+    let machine = &keys.profile.machine;
+    let sizes = (machine.extra_disks.items()).filter_map(|(_, it)| plain(&it.size));
+    let extra_disks = machine.extra_disks.get().and_then(|_| list(sizes));
     map([
         ("name", text(keys.name.get())),
         ("role", plain(&keys.role)),
         ("count", plain(&keys.count)),
-        ("cpu", plain(&keys.cpu)),
-        ("memory", plain(&keys.memory)),
-        ("disk", plain(&keys.disk)),
+        ("cpu", plain(&machine.cpu)),
+        ("memory", plain(&machine.memory)),
+        ("disk", plain(&machine.disk)),
         ("extraDisks", extra_disks),
     ])
 }

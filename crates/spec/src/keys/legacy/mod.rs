@@ -17,6 +17,7 @@ use serde_json::{Value as Json, json};
 pub use convert::to_yaml;
 
 use super::FileKeys;
+use super::machine::DiskKeys;
 use super::network::NetworkKeys;
 use super::pin::Pin;
 use super::pools::{PoolKeys, ROLE};
@@ -220,8 +221,16 @@ impl OldCluster {
             name
         };
         let mut pool = |key: Key<OldPool>| {
-            let rest = PoolKeys::absent(&key.place, false);
+            let mut rest = PoolKeys::absent(&key.place, false);
             key.filter_map(|old| {
+                let disk = |size: Key<Size>| {
+                    let rest = DiskKeys::absent(&size.place, false);
+                    (size.clone()).filter_map(|_| Some(DiskKeys { size, ..rest }))
+                };
+                let disks = |all: Vec<_>| has_disks.then(|| all.into_iter().map(disk).collect());
+                let machine = &mut rest.profile.machine;
+                (machine.cpu, machine.memory, machine.disk) = (old.cpu, old.ram, old.disk);
+                machine.extra_disks = old.extra_disks.filter_map(disks);
                 Some(PoolKeys {
                     name: old
                         .role
@@ -229,10 +238,6 @@ impl OldCluster {
                         .filter_map(|role| Some(name(role, &old.role.place))),
                     role: old.role,
                     count: old.count,
-                    cpu: old.cpu,
-                    memory: old.ram,
-                    disk: old.disk,
-                    extra_disks: old.extra_disks.filter_map(|it| has_disks.then_some(it)),
                     ..rest
                 })
             })

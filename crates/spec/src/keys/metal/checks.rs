@@ -5,11 +5,12 @@ use std::hash::Hash;
 
 use super::host::HostKeys;
 use crate::form::Key;
+use crate::keys::machine::MachineKeys;
 use crate::keys::network::NetworkKeys;
 use crate::keys::pools::PoolKeys;
 use crate::keys::{Context, FileKeys};
 use crate::problem::Report;
-use crate::{Host, Labels, Pool};
+use crate::{Host, Labels, Node, Pool};
 use butler_model::Role;
 
 type Listed<'a> = (&'a HostKeys, Host);
@@ -18,15 +19,13 @@ pub fn check(file: &FileKeys, pools: &[Pool], context: Context<'_>, report: &mut
     let provider = file.provider.keys();
     let of_pools = || file.pools.items().map(|(_, keys)| keys);
     let Some(metal) = provider.metal.get() else {
-        for keys in of_pools().filter(|keys| keys.selector.get().is_some()) {
-            if provider.metal.is_unset() {
-                let what = "chooses among listed machines, and this provider creates its own";
-                report.error(keys.selector.problem(what, "remove it"));
-            }
-        }
         return;
     };
     of_pools().for_each(|keys| check_pool_keys(keys, report));
+    let profiles = || of_pools().flat_map(PoolKeys::profiles);
+    for keys in profiles().map(|it| &it.machine).chain(file.machines.get()) {
+        check_sizes(keys, report);
+    }
     // Their own mistakes have been reported already.
     let hosts: Vec<Listed<'_>> = metal.hosts(&mut Report::default()).collect();
     let keys = || hosts.iter().map(|(keys, _)| *keys);
@@ -63,7 +62,7 @@ pub fn check(file: &FileKeys, pools: &[Pool], context: Context<'_>, report: &mut
         && metal.hardware.is_sound()
         && hosts.len() == metal.hardware.items().count()
         && !keys().any(|it| it.labels.is_faulty())
-        && !of_pools().any(|it| it.selector.is_faulty());
+        && !profiles().any(|it| it.selector.is_faulty());
     if is_whole && metal.tinkerbell.is_unset() {
         check_supply(file, &hosts, pools, context, report);
     }
@@ -74,12 +73,11 @@ fn check_pool_keys(keys: &PoolKeys, report: &mut Report) {
         let what = "is for machines that butler creates";
         report.error((keys.addresses).problem(what, "remove it: each machine brings its address"));
     }
-    let sizes = [&keys.memory, &keys.disk].map(|key| key.get().map(|_| &key.place));
-    for place in sizes
-        .into_iter()
-        .chain([keys.cpu.get().map(|_| &keys.cpu.place)])
-        .flatten()
-    {
+}
+
+fn check_sizes(keys: &MachineKeys, report: &mut Report) {
+    let sizes = [keys.memory.typed(), keys.disk.typed(), keys.cpu.typed()];
+    for place in sizes.into_iter().flatten() {
         let what = "has no effect on machines that exist already";
         report.warn(place.problem(what, "remove it, and choose machines with `selector`"));
     }
@@ -174,11 +172,24 @@ fn check_supply(
 ) {
     let mut by_selector: BTreeMap<&Labels, Vec<&Pool>> = BTreeMap::new();
     for pool in pools {
-        by_selector.entry(&pool.selector).or_default().push(pool);
+        by_selector
+            .entry(&pool.profile.selector)
+            .or_default()
+            .push(pool);
     }
+    let samples = || pools.iter().flat_map(|it| it.samples(""));
+    let is_reserved = |host: &Host| samples().any(|it| host.is_reserved_for(&it));
+    // The nodes that take whatever suits their pool.
+    let drawing = |pool: &Pool| {
+        let chooses = |node: &Node<'_>| {
+            node.has_own_selector() || hosts.iter().any(|(_, it)| it.is_reserved_for(node))
+        };
+        (pool.count as usize).saturating_sub(pool.samples("").filter(chooses).count())
+    };
     let earlier = context.recorded.map_or(&[][..], |spec| &spec.pools);
     let is_unchanged = |pool: &&Pool| {
-        let same = |was: &Pool| (&was.name, &was.selector) == (&pool.name, &pool.selector);
+        let same =
+            |was: &Pool| (&was.name, &was.profile.selector) == (&pool.name, &pool.profile.selector);
         earlier
             .iter()
             .any(|was| same(was) && was.count >= pool.count)
@@ -187,10 +198,9 @@ fn check_supply(
         let Some(&last) = sharing.last() else {
             continue;
         };
-        let wanted: usize = sharing.iter().map(|pool| pool.count as usize).sum();
-        let offered = hosts
-            .iter()
-            .filter(|(_, host)| host.suits(last, pools))
+        let wanted: usize = sharing.iter().map(|pool| drawing(pool)).sum();
+        let offered = (hosts.iter())
+            .filter(|(_, host)| host.suits(last, pools) && !is_reserved(host))
             .count();
         if offered >= wanted || sharing.iter().all(is_unchanged) {
             continue;
@@ -203,7 +213,7 @@ fn check_supply(
             1 => "",
             _ => ", with the other pools that choose alike,",
         };
-        let supply = match last.selector.is_empty() {
+        let supply = match last.profile.selector.is_empty() {
             true => "are not chosen by a selector",
             false => "have its selector's labels",
         };

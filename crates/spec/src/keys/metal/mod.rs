@@ -14,7 +14,7 @@ use serde_json::{Value as Json, json};
 use url::Url;
 
 pub use checks::check;
-pub use host::{FINGERPRINT, HOSTNAME, LabelsForm, is_label};
+pub use host::{FINGERPRINT, HOSTNAME, LabelsForm, MAC, is_label};
 use host::{HOST, HostKeys};
 
 use crate::form::{

@@ -14,6 +14,7 @@ fn resolve(file: &str, csv: &[u8], recorded: Option<&Spec>) -> Result<Spec, Stri
         folder: Path::new("/ops"),
         home: None,
         read: &|_| Ok(csv.into()),
+        find: &|_, _| Ok(Vec::new()),
     };
     let draft = Draft::read("butler.yaml", file.as_bytes(), around);
     let spec = draft.and_then(|draft| draft.resolve(recorded, None));
