@@ -8,7 +8,8 @@ use async_trait::async_trait;
 
 use butler_model::{Asset, Claim, Identity, Placement};
 use butler_ports::{
-    BootOrder, ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result,
+    BootOrder, ExtraDisk, Hypervisor, MachineOrder, MachineStatus, PortError, Presence, Provider,
+    Result,
 };
 use butler_spec::Size;
 
@@ -63,6 +64,15 @@ impl Provider for Adopting {
 
     async fn place(&self, ordinal: usize, avoid: &BTreeSet<String>) -> Result<Placement> {
         self.0.place(ordinal, avoid).await
+    }
+
+    fn host_for(&self, ordinal: usize) -> Option<String> {
+        self.0.host_for(ordinal)
+    }
+
+    /// No step takes an adopted machine there.
+    fn hypervisor(&self) -> Option<&dyn Hypervisor> {
+        self.0.hypervisor()
     }
 
     async fn observe(&self, claim: &Claim) -> Result<MachineStatus> {

@@ -1,12 +1,15 @@
-//! The provider of a command that has no business with machines, and so needs no credentials.
+//! The provider and the factory of a command that has no business with machines, and so needs no credentials.
 
 use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use async_trait::async_trait;
 
-use butler_model::{Asset, Claim, Identity, Placement};
-use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
+use butler_model::{Asset, Claim, Digest, Identity, Placement};
+use butler_ports::{
+    Catalog, ExtraDisk, Factory, MachineOrder, MachineStatus, PortError, Presence, Provider, Result,
+};
+use butler_spec::Version;
 
 pub struct NoProvider;
 
@@ -72,6 +75,17 @@ impl Provider for NoProvider {
     }
 
     async fn addresses(&self, _: &Claim) -> Result<Vec<Ipv4Addr>> {
+        refuse()
+    }
+}
+
+#[async_trait]
+impl Factory for NoProvider {
+    async fn upload(&self, _: &str) -> Result<Digest> {
+        refuse()
+    }
+
+    async fn catalog(&self, _: Version) -> Result<Catalog> {
         refuse()
     }
 }

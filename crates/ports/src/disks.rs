@@ -1,6 +1,7 @@
 //! A node's disks, and whether one of them may be erased to install Talos.
 
 use super::{PortError, Result};
+use butler_spec::DataDisk;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Disk {
@@ -54,6 +55,9 @@ impl Disk {
             [] => return refuse(format!("the node has no disk {wanted}")),
             _ => return refuse(format!("several disks are {wanted}")),
         };
+        if disk.links.iter().any(|it| it.contains(DataDisk::SERIAL)) {
+            return refuse(format!("{wanted} is one of the `extraDisks`"));
+        }
         let mut others = disks.iter().filter(|other| other.device != disk.device);
         // With Talos on a disk already, nothing is installed.
         let is_installed = choice == Choice::Provisioned && disks.iter().any(|it| it.system);
@@ -111,16 +115,16 @@ impl Disk {
 mod tests {
     use super::*;
 
-    /// Each disk is its name, and any of `:id`, `:usb`, `:system` and `:cd`.
+    /// Each disk is its name, and any of `:id`, `:data`, `:usb`, `:system` and `:cd`.
     fn verdict(disks: &str, wanted: &str, choice: Choice) -> String {
         let disk = |text: &str| {
             let name = text.split(':').next().unwrap();
             Disk {
                 device: format!("/dev/{name}"),
-                links: Vec::from_iter(
-                    text.contains(":id")
-                        .then(|| format!("/dev/disk/by-id/{name}")),
-                ),
+                links: Vec::from_iter(match text.contains(":data") {
+                    true => Some(format!("/dev/disk/by-id/virtio-{}", DataDisk::serial(0))),
+                    false => (text.contains(":id")).then(|| format!("/dev/disk/by-id/{name}")),
+                }),
                 bytes: 1 << 30,
                 writable: !text.contains(":cd"),
                 usb: text.contains(":usb"),
@@ -144,6 +148,8 @@ mod tests {
             ("sda:id sdb:id", "sda", Provisioned, "ambiguous"),
             ("sda:id sdb:id:system", "sda", Provisioned, "fine"),
             ("vda:id vdb:id", "vda", Provisioned, "fine"),
+            ("sda:id vda:data", "sda", Provisioned, "fine"),
+            ("sda:id vda:data", "vda", Provisioned, "`extraDisks`"),
             ("sda sdb", "sda", Named, "fine"),
             (
                 "vda",

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde::{Serialize, Serializer};
 
-use super::{Release, Result};
+use super::{MachineOrder, Release, Result};
 use butler_model::{Identity, NodeName, Shape};
 use butler_spec::Version;
 
@@ -41,6 +41,8 @@ pub enum Check {
     Storage,
     Bridge,
     Subnet,
+    Devices,
+    Extensions,
     Image,
     Capacity,
     Names,
@@ -54,7 +56,7 @@ pub enum Check {
 }
 
 impl Check {
-    pub const ALL: [Self; 17] = [
+    pub const ALL: [Self; 19] = [
         Self::Tools,
         Self::Credentials,
         Self::Permissions,
@@ -62,6 +64,8 @@ impl Check {
         Self::Storage,
         Self::Bridge,
         Self::Subnet,
+        Self::Devices,
+        Self::Extensions,
         Self::Image,
         Self::Capacity,
         Self::Names,
@@ -83,6 +87,8 @@ impl Check {
             Self::Storage => "storage",
             Self::Bridge => "bridge",
             Self::Subnet => "subnet",
+            Self::Devices => "devices",
+            Self::Extensions => "extensions",
             Self::Image => "image",
             Self::Capacity => "capacity",
             Self::Names => "names",
@@ -131,6 +137,8 @@ pub struct Work {
     /// Some of the cluster's machines are half made or about to go, so the provider's figures for
     /// what is free are off by the cluster's own doing.
     pub in_transition: bool,
+    /// The factory has yet to be given a schematic, and has no image for it until then.
+    pub uploads_schematics: bool,
     /// The version that talosctl has to generate something for.
     pub talos: Option<Version>,
     pub kubernetes: Version,
@@ -146,4 +154,5 @@ pub struct NewMachine {
     /// As for [`Provider::place`](super::Provider::place).
     pub ordinal: usize,
     pub shape: Shape,
+    pub order: MachineOrder,
 }

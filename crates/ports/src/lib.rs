@@ -3,6 +3,7 @@
 //! Every call is bounded in time by its implementation, and none retries: the engine decides that.
 
 mod disks;
+mod factory;
 mod forge;
 mod git;
 mod helm;
@@ -21,6 +22,7 @@ mod talos;
 use std::sync::Arc;
 
 pub use disks::{Choice, Disk};
+pub use factory::{Catalog, Factory};
 pub use forge::{Forge, ListedKey, PublicKey};
 pub use git::{Checkout, Commit, Git, GitAccess, Tree};
 pub use helm::{Helm, Install, Package, Release, Rendering};
@@ -30,7 +32,8 @@ pub use kube::{API_SERVICE, DeprecatedRequest, Kind, Kube, ObjectRef, SIGNING_RE
 pub use log::Log;
 pub use membership::Membership;
 pub use provider::{
-    BootOrder, ExtraDisk, MachineOrder, MachineStatus, Presence, Provider, StaticAddress,
+    BootOrder, ExtraDisk, Hypervisor, MachineOrder, MachineStatus, Presence, Provider,
+    StaticAddress,
 };
 pub use render::{ConfigRequest, FluxExport, Renderer};
 pub use runtime::{ConfigChanges, RuntimeStatus, Service, ServiceState};
@@ -46,6 +49,7 @@ pub struct Ports {
     pub kube: Arc<dyn Kube>,
     pub helm: Arc<dyn Helm>,
     pub sources: Arc<dyn Sources>,
+    pub factory: Arc<dyn Factory>,
     /// Present when the spec has a `gitops` block.
     pub git: Option<Arc<dyn Git>>,
     /// Present when today's file has `gitops.forge`.

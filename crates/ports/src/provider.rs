@@ -5,10 +5,11 @@ use std::net::Ipv4Addr;
 
 use async_trait::async_trait;
 use ipnet::Ipv4Net;
+use url::Url;
 
 use super::Result;
 use butler_model::{Asset, Claim, Identity, Placement};
-use butler_spec::Size;
+use butler_spec::{Card, Machine, Size};
 
 /// Calls that change something return once the provider has finished, and fail if it failed.
 /// Repeating one is harmless. Each checks the live mark first, and leaves alone any machine that
@@ -49,7 +50,18 @@ pub trait Provider: Send + Sync {
 
     /// Proposes a free place for the cluster's `ordinal`th node, reserving nothing. It proposes no
     /// id twice and none in `avoid`, and spreads consecutive ordinals over different hosts.
+    /// The id has to be good on any host, as the file may name another.
     async fn place(&self, ordinal: usize, avoid: &BTreeSet<String>) -> Result<Placement>;
+
+    /// The host that [`Self::place`] would propose, where there is a choice.
+    fn host_for(&self, _ordinal: usize) -> Option<String> {
+        None
+    }
+
+    /// Present if the provider [resizes](butler_spec::Abilities::resizes).
+    fn hypervisor(&self) -> Option<&dyn Hypervisor> {
+        None
+    }
 
     async fn observe(&self, claim: &Claim) -> Result<MachineStatus>;
 
@@ -105,6 +117,40 @@ pub trait Provider: Send + Sync {
     }
 }
 
+/// A provider's hold on the hardware of the machines that it has made. Its calls keep the rules of
+/// [`Provider`]'s, and are `Unavailable` for a machine that is absent or busy.
+#[async_trait]
+pub trait Hypervisor: Send + Sync {
+    /// What a card is attached to if the file does not say.
+    fn usual_card(&self) -> Card;
+
+    /// The hardware that the machine runs with, or would start with if it is off. Host, storages
+    /// and MACs are filled in. Its extra disks are only butler's own, each at the index that its
+    /// [serial](butler_spec::DataDisk::serial) gives it, with a size of zero for one that is missing.
+    async fn hardware(&self, claim: &Claim) -> Result<Machine>;
+
+    /// `Refused` if the machine could not be given this hardware, or could not start with it.
+    /// Changes nothing.
+    async fn check_refit(&self, claim: &Claim, wanted: &Machine) -> Result<()>;
+
+    /// Asks the guest to shut down, and cuts the power if that takes too long. Returns once it is off.
+    async fn shut_down(&self, claim: &Claim) -> Result<()>;
+
+    /// Gives a machine that is off these cores, memory, cards and PCI devices, and at least these
+    /// disks. No disk is shrunk, moved or removed, and a card keeps its MAC unless another is named.
+    async fn refit(&self, claim: &Claim, wanted: &Machine) -> Result<()>;
+
+    /// Whether the ISO that butler attached is still in the drive.
+    async fn has_iso(&self, _claim: &Claim) -> Result<bool> {
+        Ok(false)
+    }
+
+    /// Takes it out of a machine that runs from its disk.
+    async fn eject_iso(&self, _claim: &Claim) -> Result<()> {
+        Ok(())
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ExtraDisk {
     /// The provider's name for the volume, wherever it is attached.
@@ -114,11 +160,9 @@ pub struct ExtraDisk {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct MachineOrder {
-    pub cpu: u32,
-    pub memory: Size,
-    pub disk: Size,
-    pub extra_disks: Vec<Size>,
-    pub server_type: Option<String>,
+    pub machine: Machine,
+    /// The Image Factory's boot image for it, which an image in the provider's keys overrides.
+    pub image: Url,
     /// Unset means DHCP.
     pub address: Option<StaticAddress>,
 }

@@ -45,6 +45,9 @@ pub trait Talos: Send + Sync {
         config: &SecretString,
     ) -> Result<()>;
 
+    /// Has a configured node boot with this config next time, and changes nothing until then.
+    async fn stage_config(&self, node: NodeRef, config: &SecretString) -> Result<()>;
+
     /// Asks the node to found an etcd cluster. Success, which includes "it has etcd data
     /// already", promises nothing: a reboot loses the request. Asking again cancels what the
     /// last request has begun.
@@ -201,6 +204,10 @@ pub struct System {
     pub version: Version,
     /// As the kubelet reports it in `status.nodeInfo.bootID`.
     pub boot_id: String,
+    /// Only an image from the Image Factory has one.
+    pub schematic: Option<Digest>,
+    pub kernel_args: Vec<String>,
+    pub secure_boot: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

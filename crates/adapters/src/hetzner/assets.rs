@@ -156,13 +156,17 @@ impl Hetzner {
     /// Control planes share one group. Workers go by their pool and number, which keeps a group
     /// within its size whatever is created or deleted meanwhile.
     pub(super) async fn group_for(&self, claim: &Claim) -> Result<u64> {
-        let (_, number) = claim.node.sort_key();
-        let nth = number.div_ceil(spec::Hetzner::GROUP_SIZE);
+        let nth = self.number_of(claim).div_ceil(spec::Hetzner::GROUP_SIZE);
         let group = match claim.role {
             Role::ControlPlane => "control-planes".to_owned(),
             Role::Worker => format!("{}-{nth}", claim.pool),
         };
         self.group(&claim.cluster, &group).await
+    }
+
+    /// A node that the file names has its place in that list.
+    pub(super) fn number_of(&self, claim: &Claim) -> u32 {
+        (self.numbers.get(&claim.node).copied()).unwrap_or_else(|| claim.node.number())
     }
 
     async fn group(&self, cluster: &Identity, which: &str) -> Result<u64> {

@@ -14,7 +14,7 @@ impl Hetzner {
     /// Marks the server and puts it behind the firewall in the same call: maintenance mode takes a
     /// config from anybody.
     pub(super) async fn order(&self, claim: &Claim, order: &MachineOrder) -> Result<()> {
-        let server_type = order.server_type.as_deref().unwrap_or_default();
+        let server_type = order.machine.server_type.as_deref().unwrap_or_default();
         let architecture = &self.server_type(server_type).await?.architecture;
         let medium = self.medium(architecture).await?;
         let mut labels = mark::of_claim(claim);
@@ -24,7 +24,7 @@ impl Hetzner {
         // A location that is sold out is left by taking it out of the file.
         let location = match self.settings.locations.contains(&claim.placement.host) {
             true => &claim.placement.host,
-            false => self.location_for(claim.node.number() as usize)?,
+            false => self.location_for(self.number_of(claim) as usize)?,
         };
         let body = json!({
             "name": claim.node,

@@ -29,7 +29,7 @@ use public_iso::Releases;
 use servers::Servers;
 
 use super::batcher::Batcher;
-use butler_model::{Asset, Claim, Identity, Placement};
+use butler_model::{Asset, Claim, Identity, NodeName, Placement};
 use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
 use butler_spec::{self as spec, Endpoint, Spec};
 
@@ -39,6 +39,7 @@ pub struct Hetzner {
     subnet: Ipv4Net,
     balancer_type: String,
     releases: Releases,
+    numbers: BTreeMap<NodeName, u32>,
     catalog: Catalog,
     /// By architecture.
     media: Mutex<BTreeMap<String, Medium>>,
@@ -66,6 +67,9 @@ impl Hetzner {
             subnet,
             balancer_type: load_balancer.r#type.clone(),
             releases: Releases::of(spec),
+            numbers: (spec.pools.iter())
+                .flat_map(|pool| pool.nodes.iter().map(|it| it.name.clone()).zip(1..))
+                .collect(),
             catalog: Catalog::default(),
             media: Mutex::default(),
             servers: Servers::new(),

@@ -96,11 +96,11 @@ impl Metal {
     async fn check_host(&self, host: &Host) -> Result<Readiness> {
         let (name, address) = (&host.hostname, host.ip_address);
         let refuse = |cause: String, hint: &str| Err(PortError::refused(cause, hint));
-        if let Some([first, second]) = host.rival_pools(&self.pools) {
+        if let Some([first, second]) = host.rival_pools(&self.spec.pools) {
             let cause = format!("{name} matches the selectors of both {first} and {second}");
             return refuse(cause, "label it for one of them, or narrow the selectors");
         }
-        if Some(address) == self.vip {
+        if Some(address) == self.spec.network.endpoint.vip() {
             let cause = format!("{name} has the VIP as its address");
             return refuse(cause, "set `network.vip` to a free address");
         }

@@ -33,12 +33,13 @@ impl Metal {
 
     /// Smee hands out only the DNS servers that a machine's Hardware has.
     fn check_nameservers(&self, hosts: &[&Host]) -> Result<()> {
-        let (Some(tinkerbell), Some(server)) = (&self.tinkerbell, self.image.domain()) else {
+        let image = self.image_for(None);
+        let (Some(tinkerbell), Some(server)) = (&self.tinkerbell, image.domain()) else {
             return Ok(());
         };
         let lacking = hosts
             .iter()
-            .filter(|it| !tinkerbell.gives_nameservers(it, &self.nameservers));
+            .filter(|it| !tinkerbell.gives_nameservers(it, &self.spec.network.nameservers));
         let lacking = Vec::from_iter(lacking.map(|it| &it.hostname));
         if lacking.is_empty() {
             return Ok(());
@@ -55,12 +56,13 @@ impl Metal {
 
     fn doubt_source(&self) -> Option<String> {
         let is_factory = self.settings.boot == Boot::VirtualMedia && self.settings.image.is_none();
+        let image = self.image_for(self.spec.profiles().next());
         is_factory.then(|| {
             format!(
                 "BMCs read an ISO in ranges, which the Image Factory may not serve. Put a copy of \
                  {}{} on a web server near them, and name it in `provider.metal.image`",
-                self.image.origin().ascii_serialization(),
-                self.image.path()
+                image.origin().ascii_serialization(),
+                image.path()
             )
         })
     }

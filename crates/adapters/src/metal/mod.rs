@@ -25,23 +25,17 @@ use butler_ports::{
     Access, BootOrder, ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider,
     Result, Talos,
 };
-use butler_spec::{self as spec, Boot, Host, Pool, Spec};
+use butler_spec::{self as spec, Boot, Host, Image, Profile, Spec};
 
-/// Each machine has a controller of its own, but they all fetch one image.
+/// Each machine has a controller of its own, but they all fetch from one server.
 const AT_ONCE: usize = 8;
 
 pub struct Metal {
     settings: spec::Metal,
-    /// For the checks that the file alone cannot make of Tinkerbell's machines.
-    pools: Vec<Pool>,
-    vip: Option<Ipv4Addr>,
-    /// For machines that have none of their own.
-    nameservers: Vec<Ipv4Addr>,
+    spec: Spec,
     finder: Finder,
     bmcs: BTreeMap<HostId, Redfish>,
     tinkerbell: Option<Arc<Tinkerbell>>,
-    /// An ISO, or for Tinkerbell an iPXE script.
-    image: Url,
 }
 
 /// What can be done to one machine from outside.
@@ -59,15 +53,12 @@ impl Metal {
         talos: Arc<dyn Talos>,
         tinkerbell: Option<Arc<Tinkerbell>>,
     ) -> Result<Self> {
-        let image = settings
-            .image
-            .clone()
-            .unwrap_or_else(|| match settings.boot {
-                Boot::Tinkerbell => spec.ipxe_url(),
-                _ => spec.image_url(),
-            });
+        let isos = spec
+            .images()
+            .into_iter()
+            .map(|it| source(settings, spec, &it));
         let medium = match settings.boot {
-            Boot::VirtualMedia => Some(Medium::Iso(image.clone())),
+            Boot::VirtualMedia => Some(Medium::Iso(isos.collect())),
             Boot::Pxe => Some(Medium::Network),
             Boot::None | Boot::Tinkerbell => None,
         };
@@ -76,12 +67,14 @@ impl Metal {
             bmcs: bmcs.transpose()?.unwrap_or_default(),
             finder: Finder::new(talos, &settings.search),
             settings: settings.clone(),
-            pools: spec.pools.clone(),
-            vip: spec.network.endpoint.vip(),
-            nameservers: spec.network.nameservers.clone(),
+            spec: spec.clone(),
             tinkerbell,
-            image,
         })
+    }
+
+    fn image_for(&self, profile: Option<&Profile>) -> Url {
+        let image = profile.map_or_else(|| self.spec.talos.image(), |it| self.spec.image(it));
+        source(&self.settings, &self.spec, &image)
     }
 
     fn host(&self, claim: &Claim) -> Option<&Host> {
@@ -104,6 +97,14 @@ impl Metal {
             _ => Ok(self.control(host)),
         }
     }
+}
+
+/// An ISO, or for Tinkerbell an iPXE script.
+fn source(settings: &spec::Metal, spec: &Spec, image: &Image) -> Url {
+    (settings.image.clone()).unwrap_or_else(|| match settings.boot {
+        Boot::Tinkerbell => spec.ipxe_url(image),
+        _ => spec.image_url(image),
+    })
 }
 
 fn foreign(host: &Host) -> String {
@@ -172,18 +173,20 @@ impl Provider for Metal {
     async fn create(&self, claim: &Claim, _: &MachineOrder) -> Result<()> {
         match (self.take_control(claim).await?, self.host(claim)) {
             (Control::Tinkerbell(tinkerbell), Some(host)) => {
-                (tinkerbell.claim(claim, host, &self.image, &self.nameservers)).await
+                let image = self.image_for(self.spec.profile_of(claim));
+                (tinkerbell.claim(claim, host, &image, &self.spec.network.nameservers)).await
             }
             _ => Ok(()),
         }
     }
 
     async fn insert(&self, claim: &Claim, order: BootOrder) -> Result<()> {
+        let image = self.image_for(self.spec.profile_of(claim));
         match self.take_control(claim).await? {
             Control::Manual => Ok(()),
-            Control::Redfish(_, bmc) => bmc.insert(order).await,
+            Control::Redfish(_, bmc) => bmc.insert(&image, order).await,
             // Unlike the ISO, Talos from the network runs on a machine that has Talos.
-            Control::Tinkerbell(tinkerbell) => tinkerbell.netboot(claim, Some(&self.image)).await,
+            Control::Tinkerbell(tinkerbell) => tinkerbell.netboot(claim, Some(&image)).await,
         }
     }
 

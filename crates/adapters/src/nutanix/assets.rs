@@ -87,16 +87,17 @@ impl Nutanix {
             self.api.send(&Request::create(CATEGORIES, body)).await??;
             return Ok(());
         }
-        if !asset.id.ends_with(&name_ending(&self.image_url)) {
-            let cause = format!("{asset} is not the image that the file now names");
+        let Some(url) = (self.image_urls.iter()).find(|it| asset.id.ends_with(&name_ending(it)))
+        else {
+            let cause = format!("{asset} is no image that the file now names");
             let hint = "put back `imageUrl` and `talos.version`";
             return Err(PortError::refused(cause, hint));
-        }
+        };
         let mut body = json!({
             "name": asset.id,
             "description": "Downloaded by butler, which deletes it with its cluster.",
             "type": "ISO_IMAGE",
-            "source": {"$objectType": "vmm.v4.content.UrlSource", "url": self.image_url},
+            "source": {"$objectType": "vmm.v4.content.UrlSource", "url": url},
             "clusterLocationExtIds": [self.cluster().await?.id()],
         });
         if let Some(sha256) = self.settings.image_sha256 {

@@ -55,7 +55,8 @@ impl Nutanix {
     }
 
     async fn creation(&self, claim: &Claim, order: &MachineOrder) -> Result<Creation<'static>> {
-        let downloaded = assets::image(&claim.cluster, &self.image_url).id;
+        let url = self.settings.image_url.as_ref().unwrap_or(&order.image);
+        let downloaded = assets::image(&claim.cluster, url).id;
         let image = self.settings.image.as_ref().unwrap_or(&downloaded);
         let categories = self.instances(&assets::category(&claim.cluster)).await?;
         let (category, _) = categories.first().ok_or_else(|| {

@@ -26,17 +26,19 @@ use vm::Vm;
 
 use super::batcher::Batcher;
 use super::scrub::Scrubber;
-use butler_model::{Asset, Claim, Identity, Placement};
+use butler_model::{Asset, Claim, Identity, NodeName, Placement};
 use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, PortError, Presence, Provider, Result};
-use butler_spec as spec;
+use butler_spec::{self as spec, Spec};
 
 const UNLISTED: &str = "Prism has created it, and does not list it yet";
 
 pub struct Nutanix {
     api: Api,
     settings: spec::Nutanix,
-    /// Where the image comes from, unless Prism has it.
-    image_url: Url,
+    /// Where the images come from, unless Prism has one.
+    image_urls: BTreeSet<Url>,
+    /// The nodes whose names do not follow from the cluster's.
+    named: Vec<NodeName>,
     catalog: Catalog,
     /// By BIOS UUID, as are `searches`.
     leads: Mutex<BTreeMap<Uuid, Lead>>,
@@ -46,15 +48,17 @@ pub struct Nutanix {
 }
 
 impl Nutanix {
-    /// Reads the credentials and the CA file. `default_iso` serves when `settings` name no image.
-    pub fn new(settings: &spec::Nutanix, default_iso: Url) -> Result<Self> {
-        let image_url = settings.image_url.clone().unwrap_or(default_iso);
+    /// Reads the credentials and the CA file.
+    pub fn new(settings: &spec::Nutanix, spec: &Spec) -> Result<Self> {
+        let url = |image| (settings.image_url.clone()).unwrap_or_else(|| spec.image_url(&image));
+        let image_urls = BTreeSet::from_iter(spec.images().into_iter().map(url));
         let mut scrubber = Scrubber::default();
-        scrubber.hide_url(&image_url);
+        image_urls.iter().for_each(|it| scrubber.hide_url(it));
         Ok(Self {
             api: Api::new(settings, scrubber)?,
             settings: settings.clone(),
-            image_url,
+            image_urls,
+            named: spec.named_nodes().map(|it| it.name.clone()).collect(),
             catalog: Catalog::default(),
             leads: Mutex::default(),
             searches: Batcher::new(),
@@ -106,9 +110,18 @@ impl Provider for Nutanix {
     }
 
     async fn marked(&self, cluster: &str) -> Result<Vec<Claim>> {
-        let filter = format!("startswith(name,{})", quoted(&format!("{cluster}-")));
+        let prefix = format!("{cluster}-");
+        let others = self
+            .named
+            .iter()
+            .filter(|it| !it.as_str().starts_with(&prefix));
+        let filters = others.map(|it| api::equals("name", it.as_str()));
+        let mut listed = Vec::new();
+        for filter in filters.chain([format!("startswith(name,{})", quoted(&prefix))]) {
+            listed.extend(self.api.list::<Vm>(VMS, Some(filter)).await?);
+        }
         let mut claims = Vec::new();
-        for vm in self.api.list::<Vm>(VMS, Some(filter)).await? {
+        for vm in listed {
             // A list still shows what has just been deleted.
             if let Some(claim) = vm.own_claim().filter(|it| it.cluster.name == cluster)
                 && self.read_vm(&vm.ext_id, &claim).await?.is_some()
@@ -122,7 +135,7 @@ impl Provider for Nutanix {
     async fn assets(&self, cluster: &Identity) -> Result<Vec<Asset>> {
         let mut assets = vec![assets::category(cluster)];
         if self.settings.image.is_none() {
-            assets.push(assets::image(cluster, &self.image_url));
+            assets.extend(self.image_urls.iter().map(|it| assets::image(cluster, it)));
         }
         Ok(assets)
     }

@@ -101,14 +101,14 @@ pub struct Surroundings<'a> {
 /// Marks the VM in the call that creates it, so that no crash can leave it unmarked.
 pub fn creation(claim: &Claim, order: &MachineOrder, around: &Surroundings<'_>) -> Value {
     let kind = |name: &str| format!("vmm.v4.ahv.config.{name}");
-    let disk = |(index, size): (usize, &Size)| {
+    let disk = |(index, size): (usize, Size)| {
         let mut backing = json!({"$objectType": kind("VmDisk"), "diskSizeBytes": size.gib() << 30});
         if let Some(id) = around.container {
             backing["storageContainer"] = json!({"extId": id});
         }
         json!({"diskAddress": {"busType": "SCSI", "index": index}, "backingInfo": backing})
     };
-    let disks = [&order.disk].into_iter().chain(&order.extra_disks);
+    let disks = order.machine.disk_sizes();
     let image = json!({"$objectType": kind("ImageReference"), "imageExtId": around.image});
     let mut network = json!({"subnet": {"extId": around.subnet}});
     if let Some(wanted) = &order.address {
@@ -120,9 +120,9 @@ pub fn creation(claim: &Claim, order: &MachineOrder, around: &Surroundings<'_>) 
         "biosUuid": claim.uuid,
         "categories": [{"extId": around.category}],
         "cluster": {"extId": around.cluster},
-        "numSockets": order.cpu,
+        "numSockets": order.machine.cpu,
         "numCoresPerSocket": 1,
-        "memorySizeBytes": order.memory.mib() << 20,
+        "memorySizeBytes": order.machine.memory.mib() << 20,
         "disks": Value::from_iter(disks.enumerate().map(disk)),
         "cdRoms": [{
             "diskAddress": {"busType": "IDE", "index": 0},

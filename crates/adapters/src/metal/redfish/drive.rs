@@ -11,8 +11,8 @@ const UNREACHABLE: &str = "the BMC fetches the ISO itself: put a copy where it c
                            in `provider.metal.image`";
 
 impl Redfish {
-    pub(super) async fn attach_iso(&self) -> Result<()> {
-        let (Some(mut drive), Medium::Iso(iso)) = (self.drive().await?, &self.medium) else {
+    pub(super) async fn attach_iso(&self, iso: &Url) -> Result<()> {
+        let Some(mut drive) = self.drive().await? else {
             return Ok(());
         };
         if holds(&drive, iso) {
@@ -47,7 +47,7 @@ impl Redfish {
     }
 
     pub(super) async fn drive_with_iso(&self) -> Result<Option<Resource>> {
-        let is_ours = |it: &Resource| matches!(&self.medium, Medium::Iso(iso) if holds(it, iso));
+        let is_ours = |it: &Resource| matches!(&self.medium, Medium::Iso(ours) if ours.iter().any(|iso| holds(it, iso)));
         Ok(self.drive().await?.filter(is_ours))
     }
 

@@ -25,7 +25,8 @@ const ROOT: &str = "/redfish/v1/";
 /// Where Talos comes from.
 #[derive(Clone)]
 pub enum Medium {
-    Iso(Url),
+    /// One of these, which are all the cluster's.
+    Iso(Vec<Url>),
     /// The user's own PXE server.
     Network,
 }
@@ -101,8 +102,8 @@ impl Redfish {
         Ok(())
     }
 
-    pub async fn insert(&self, order: BootOrder) -> Result<()> {
-        self.attach_iso().await?;
+    pub async fn insert(&self, iso: &Url, order: BootOrder) -> Result<()> {
+        self.attach_iso(iso).await?;
         match (order, &self.medium) {
             (BootOrder::DiskFirst, Medium::Iso(_)) => self.boot_from_disk().await,
             _ => self.boot_from_medium().await,
