@@ -24,7 +24,7 @@ use butler_model::{Digest, State, kind};
 use butler_os::fs::{create_private_dir, if_found, write_private};
 use butler_ports::{Renderer, SecretFile, SecretStore};
 use butler_remote::Snapshots;
-use butler_spec::{Node, Spec};
+use butler_spec::{Node, Spec, TemplateError};
 
 /// Keeps the folder out of Git, and marks it as one that may be rendered into again.
 const MARK: (&str, &str) = (".gitignore", "# Written by butler render.\n*\n");
@@ -143,6 +143,9 @@ async fn machine_configs(
         None => renderer.secrets(spec.talos.config_version).await?,
     };
     let render = async |node: &Node<'_>| {
+        let mistake =
+            |error| Failure::bad_input(format!("a patch {error}")).hint(TemplateError::HINT);
+        spec.check_templates(node).map_err(mistake)?;
         let request = machine_config::request(spec, state, node);
         let mut config = renderer.machine_config(&secrets, &request).await?;
         if !show_secrets {

@@ -6,7 +6,7 @@ use crate::setup::global::Global;
 use crate::terminal::failure::Failure;
 use crate::terminal::output::{self, Format};
 use butler_manifests::review;
-use butler_spec::{Host, Metal, Pool, Spec};
+use butler_spec::{Host, Machine, Metal, NamedNode, Pool, Spec};
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -54,56 +54,67 @@ fn summary(file: &ClusterFile, spec: &Spec) -> String {
         spec.talos.version,
         spec.kubernetes.version,
         match spec.inventory() {
-            Some(inventory) => hardware(inventory, &spec.pools),
-            None => output::table(header, spec.pools.iter().map(row)),
+            Some(inventory) => hardware(inventory, spec),
+            None => output::table(header, spec.pools.iter().flat_map(rows)),
         },
     )
 }
 
 /// Each machine as it was read, and the pools that may take it.
-fn hardware(inventory: &Metal, pools: &[Pool]) -> String {
+fn hardware(inventory: &Metal, spec: &Spec) -> String {
+    let pools = &spec.pools;
     let or_dash = |text: Option<String>| text.filter(|it| !it.is_empty()).unwrap_or("-".into());
     let row = |host: &Host| {
-        let takers = pools.iter().filter(|pool| host.suits(pool, pools));
+        let takers = match spec.samples().find(|it| host.is_reserved_for(it)) {
+            Some(node) if node.own.is_some() => format!("{}/{}", node.pool.name, node.name),
+            Some(node) => node.pool.name.clone(),
+            None => {
+                let suited = pools.iter().filter(|pool| host.suits(pool, pools));
+                Vec::from_iter(suited.map(|pool| pool.name.as_str())).join(", ")
+            }
+        };
         [
             host.hostname.clone(),
             or_dash(host.mac.map(String::from)),
             (host.static_address()).map_or(host.ip_address.to_string(), |it| it.to_string()),
             or_dash(host.disk.clone()),
             or_dash(host.bmc.as_ref().map(|bmc| bmc.url.authority().into())),
-            or_dash(Some(
-                Vec::from_iter(takers.map(|pool| pool.name.as_str())).join(", "),
-            )),
+            or_dash(Some(takers)),
         ]
     };
     let header = ["MACHINE", "MAC", "ADDRESS", "DISK", "BMC", "POOLS"];
     output::table(header, inventory.hardware.iter().map(row))
 }
 
-fn row(pool: &Pool) -> [String; 7] {
-    let addresses = if pool.addresses.is_empty() {
-        "DHCP"
-    } else {
-        "static"
+/// One for the pool, or one for each node that it names.
+fn rows(pool: &Pool) -> Vec<[String; 7]> {
+    let row = |name: String, count: u32, machine: &Machine, addresses: String| {
+        let disks = Vec::from_iter(machine.disk_sizes().map(|it| it.to_string())).join(" + ");
+        // A server type decides the sizes, which only the provider knows.
+        let [cpu, memory, disks] = match &machine.server_type {
+            Some(name) => [(); 3].map(|()| format!("as {name}")),
+            None => [machine.cpu.to_string(), machine.memory.to_string(), disks],
+        };
+        let (role, count) = (pool.role.to_string(), count.to_string());
+        [name, role, count, cpu, memory, disks, addresses]
     };
-    let disks = [pool.disk].into_iter().chain(pool.extra_disks.clone());
-    let disks: Vec<_> = disks.map(|size| size.to_string()).collect();
-    // A server type decides the sizes, which only the provider knows.
-    let [cpu, memory, disks] = match &pool.server_type {
-        Some(name) => [(); 3].map(|()| format!("as {name}")),
-        None => [
-            pool.cpu.to_string(),
-            pool.memory.to_string(),
-            disks.join(" + "),
-        ],
+    if pool.nodes.is_empty() {
+        let addresses = if pool.uses_dhcp() { "DHCP" } else { "static" };
+        return vec![row(
+            pool.name.clone(),
+            pool.count,
+            &pool.profile.machine,
+            addresses.into(),
+        )];
+    }
+    let own = |node: &NamedNode| {
+        let address = node.address.map_or("DHCP".into(), |it| it.to_string());
+        row(
+            format!("{}/{}", pool.name, node.name),
+            1,
+            &node.profile.machine,
+            address,
+        )
     };
-    [
-        pool.name.clone(),
-        pool.role.to_string(),
-        pool.count.to_string(),
-        cpu,
-        memory,
-        disks,
-        addresses.into(),
-    ]
+    pool.nodes.iter().map(own).collect()
 }

@@ -1,9 +1,11 @@
 //! Finds and reads the cluster's file, and shows what is wrong with it.
 
+use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use glob::{MatchOptions, Pattern};
 use secrecy::SecretString;
 use url::Url;
 
@@ -149,6 +151,7 @@ fn parse_bytes(path: &Path, bytes: &[u8]) -> Result<Result<Draft, Findings>, Fai
         folder: &folder_of(path)?,
         home: home.as_deref(),
         read: &read_regular,
+        find: &find,
     };
     Ok(Draft::read(&path.to_string_lossy(), bytes, around))
 }
@@ -182,6 +185,37 @@ pub fn read_regular(path: &Path) -> io::Result<Vec<u8>> {
         return Err(io::Error::other("it is not a regular file"));
     }
     read_bounded(path)
+}
+
+fn find(folder: &Path, pattern: &str) -> io::Result<Vec<String>> {
+    // A glob takes a folder that it cannot read for an empty one.
+    folder.read_dir()?;
+    let whole = format!("{}/{pattern}", Pattern::escape(&folder.to_string_lossy()));
+    let options = MatchOptions {
+        require_literal_separator: true,
+        ..MatchOptions::new()
+    };
+    let mut found = Vec::new();
+    for path in glob::glob_with(&whole, options)
+        .map_err(io::Error::other)?
+        .take(limits::ITEMS + 1)
+    {
+        let path = path?;
+        let below = path.strip_prefix(folder).unwrap_or(&path);
+        let is_hidden = below
+            .iter()
+            .any(|it| it.as_encoded_bytes().starts_with(b"."));
+        found.push((!(is_hidden || path.is_dir())).then(|| below.to_string_lossy().into_owned()));
+    }
+    if found.len() > limits::ITEMS {
+        return Err(io::Error::other(format!(
+            "it has more than {} files",
+            limits::ITEMS
+        )));
+    }
+    Ok(BTreeSet::from_iter(found.into_iter().flatten())
+        .into_iter()
+        .collect())
 }
 
 fn unreadable(path: &Path, error: &io::Error) -> Failure {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::timeout;
+use url::Url;
 
 use super::clusters::Selected;
 use super::file::ClusterFile;
@@ -16,8 +17,8 @@ use crate::terminal::output;
 use butler_adapters::system::{SystemClock, SystemEntropy};
 use butler_adapters::tools::Toolbox;
 use butler_adapters::{
-    Adopting, Downloads, ForgeApi, Generators, GitCli, GrpcTalos, HelmCli, Hetzner, KubeApi,
-    Libvirt, Metal, NoProvider, Nutanix, Proxmox, TcpProbe, Tinkerbell,
+    Adopting, Downloads, ForgeApi, Generators, GitCli, GrpcTalos, HelmCli, Hetzner, ImageFactory,
+    KubeApi, Libvirt, Metal, NoProvider, Nutanix, Proxmox, TcpProbe, Tinkerbell,
 };
 use butler_model::Phase;
 use butler_ports::{self as ports, Checker, Forge, Git, Inspectors, Ports, SecretStore};
@@ -34,6 +35,8 @@ pub struct Site {
     /// Unset where the provider's own keys say what new machines boot.
     pub boot: Option<BootChoice>,
     machines: Machines,
+    /// The sandbox's, which plays the public Image Factory.
+    stand_in_factory: Option<Url>,
     /// Today's, also in a rollback, which needs it to remove the deploy key.
     gitops: Option<GitOps>,
 }
@@ -84,7 +87,10 @@ impl Site {
                 handle.balance(file.name(), address).await?;
             }
             let machines = Machines::Proxmox(Box::new(enrolment.proxmox));
-            return Ok(Self::new(spec, machines));
+            return Ok(Self {
+                stand_in_factory: Some(enrolment.factory),
+                ..Self::new(spec, machines)
+            });
         }
         let mut spec = match file.libvirt_uri() {
             Some(uri) => file.resolve_on(&Libvirt::survey(&uri, file.name()).await?, recorded)?,
@@ -110,6 +116,7 @@ impl Site {
             spec,
             boot: None,
             machines,
+            stand_in_factory: None,
             gitops,
         }
     }
@@ -139,7 +146,7 @@ impl Site {
     }
 
     fn proxmox(&self, settings: &spec::Proxmox) -> ports::Result<Proxmox> {
-        Proxmox::new(settings, (self.spec.boots_from(), self.spec.image_url()))
+        Proxmox::new(settings, &self.spec)
     }
 
     /// The cluster as it was last brought up, reached with today's credentials and patience. A
@@ -248,7 +255,7 @@ impl Site {
         let talos = Arc::new(GrpcTalos::new(secret_store.clone(), &self.spec.name));
         let (provider, checker) = match &self.machines {
             Machines::Proxmox(proxmox) => both(self.proxmox(proxmox)?),
-            Machines::Nutanix(nutanix) => both(Nutanix::new(nutanix, self.spec.image_url())?),
+            Machines::Nutanix(nutanix) => both(Nutanix::new(nutanix, &self.spec)?),
             Machines::Hetzner(hetzner) => both(Hetzner::new(hetzner, &self.spec)?),
             Machines::Libvirt(libvirt) => both(Libvirt::new(libvirt, &self.spec, output::note)?),
             Machines::Metal(metal, tinkerbell) => both(Metal::new(
@@ -272,7 +279,11 @@ impl Site {
             checkers,
             network: Arc::new(TcpProbe),
         };
+        let stand_in = (self.stand_in_factory.as_ref()).filter(|_| self.spec.has_public_factory());
         let ports = Ports {
+            factory: Arc::new(ImageFactory::new(
+                stand_in.unwrap_or(&self.spec.talos.factory),
+            )),
             provider: Arc::new(Adopting(provider)),
             talos,
             kube: Arc::new(KubeApi::new(secret_store.clone())),
@@ -296,6 +307,7 @@ pub fn without_provider(global: &Global, cluster: &Selected, scratch: &Path) -> 
     let helm = Arc::new(HelmCli::new(toolbox.clone(), secret_store.clone(), scratch));
     Ports {
         provider: Arc::new(NoProvider),
+        factory: Arc::new(NoProvider),
         talos: Arc::new(GrpcTalos::new(secret_store.clone(), &cluster.name)),
         kube: Arc::new(KubeApi::new(secret_store.clone())),
         sources: Arc::new(Downloads::new(toolbox.clone(), helm.clone(), scratch)),

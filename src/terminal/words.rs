@@ -123,6 +123,8 @@ fn finding(evidence: &Evidence) -> String {
         Evidence::Asset(None) => "present".to_owned(),
         Evidence::Asset(Some(address)) => format!("present at {address}"),
         Evidence::Machine(()) => "on".to_owned(),
+        Evidence::Hardware(_) => "as the file asks, and on".to_owned(),
+        Evidence::Eject(()) => "runs without the ISO".to_owned(),
         Evidence::Address(found) => found.address.to_string(),
         // A worker is silent from then on, so no more is known until it joins.
         Evidence::Config(()) => "accepted".to_owned(),

@@ -83,6 +83,7 @@ impl Run {
                 .iter()
                 .map(|it| it.machine.claim.node.clone())
                 .collect(),
+            has_schematics: !cx.spec.own_schematics().is_empty(),
             ..TargetNodes::default()
         };
         let assets = match phase {

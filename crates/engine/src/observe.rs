@@ -12,7 +12,7 @@ use butler_plan::{
 use butler_ports::{self as ports, NodeStatus, PortError};
 use butler_spec::Spec;
 use butler_steps::{
-    LOOKS_AT_ONCE, has_ovn_databases, new_images, published_head, talos_release,
+    LOOKS_AT_ONCE, hardware_fit, has_ovn_databases, new_images, published_head, talos_release,
     uses_of_removed_apis,
 };
 use futures::stream::{self, StreamExt};
@@ -121,12 +121,12 @@ impl Engine {
                 Answer::Api(once(is_ready).await)
             }
             Query::Talos(node) => {
-                let compare = async || {
-                    let node = self.node(node)?;
-                    let running = ports.talos.system((&node).into()).await?.version;
-                    Ok(talos_release(cx, &node, running).await?)
-                };
+                let compare = async || Ok(talos_release(cx, &self.node(node)?).await?);
                 Answer::Talos(insist(cx.spec.timeouts.settle.0, compare).await)
+            }
+            Query::Hardware(node) => {
+                let compare = async || Ok(hardware_fit(cx, node).await?);
+                Answer::Hardware(insist(cx.spec.timeouts.settle.0, compare).await)
             }
             Query::NewImages(node) => {
                 let compare = async || Ok(new_images(cx, &self.node(node)?).await?);

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use super::Engine;
-use butler_manifests::{addon, cni, flux};
+use butler_manifests::{addon, cni, flux, machine_config, schematics};
 use butler_model::{NodeName, Phase, State, Status, StepId, StepKind, kind};
 use butler_plan as plan;
 use butler_plan::Survey;
 use butler_ports::{NewMachine, Release, Work};
 use butler_spec::{Addon, Endpoint, Node};
-use butler_steps::{Cni, Context};
+use butler_steps::{Cni, Context, machine_order};
 
 pub struct Pending<'a> {
     pub cx: &'a Context,
@@ -69,14 +69,14 @@ impl<'a> Pending<'a> {
             || plan::lacks_config(&self.cx.spec, &self.state(), node)
     }
 
-    /// One node of each pool that has a config coming. The others differ only in their names.
+    /// Of the nodes that have a config coming, one for all that share their settings.
     pub fn sample_of_configs(&self) -> Vec<Node<'a>> {
         if self.target < Phase::TalosConfigured {
             return Vec::new();
         }
         let mut nodes = self.cx.spec.nodes(&self.state());
         nodes.retain(|node| self.lacks_config(node));
-        nodes.dedup_by(|a, b| a.pool.name == b.pool.name);
+        nodes.dedup_by(|a, b| a.is_like(b));
         nodes
     }
 
@@ -114,17 +114,34 @@ impl<'a> Pending<'a> {
         let machine = |node: Node<'_>| NewMachine {
             ordinal: node.ordinal,
             shape: node.shape(),
+            order: machine_order(spec, node.profile(), node.address),
             node: node.name,
         };
         Work {
             cluster: self.cx.identity.clone(),
             machines: self.new_nodes().into_iter().map(machine).collect(),
             in_transition: self.is_in_transition(),
+            uploads_schematics: self.uploads_schematics(),
             talos: generates.then_some(spec.talos.config_version),
             kubernetes: spec.kubernetes.version,
             release: self.release(),
             flux: self.target == Phase::GitOps && !self.has_pushed(),
         }
+    }
+
+    fn uploads_schematics(&self) -> bool {
+        let (spec, state) = (&self.cx.spec, self.state());
+        let has_uploaded = self.is_done(StepKind::Schematic)
+            && state.intent::<kind::Schematic>(None) == Some(&schematics::digest(spec));
+        schematics::are_needed(spec, &state) && !has_uploaded
+    }
+
+    /// Whether the factory is going to be asked for an image that it may never have built.
+    pub fn needs_new_images(&self) -> bool {
+        let (spec, state) = (&self.cx.spec, self.state());
+        let mut given = machine_config::given_releases(&state);
+        !spec.own_schematics().is_empty()
+            && (self.uploads_schematics() || given.any(|it| it.talos != spec.talos.version))
     }
 
     fn is_in_transition(&self) -> bool {

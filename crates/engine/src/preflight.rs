@@ -13,6 +13,7 @@ use super::pending::Pending;
 use super::retry::Pacer;
 use super::task::Task;
 use super::{Engine, Progress, retry};
+use butler_manifests::schematics;
 use butler_model::{MachineIntent, Role, StepKind, some_of};
 use butler_plan::Survey;
 use butler_ports::{Check, Finding, Inspectors, PortError, Result, Work};
@@ -124,6 +125,7 @@ impl Preflight<'_> {
             Check::Vip => self.pending.claimed_vip().is_some(),
             Check::Addresses => !self.new_addresses().is_empty(),
             Check::Patches => !self.pending.sample_of_configs().is_empty(),
+            Check::Extensions => self.pending.needs_new_images(),
             Check::Chart => work.release.is_some(),
             Check::Addons => !self.pending.addons().is_empty(),
             Check::Forge | Check::Git => work.flux,
@@ -168,6 +170,7 @@ impl Preflight<'_> {
             },
             Check::Addresses => self.check_addresses().await.map(Some),
             Check::Patches => self.check_patches().await.map(Some),
+            Check::Extensions => self.check_extensions().await.map(Some),
             Check::Addons => self.check_addons().await.map(Some),
             Check::Git => self.check_git().await,
             Check::Credentials => login().await.clone(),
@@ -265,6 +268,34 @@ impl Preflight<'_> {
                 Err(PortError::refused(causes.join("\n"), hint))
             }
             Some(passing) => Err(passing),
+        }
+    }
+
+    async fn check_extensions(&self) -> Result<Finding> {
+        let (spec, factory) = (&self.cx.spec, &self.cx.ports.factory);
+        let version = spec.talos.version;
+        let catalog = match retry::within(TIMEOUT, async || factory.catalog(version).await).await {
+            Ok(catalog) => catalog,
+            Err(error) => {
+                return Ok(Finding::Doubtful(format!(
+                    "they cannot be checked: {error}"
+                )));
+            }
+        };
+        match &schematics::unknown(spec, &catalog)[..] {
+            [] => Ok(Finding::Fine(format!(
+                "the factory has them all for Talos v{version}"
+            ))),
+            unknown => Err(PortError::refused(
+                format!(
+                    "for Talos v{version}, the factory lacks {}",
+                    unknown.join(" and ")
+                ),
+                format!(
+                    "correct the file; {}version/v{version}/extensions/official lists them",
+                    spec.talos.factory
+                ),
+            )),
         }
     }
 

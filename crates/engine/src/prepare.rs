@@ -23,7 +23,7 @@ impl Run {
         }
     }
 
-    /// One for each pool, from which the renderer has the others at once.
+    /// One for each pool or named node, from which the renderer has the others at once.
     async fn prepare_configs(&self) {
         let cx = self.cx();
         if self.engine.goal.target < Phase::TalosConfigured {
@@ -31,7 +31,7 @@ impl Run {
         }
         let mut nodes = cx.spec.nodes(&cx.state());
         nodes.retain(|it| cx.state().live(&StepKind::Config.of(&it.name)).is_none());
-        nodes.dedup_by(|a, b| a.pool.name == b.pool.name);
+        nodes.dedup_by(|a, b| a.is_like(b));
         join_all(nodes.iter().map(|node| cx.machine_config(node))).await;
     }
 

@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use butler_model::{Phase, StepId, StepKind};
+use butler_model::{Phase, Status, StepId, StepKind};
 use butler_plan::{ObservedStatus, Stage};
 use butler_ports::PortError;
 use futures::future::join_all;
@@ -54,17 +54,18 @@ impl Run {
         let broken = self.engine.ask(|it| it.broken_and_due()).await.ok()?;
         let node = broken.first().filter(|_| is_idle())?;
         Some(format!(
-            "{node} is broken, and the file has another config for it"
+            "{node} is broken, and the file has a change for it"
         ))
     }
 
     async fn change(&self, id: StepId) -> Option<String> {
-        // A machine that this run is deleting changes, and takes its address along.
+        // A machine that this run is deleting or resizing changes, and takes its address along.
         let node = id.node()?;
         let is_settled = || {
             let state = self.cx().state();
             state.is_done(&id)
                 && state.is_done(&StepKind::Machine.of(&node))
+                && state.status(&StepKind::Hardware.of(&node)) != Some(Status::Open)
                 && !state.is_retired(&node)
         };
         if !is_settled() {

@@ -30,7 +30,7 @@ pub fn talos_settings(spec: &Spec) -> Value {
         }),
         CniName::Flannel => {
             let mut cni = json!({"name": "flannel"});
-            if let Some(interface) = spec.provider.private_interface() {
+            if let Some(interface) = spec.abilities().private_interface {
                 cni["flannel"] = json!({"extraArgs": [format!("--iface={interface}")]});
             }
             json!({"cluster": {"network": {"cni": cni}}})

@@ -28,7 +28,7 @@ impl Harm {
         let service_address = is_first
             && node_addresses::shares_link_with_services(spec, node.pool)
             && node_addresses::is_pinned(spec, node);
-        let install_disk = is_first && install_disk::needs_selector(spec, node.pool);
+        let install_disk = is_first && install_disk::needs_selector(spec, node);
         let found = [
             service_address.then_some(Self::ServiceAddress),
             install_disk.then_some(Self::InstallDisk),

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use butler_spec::{DiskKey, Pool, Spec};
+use butler_spec::{DiskKey, Node, Spec};
 use butler_talos_api::block::DETACHABLE;
 
 /// As `machine.systemDiskEncryption` names them.
@@ -26,8 +26,8 @@ pub fn with(key: Value) -> Value {
 
 /// A patch can move etcd's or the kubelet's data from EPHEMERAL to a partition of its own, which
 /// then needs EPHEMERAL's key, unless it has one.
-pub fn of_detached_volumes(spec: &Spec, pool: &Pool, key: &Value) -> Vec<Value> {
-    let volumes = spec.patches(pool).documents(&["VolumeConfig"]);
+pub fn of_detached_volumes(spec: &Spec, node: &Node<'_>, key: &Value) -> Vec<Value> {
+    let volumes = spec.patches(node).documents(&["VolumeConfig"]);
     let has = |name: &str, field: &str| {
         volumes
             .iter()
@@ -50,11 +50,11 @@ pub fn of_detached_volumes(spec: &Spec, pool: &Pool, key: &Value) -> Vec<Value> 
     plain.map(encrypted).collect()
 }
 
-/// With those that the pool's patches add. One may hold a passphrase.
-pub fn keys(spec: &Spec, pool: &Pool, volume: &str) -> Vec<Value> {
+/// With those that the node's patches add. One may hold a passphrase.
+pub fn keys(spec: &Spec, node: &Node<'_>, volume: &str) -> Vec<Value> {
     let pointer = format!("/machine/systemDiskEncryption/{volume}/keys");
     let mut keys = Vec::from_iter(own_key(spec));
-    keys.extend(spec.patches(pool).items(&pointer));
+    keys.extend(spec.patches(node).items(&pointer));
     for key in keys.iter_mut().filter_map(Value::as_object_mut) {
         key.entry("slot").or_insert(0.into());
     }

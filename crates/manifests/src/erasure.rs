@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::encryption;
 use butler_model::{State, kind};
-use butler_spec::{Node, Pool, Spec};
+use butler_spec::{Node, Spec};
 
 /// No secret: it opens nothing but the key slot that a wipe destroys. A key from the machine's UUID
 /// would do as well, if Talos did not refuse the UUIDs of many boards.
@@ -22,7 +22,7 @@ pub fn is_due(spec: &Spec, state: &State, node: &Node<'_>) -> bool {
         None => {
             node.allocation.is_some()
                 && spec.talos.options.disk_encryption.is_none()
-                && !is_patched(spec, node.pool)
+                && !is_patched(spec, node)
         }
     }
 }
@@ -41,7 +41,7 @@ pub fn is_in(documents: &[Value]) -> bool {
     (documents.iter()).any(|it| it.pointer(&passphrase).is_some_and(|it| it == PASSPHRASE))
 }
 
-/// Whether the pool's patches encrypt EPHEMERAL, in either of Talos' two ways.
-pub fn is_patched(spec: &Spec, pool: &Pool) -> bool {
-    spec.patches(pool).setting(SETTING).is_some()
+/// Whether the node's patches encrypt EPHEMERAL, in either of Talos' two ways.
+pub fn is_patched(spec: &Spec, node: &Node<'_>) -> bool {
+    spec.patches(node).setting(SETTING).is_some()
 }

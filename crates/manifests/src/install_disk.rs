@@ -2,21 +2,21 @@
 
 use serde_json::{Value, json};
 
-use butler_spec::{Pool, Provider, Spec, Talos};
+use butler_spec::{Node, Spec};
 use butler_talos_config::pointer::{INSTALL_DISK, INSTALL_DISK_SELECTOR};
 
 /// Linux names SCSI disks in the order in which they turn up, so `/dev/sda` may be an extra disk.
 /// A disk that the user names stands.
-pub fn needs_selector(spec: &Spec, pool: &Pool) -> bool {
-    matches!(spec.provider, Provider::Nutanix(_))
-        && !pool.extra_disks.is_empty()
-        && spec.talos.install_disk == Talos::USUAL_DISK
-        && patched(spec, pool).is_none()
+pub fn needs_selector(spec: &Spec, node: &Node<'_>) -> bool {
+    spec.abilities().mixes_disks
+        && !node.profile().machine.extra_disks.is_empty()
+        && spec.install_disk(node) == spec.abilities().install_disk
+        && patched(spec, node).is_none()
 }
 
-/// The disk that the pool's patches name, or their selector, which Talos prefers.
-pub fn patched(spec: &Spec, pool: &Pool) -> Option<Value> {
-    let patches = spec.patches(pool);
+/// The disk that the node's patches name, or their selector, which Talos prefers.
+pub fn patched(spec: &Spec, node: &Node<'_>) -> Option<Value> {
+    let patches = spec.patches(node);
     (patches.setting(INSTALL_DISK_SELECTOR)).or_else(|| patches.setting(INSTALL_DISK))
 }
 

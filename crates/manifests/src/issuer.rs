@@ -60,6 +60,8 @@ pub fn parse(url: &str) -> Option<Ipv4Addr> {
 }
 
 fn of_control_planes(spec: &Spec, pointer: &str) -> Option<Value> {
-    let mut pools = spec.pools.iter().filter(|it| it.role == Role::ControlPlane);
-    pools.find_map(|pool| spec.patches(pool).setting(pointer))
+    let mut nodes = spec
+        .samples()
+        .filter(|it| it.pool.role == Role::ControlPlane);
+    nodes.find_map(|node| spec.patches(&node).setting(pointer))
 }

@@ -10,6 +10,7 @@ pub mod encryption;
 pub mod endpoint;
 pub mod erasure;
 pub mod flux;
+pub mod hardware;
 pub mod host_network;
 pub mod info;
 pub mod install_disk;
@@ -23,6 +24,7 @@ pub mod node_marks;
 mod options;
 pub mod ovn_exit;
 pub mod review;
+pub mod schematics;
 pub mod serving;
 pub mod talos_release;
 

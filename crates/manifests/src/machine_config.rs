@@ -124,8 +124,7 @@ pub fn request_for(
             yaml: Vec::from_iter(documents.iter().map(Value::to_string)).join("\n---\n"),
         }
     };
-    let own_disk = node.allocation.and_then(|it| it.host.disk.as_ref());
-    let install_disk = own_disk.unwrap_or(&spec.talos.install_disk).clone();
+    let install_disk = spec.install_disk(node).to_owned();
     let [rules, exclusions] = node_addresses::settings(spec, state, node, basis.edition);
     let Addresses { on_card, elsewhere } = addresses(basis.edition, spec, state, node);
 
@@ -142,14 +141,18 @@ pub fn request_for(
             json!({"machine": {"kubelet": {"image": image}}}),
         ));
     }
-    patches.extend(spec.talos.patches.iter().chain(&node.pool.patches).cloned());
+    let theirs = spec.rendered_patches(node).into_iter();
+    patches.extend(theirs.map(|(source, yaml)| Patch {
+        origin: source.origin.clone(),
+        yaml: yaml.into_owned(),
+    }));
     let closing = [exclusions]
         .into_iter()
         .chain(elsewhere)
         .filter(|it| *it != json!({}));
     patches.extend(closing.map(|it| ours("addresses", it)));
     if let Some(key) = encryption::own_key(spec).or(basis.erasable.then(erasure::key)) {
-        let volumes = encryption::of_detached_volumes(spec, node.pool, &key);
+        let volumes = encryption::of_detached_volumes(spec, node, &key);
         patches.extend(volumes.into_iter().map(|it| ours("disk key", it)));
     }
     // Last, because butler finds the node in etcd and in Kubernetes by this name.
@@ -161,7 +164,7 @@ pub fn request_for(
         role,
         talos: spec.talos.config_version,
         kubernetes: releases.kubernetes,
-        installer_image: spec.installer_image(),
+        installer_image: spec.installer(&spec.image(node.profile())),
         install_disk,
         patches,
     }
@@ -196,12 +199,16 @@ fn addresses(edition: Edition, spec: &Spec, state: &State, node: &Node<'_>) -> A
     let host = node.allocation.map(|allocation| allocation.host);
     let seen = state.evidence::<kind::Address>(Some(&node.name));
     let card = Card {
-        mac: host.and_then(|host| host.mac.or_else(|| seen?.mac)),
+        mac: match (host, &node.profile().machine.cards[..]) {
+            (Some(host), _) => host.mac.or_else(|| seen?.mac),
+            (None, [first, _, ..]) => first.mac.or_else(|| seen?.card),
+            (None, _) => None,
+        },
         host,
         has_platform_address: spec.platform() == "nocloud" && node.address.is_some(),
     };
     match edition >= Edition::THIRD {
-        true => card.addresses(&spec.patches(node.pool), vip),
+        true => card.addresses(&spec.patches(node), vip),
         false => card.addresses(&Patches::default(), vip),
     }
 }
@@ -215,7 +222,7 @@ fn settings(basis: Basis, spec: &Spec, node: &Node<'_>, card: Option<Value>) -> 
     }}});
     let mut add = |more: Value| merge(&mut settings, &more);
     add(cni::talos_settings(spec));
-    add(options::settings(spec, node.pool, basis.edition));
+    add(options::settings(spec, node, basis.edition));
     let own_servers = host
         .map(|host| &host.nameservers)
         .filter(|it| !it.is_empty());
@@ -224,11 +231,11 @@ fn settings(basis: Basis, spec: &Spec, node: &Node<'_>, card: Option<Value>) -> 
         add(json!({"machine": {"network": {"nameservers": nameservers}}}));
     }
     card.into_iter().for_each(&mut add);
-    if let Some(interface) = spec.provider.private_interface() {
+    if let Some(interface) = spec.abilities().private_interface {
         let interfaces = json!([{"interface": interface, "dhcp": true}]);
         add(json!({"machine": {"network": {"interfaces": interfaces}}}));
     }
-    if basis.edition >= Edition::SECOND && install_disk::needs_selector(spec, node.pool) {
+    if basis.edition >= Edition::SECOND && install_disk::needs_selector(spec, node) {
         add(install_disk::selector());
     }
     if basis.erasable {

@@ -22,7 +22,7 @@ const ETCD: &str = "/cluster/etcd/advertisedSubnets";
 /// Talos appends each patch's rules to the last one's, and a rule can exclude only what an earlier
 /// one has included. So where a patch includes a subnet, butler adds its exclusions and no more.
 pub fn settings(spec: &Spec, state: &State, node: &Node<'_>, edition: Edition) -> [Value; 2] {
-    let (rules, patches) = (rules(spec, state, node, edition), spec.patches(node.pool));
+    let (rules, patches) = (rules(spec, state, node, edition), spec.patches(node));
     let is_exclusion = |rule: &str| rule.starts_with('!');
     let exclusions = Vec::from_iter(rules.iter().filter(|it| is_exclusion(it)));
     let [mut before, mut after] = [json!({}), json!({})];
@@ -47,7 +47,7 @@ pub fn settings(spec: &Spec, state: &State, node: &Node<'_>, edition: Edition) -
 /// They name no address that DHCP gave, so a new lease changes no config.
 fn rules(spec: &Spec, state: &State, node: &Node<'_>, edition: Edition) -> Vec<String> {
     let network = &spec.network;
-    let narrows = edition >= Edition::SECOND && !is_patched(spec, node.pool);
+    let narrows = edition >= Edition::SECOND && !is_patched(spec, node);
     if let Some(address) = node.address.filter(|_| narrows) {
         return vec![Ipv4Net::from(address).to_string()];
     }
@@ -69,7 +69,7 @@ fn rules(spec: &Spec, state: &State, node: &Node<'_>, edition: Edition) -> Vec<S
 
 /// Whether the newest edition allows the node its static address and no other.
 pub fn is_pinned(spec: &Spec, node: &Node<'_>) -> bool {
-    node.address.is_some() && !is_patched(spec, node.pool)
+    node.address.is_some() && !is_patched(spec, node)
 }
 
 /// Whether kube-vip raises addresses on the pool's nodes that no rule can exclude.
@@ -89,8 +89,8 @@ fn kube_vip_on<'a>(spec: &'a Spec, pool: &Pool) -> Option<&'a KubeVip> {
 }
 
 /// A patch may exclude all that narrower rules would leave.
-fn is_patched(spec: &Spec, pool: &Pool) -> bool {
-    let patches = spec.patches(pool);
+fn is_patched(spec: &Spec, node: &Node<'_>) -> bool {
+    let patches = spec.patches(node);
     [KUBELET, ETCD]
         .iter()
         .any(|it| patches.setting(it).is_some())

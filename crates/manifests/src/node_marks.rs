@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
 use butler_model::Role;
-use butler_spec::{CniName, Labels, Pool, Taint};
+use butler_spec::{CniName, Labels, Profile, Taint};
 
 /// Lists what came from the pool, so that it goes when the file drops it.
 const ANNOTATION: &str = "butler-marks";
@@ -32,21 +32,21 @@ pub fn taint(Taint { key, value, effect }: &Taint) -> Value {
     }
 }
 
-/// The merge patch that the Node is due, if any. One without a pool keeps what it has.
+/// The merge patch that the Node is due, if any. One that has left the file keeps what it has.
 pub fn to_mark(
     node: &Value,
     role_label: Option<(&str, &str)>,
-    pool: Option<&Pool>,
+    profile: Option<&Profile>,
 ) -> Option<Value> {
     let had = owned(node);
     let mut labels = Labels::from_iter(role_label.map(|(key, value)| (key.into(), value.into())));
-    let Some(pool) = pool else {
+    let Some(profile) = profile else {
         return patch(node, (&had, &had), &labels, BTreeSet::new());
     };
-    labels.extend(pool.labels.clone());
+    labels.extend(profile.labels.clone());
     let owns = Owned {
-        labels: pool.labels.keys().cloned().collect(),
-        taints: pool.taints.clone(),
+        labels: profile.labels.keys().cloned().collect(),
+        taints: profile.taints.clone(),
     };
     patch(node, (&had, &owns), &labels, had.labels.clone())
 }

@@ -5,16 +5,16 @@ use url::Url;
 
 use super::{emulation, encryption, merge, node_marks};
 use butler_model::{Edition, Role};
-use butler_spec::{Pool, Spec};
+use butler_spec::{Node, Spec};
 use butler_talos_config::{deletion, put};
 
 const NO_LOAD_BALANCERS: &str =
     "/machine/nodeLabels/node.kubernetes.io~1exclude-from-external-load-balancers";
 const CONTROL_PLANE_TAINT: &str = "/machine/nodeTaints/node-role.kubernetes.io~1control-plane";
 
-pub fn settings(spec: &Spec, pool: &Pool, edition: Edition) -> Value {
+pub fn settings(spec: &Spec, node: &Node<'_>, edition: Edition) -> Value {
     let (talos, kubernetes) = (&spec.talos.options, &spec.kubernetes.options);
-    let is_control_plane = pool.role == Role::ControlPlane;
+    let is_control_plane = node.pool.role == Role::ControlPlane;
     let mut settings = json!({});
     let mut set = |is_due: bool, path: &str, value: Value| {
         if is_due {
@@ -46,9 +46,9 @@ pub fn settings(spec: &Spec, pool: &Pool, edition: Edition) -> Value {
     }
 
     // So that no Pod lands on a new node before butler has tainted it.
-    let taints = Value::from_iter(pool.taints.iter().map(node_marks::taint));
+    let taints = Value::from_iter(node.profile().taints.iter().map(node_marks::taint));
     set(
-        !pool.taints.is_empty(),
+        !node.profile().taints.is_empty(),
         "machine.kubelet.extraConfig.registerWithTaints",
         taints,
     );
@@ -85,7 +85,7 @@ pub fn settings(spec: &Spec, pool: &Pool, edition: Edition) -> Value {
         .schedule_on_control_planes
         .unwrap_or(!has_workers);
     // A key can be deleted only once.
-    let patches = spec.patches(pool);
+    let patches = spec.patches(node);
     let is_left = |pointer| !patches.removes(pointer) && patches.setting(pointer).is_none();
     set(
         is_control_plane && schedules && (!spec.talos.is_split() || is_left(CONTROL_PLANE_TAINT)),
@@ -96,7 +96,7 @@ pub fn settings(spec: &Spec, pool: &Pool, edition: Edition) -> Value {
         put(&mut settings, NO_LOAD_BALANCERS, deletion());
     }
     if spec.is_emulated() {
-        merge(&mut settings, &emulation::settings(spec, pool.role));
+        merge(&mut settings, &emulation::settings(spec, node.pool.role));
     }
     settings
 }

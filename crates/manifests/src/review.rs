@@ -116,7 +116,9 @@ fn hide(value: &Value, is_within_secret: bool) -> Value {
 /// `None` unless this is a spec's chart values or patches.
 fn hide_free_form(key: &str, value: &Value) -> Option<Value> {
     match (key, value) {
-        ("values", Value::Object(values)) => Some(chart_values_without_secrets(values).into()),
+        ("values" | "vars", Value::Object(values)) => {
+            Some(chart_values_without_secrets(values).into())
+        }
         ("patches", Value::Array(patches)) => patches.iter().map(hide_patch).collect(),
         _ => None,
     }
@@ -124,9 +126,12 @@ fn hide_free_form(key: &str, value: &Value) -> Option<Value> {
 
 /// It is written anew, and so loses its comments as well.
 fn hide_patch(patch: &Value) -> Option<Value> {
-    let Patch { origin, yaml } = patch.as_str()?.to_owned().into();
+    let patch = Patch::from(patch.as_str()?.to_owned());
+    // A template may read as YAML by chance, with its secrets in the wrong places.
+    let parsed = documents(&patch.yaml).ok().filter(|_| !patch.is_template());
+    let Patch { origin, .. } = patch;
     let shown = |document| serde_saphyr::to_string(&without_secrets(document)).ok();
-    let documents = documents(&yaml).unwrap_or_else(|_| vec![HIDDEN.into()]);
+    let documents = parsed.unwrap_or_else(|| vec![HIDDEN.into()]);
     let texts: Vec<_> = documents.iter().filter_map(shown).collect();
     let yaml = texts.join("---\n");
     Some(String::from(Patch { origin, yaml }).into())

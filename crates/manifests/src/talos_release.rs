@@ -1,9 +1,10 @@
-//! Whether a node's release of Talos is butler's to change.
+//! Whether a node's Talos, its release and its image, is butler's to change.
 
-use butler_model::{NodeName, State, StepKind, Version, kind};
-use butler_spec::Spec;
+use butler_model::{Digest, State, Status, StepKind, Version, kind};
+use butler_ports::System;
+use butler_spec::{Image, Node, Spec};
+use butler_talos_config::pointer::INSTALLER;
 
-use super::config_view::ConfigView;
 use super::release_of;
 
 /// How a node's Talos stands to the file's.
@@ -13,40 +14,139 @@ pub enum TalosRelease {
     Upgradable {
         from: Version,
         installer: String,
+        /// The schematic that it has, if somebody else gave it that.
+        drops: Option<Digest>,
     },
-    /// Another release, which has another owner. The text says why.
+    /// Another one, which butler leaves. The text says why.
     Left(String),
 }
 
-impl TalosRelease {
-    /// For a node that reports another release than the file's, and is due `config`.
-    pub fn of(
-        (spec, state): (&Spec, &State),
-        name: &NodeName,
-        running: Version,
-        config: &ConfigView,
-    ) -> Self {
-        let wanted = spec.talos.version;
-        let configured = (state.intent::<kind::Config>(Some(name))).and_then(|it| it.releases);
-        let is_upgrading =
-            |to: &Version| *to == running || !state.is_done(&StepKind::Upgrade.of(name));
+/// A node that may be due another Talos.
+pub struct Comparison<'a> {
+    pub spec: &'a Spec,
+    pub state: &'a State,
+    pub node: &'a Node<'a>,
+    pub running: &'a System,
+    /// The one in the config that the node has.
+    pub given: &'a str,
+    /// The one in the config that it is due.
+    pub installer: &'a str,
+}
+
+/// Whether it runs just what the file's own keys say, which takes no config to tell.
+pub fn is_current(spec: &Spec, node: &Node<'_>, running: &System) -> bool {
+    let image = spec.image(node.profile());
+    (running.version, running.schematic, running.secure_boot)
+        == (spec.talos.version, Some(image.schematic), image.secure_boot)
+        && missing_arg(&image, running).is_none()
+        && spec.patches(node).setting(INSTALLER).is_none()
+}
+
+fn missing_arg<'a>(image: &'a Image, running: &System) -> Option<&'a String> {
+    let mut added = image
+        .recipe
+        .kernel_args
+        .iter()
+        .filter(|it| !it.starts_with('-'));
+    added.find(|it| !running.kernel_args.contains(it))
+}
+
+fn is_signed(installer: &str) -> bool {
+    installer.contains("installer-secureboot/")
+}
+
+impl Comparison<'_> {
+    pub fn release(&self) -> TalosRelease {
+        let (name, from, to) = (
+            &self.node.name,
+            self.running.version,
+            self.spec.talos.version,
+        );
+        if from == to && !self.is_due_another_image() {
+            let remark = self.remark().map(|it| format!("{name} {it}"));
+            return remark.map_or(TalosRelease::Current, TalosRelease::Left);
+        }
+        match self.obstacle() {
+            Some(why) if from == to => TalosRelease::Left(format!("{name} keeps its image: {why}")),
+            Some(why) => TalosRelease::Left(format!(
+                "{name} stays on Talos v{from}, though the file has v{to}: {why}"
+            )),
+            None => {
+                let ours = [self.given, self.installer].map(Image::schematic_of);
+                let is_theirs = |it: &Digest| !(ours.contains(&Some(*it)) || self.is_under_way());
+                TalosRelease::Upgradable {
+                    from,
+                    installer: self.installer.to_owned(),
+                    drops: self.running.schematic.filter(is_theirs),
+                }
+            }
+        }
+    }
+
+    fn image(&self) -> Image {
+        self.spec.image(self.node.profile())
+    }
+
+    fn is_under_way(&self) -> bool {
+        self.state.status(&StepKind::Upgrade.of(&self.node.name)) == Some(Status::Open)
+    }
+
+    /// The default schematic is not forced on a node that came with another.
+    fn is_due_another_image(&self) -> bool {
+        let Some(wanted) = Image::schematic_of(self.installer) else {
+            return false;
+        };
+        let is_asked = Image::schematic_of(self.given).is_some_and(|it| it != wanted)
+            || !self.image().recipe.is_empty()
+            || (self.is_under_way() && self.running.schematic.is_some());
+        self.running.schematic != Some(wanted) && is_asked
+    }
+
+    fn obstacle(&self) -> Option<&'static str> {
+        let (name, running, wanted) = (
+            &self.node.name,
+            self.running.version,
+            self.spec.talos.version,
+        );
+        let configured = (self.state.intent::<kind::Config>(Some(name))).and_then(|it| it.releases);
+        let is_upgrading = |to: &Version| *to == running || self.is_under_way();
         let is_our_doing = configured.is_some_and(|it| it.talos == running)
-            || (state.intent::<kind::Upgrade>(Some(name))).is_some_and(is_upgrading);
-        let installer = config.installer().unwrap_or_default();
-        let why = if running > wanted && !is_our_doing {
+            || (self.state.intent::<kind::Upgrade>(Some(name))).is_some_and(is_upgrading);
+        let is_factory_made = Image::schematic_of(self.installer).is_some();
+        let is_secure = self.running.secure_boot;
+        Some(if running > wanted && !is_our_doing {
             "butler did not install that, and does not downgrade it; raise `talos.version` to follow"
         } else if running.minor.abs_diff(wanted.minor) > 1 {
             "that is more than one minor away"
-        } else if release_of(installer) != Some(wanted) {
+        } else if release_of(self.installer) != Some(wanted) {
             "a patch names another installer"
+        } else if is_secure && is_factory_made && !is_signed(self.installer) {
+            "it boots with Secure Boot, which would refuse an unsigned image; set `secureBoot: true`"
+        } else if !is_secure && is_signed(self.installer) && !is_signed(self.given) {
+            "it was installed without Secure Boot; turn that on in its firmware, and replace it"
         } else {
-            return Self::Upgradable {
-                from: running,
-                installer: installer.to_owned(),
-            };
-        };
-        Self::Left(format!(
-            "{name} stays on Talos v{running}, though the file has v{wanted}: {why}"
-        ))
+            return None;
+        })
+    }
+
+    /// What is amiss with a node for which no upgrade is due.
+    fn remark(&self) -> Option<String> {
+        let (image, wanted) = (self.image(), Image::schematic_of(self.installer));
+        if let Some((has, wants)) = self.running.schematic.zip(wanted).filter(|(a, b)| a != b) {
+            Some(format!(
+                "runs the schematic {has}, which butler did not give it, and its next upgrade \
+                 brings {}. To keep it, name it in `schematic`",
+                wants.short()
+            ))
+        } else if image.secure_boot && !self.running.secure_boot {
+            Some("has booted without Secure Boot; turn that on in its firmware".to_owned())
+        } else {
+            missing_arg(&image, self.running).map(|it| {
+                format!(
+                    "has booted without the kernel argument {it}. GRUB takes it from the image \
+                     only with `machine.install.grubUseUKICmdline`"
+                )
+            })
+        }
     }
 }

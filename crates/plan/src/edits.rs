@@ -31,13 +31,8 @@ impl fmt::Display for Refusal {
 /// A field, how to read it, and the kind of step that fixes its value.
 type Fixed = (&'static str, fn(&Spec) -> String, StepKind);
 
-const FIXED: [Fixed; 11] = [
+const FIXED: [Fixed; 10] = [
     ("provider", provider_name, StepKind::Machine),
-    (
-        "talos.schematic",
-        |it| it.talos.schematic.short(),
-        StepKind::Machine,
-    ),
     (
         "talos.installDisk",
         |it| it.talos.install_disk.clone(),
@@ -136,6 +131,8 @@ pub fn refusals(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
     if state.in_service() {
         refusals.extend(talos_skew(recorded, spec, state));
         refusals.extend(kubernetes_skew(spec, state));
+    } else {
+        refusals.extend(changed_image(recorded, spec, state));
     }
     refusals.extend(last_control_plane(spec, state));
     for refusal in patched::refusals(recorded, spec, state) {
@@ -161,7 +158,7 @@ fn fixed_fields(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
         let (was, now) = (read(recorded), read(spec));
         changed(field, [was, now], fixed_by).filter(|_| state.live_of(fixed_by).next().is_some())
     };
-    let if_built = (recorded.provider.private_interface()).map(|_| FIXED_IF_BUILT);
+    let if_built = (recorded.abilities().private_interface).map(|_| FIXED_IF_BUILT);
     let if_libvirt = (recorded.libvirt().and(spec.libvirt())).map(|_| FIXED_ON_LIBVIRT);
     let conditional = (if_static.into_iter().flatten().chain(if_new)).chain(if_built);
     FIXED
@@ -178,6 +175,18 @@ pub(super) fn changed(field: &str, [was, now]: [String; 2], fixed_by: StepKind) 
         field: field.to_owned(),
         change: format!("was {was}, and is now {now}"),
         remedy: Remedy::RollBackTo(fixed_by.phase().previous()),
+    })
+}
+
+/// Another image is an upgrade, which only a cluster that has been networked can take.
+fn changed_image(recorded: &Spec, spec: &Spec, state: &State) -> Option<Refusal> {
+    state.machines().find_map(|machine| {
+        let of = |it: &Spec| Some(it.image(it.node_of(machine)?.profile()).schematic.short());
+        changed(
+            "talos.schematic",
+            [of(recorded)?, of(spec)?],
+            StepKind::Machine,
+        )
     })
 }
 
@@ -284,7 +293,8 @@ pub(super) fn kubernetes_leap(from: Version, to: Version) -> Option<Refusal> {
     })
 }
 
-/// etcd's only member cannot leave before its successor joins, which cannot have its address before.
+/// etcd's only member cannot leave before its successor joins, which cannot have its name or its
+/// address before.
 fn last_control_plane(spec: &Spec, state: &State) -> Option<Refusal> {
     let node_diff = spec.node_diff(state);
     let successors = node_diff
@@ -304,7 +314,7 @@ fn last_control_plane(spec: &Spec, state: &State) -> Option<Refusal> {
             last.node, last.misfit
         ),
         remedy: Remedy::Instead(
-            "give its successor another address, so that both can run for a while",
+            "give its successor another name and address, so that both can run for a while",
         ),
     })
 }
@@ -332,7 +342,7 @@ fn addressing(spec: &Spec) -> String {
 }
 
 fn is_static(spec: &Spec) -> bool {
-    spec.pools.iter().any(|pool| !pool.addresses.is_empty())
+    spec.static_addresses().next().is_some()
 }
 
 fn or_unset(value: Option<impl fmt::Display>) -> String {

@@ -83,6 +83,8 @@ impl Effect {
             }
             StepKind::Drain => (format!("uncordon {subject}"), None, None),
             StepKind::Pull
+            | StepKind::Hardware
+            | StepKind::Eject
             | StepKind::Update
             | StepKind::Upgrade
             | StepKind::TalosManifests

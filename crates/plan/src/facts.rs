@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use butler_manifests::hardware::Fit;
 use butler_manifests::new_images::NewImages;
 use butler_manifests::talos_release::TalosRelease;
 use butler_model::{Asset, Claim, Digest, Identity, Impact, NodeName, State, StepId};
@@ -111,6 +112,7 @@ facts! {
     /// Whether the Kubernetes API is ready on its own address.
     Api api(node: NodeName) => bool;
     Talos talos(node: NodeName) => TalosRelease;
+    Hardware hardware(node: NodeName) => Fit;
     /// What the file brings to it that its present config and Talos do not run.
     NewImages new_images(node: NodeName) => NewImages;
     /// What deleting its machine would cost.

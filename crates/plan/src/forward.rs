@@ -7,7 +7,7 @@ use butler_spec::{Endpoint, Spec};
 
 const CONFIGURING: &[K] = &[K::Config, K::Talosconfig];
 const JOINING: &[K] = &[K::Quorum, K::Registration];
-const CONNECTING: &[K] = &[K::Cni, K::Approvals];
+const CONNECTING: &[K] = &[K::Cni, K::Approvals, K::Eject];
 const SETTLING: &[K] = &[K::Ready, K::Update];
 
 /// Whether steps of these kinds run side by side, so that neither waits for the other.
@@ -26,6 +26,9 @@ pub struct TargetNodes {
     pub updating: Vec<NodeName>,
     /// Whether those may be given a new Talos too.
     pub upgrades: bool,
+    /// Their ISO is to be taken out once they have joined.
+    pub installed: Vec<NodeName>,
+    pub has_schematics: bool,
     /// Whether Kubernetes or etcd may know a node that has gone.
     pub has_departed: bool,
     /// Some nodes are known to be down, so nothing waits for the cluster as a whole.
@@ -73,6 +76,7 @@ pub fn waves(phase: Phase, spec: &Spec, cast: &TargetNodes, assets: &[Asset]) ->
         match kind {
             K::Upgrade if !cast.upgrades => Vec::new(),
             K::Upgrade | K::Update => of(&cast.updating),
+            K::Eject => of(&cast.installed),
             K::Addon => spec.addons.iter().map(|it| kind.of(&it.name)).collect(),
             K::Cni if spec.network.cni.helm.is_none() => Vec::new(),
             K::Approvals if !spec.kubernetes.options.kubelet_serving_certificates => Vec::new(),
@@ -89,8 +93,8 @@ pub fn waves(phase: Phase, spec: &Spec, cast: &TargetNodes, assets: &[Asset]) ->
         waves.entry(0).or_default().insert(0, K::Secrets.id());
     }
     let rest = (kinds.iter()).map(|wave| wave.iter().flat_map(steps).collect());
-    let has_extensions = phase == Phase::Provisioned && !spec.talos.options.extensions.is_empty();
-    let first = has_extensions.then(|| vec![K::Schematic.id()]);
+    let uploads = phase == Phase::Provisioned && cast.has_schematics;
+    let first = uploads.then(|| vec![K::Schematic.id()]);
     first
         .into_iter()
         .chain(waves.into_values())

@@ -136,7 +136,7 @@ impl<'a> Planner<'a> {
         }
         self.require_own_cluster(recorded)?;
         // A replacement that was interrupted has passed the rest already.
-        if state.is_retired(node) {
+        if state.is_retired(node) || state.is_new_successor(node) {
             return Ok(());
         }
         if let Some(cause) = self.objection_to_removing(node)? {

@@ -21,6 +21,7 @@ mod progress;
 mod pulls;
 mod removal;
 pub mod repair;
+mod resize;
 mod restore;
 mod rollback;
 mod rollout;

@@ -5,11 +5,11 @@ use serde_json::Value;
 use super::edits::{Refusal, Remedy, changed, kubernetes_leap};
 use butler_manifests::{encryption, install_disk, issuer, release_of};
 use butler_model::{State, StepKind, kind};
-use butler_spec::{Node, Pool, Spec};
+use butler_spec::{Node, Spec};
 use butler_talos_config::pointer::{KUBERNETES_IMAGES, POD_SUBNETS, SERVICE_SUBNETS};
 
-/// A node's spec and pool: as recorded, and as in the file.
-type Edit<'a> = [(&'a Spec, &'a Pool); 2];
+/// A node and its spec: as recorded, and as in the file.
+type Edit<'a> = [(&'a Spec, &'a Node<'a>); 2];
 
 pub fn refusals(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
     let mut refusals = Vec::from_iter(moved_issuer(recorded, spec, state));
@@ -18,13 +18,22 @@ pub fn refusals(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
     }
     let mut configured = spec.node_diff(state).kept;
     configured.retain(|it| state.live(&StepKind::Config.of(&it.name)).is_some());
-    configured.dedup_by_key(|it| (&it.pool.name, it.allocation.map(|it| &it.host.disk)));
+    let listed_disk = |it: &Node<'_>| it.allocation.and_then(|it| it.host.disk.clone());
+    configured.dedup_by(|a, b| a.is_like(b) && listed_disk(a) == listed_disk(b));
     for node in &configured {
-        let Some(was) = recorded.pools.iter().find(|it| it.name == node.pool.name) else {
+        let Some(was) = state
+            .machine(&node.name)
+            .and_then(|it| recorded.node_of(it))
+        else {
             continue;
         };
-        let edit = [(recorded, was), (spec, node.pool)];
-        refusals.extend(moved_disk(edit, node));
+        // A machine's own disk has a refusal of its own.
+        let was = Node {
+            allocation: node.allocation,
+            ..was
+        };
+        let edit = [(recorded, &was), (spec, node)];
+        refusals.extend(moved_disk(edit));
         refusals.extend(lost_disk_key(edit));
         refusals.extend(pinned_leap(edit, node, state).filter(|_| state.in_service()));
     }
@@ -75,11 +84,9 @@ fn moved_issuer(recorded: &Spec, spec: &Spec, state: &State) -> Option<Refusal> 
     })
 }
 
-fn moved_disk(edit: Edit<'_>, node: &Node<'_>) -> Option<Refusal> {
-    let own = node.allocation.and_then(|it| it.host.disk.as_deref());
-    let disks = edit.map(|(spec, pool)| {
-        install_disk::patched(spec, pool)
-            .unwrap_or_else(|| own.unwrap_or(&spec.talos.install_disk).into())
+fn moved_disk(edit: Edit<'_>) -> Option<Refusal> {
+    let disks = edit.map(|(spec, node)| {
+        install_disk::patched(spec, node).unwrap_or_else(|| spec.install_disk(node).into())
     });
     // Each layout has its own way to write a selector.
     let [was, now] = edit.map(|(spec, _)| spec.talos.is_split());
@@ -91,7 +98,7 @@ fn moved_disk(edit: Edit<'_>, node: &Node<'_>) -> Option<Refusal> {
 /// Talos encrypts a volume only as it makes it, and changes its keys only with one that it has.
 fn lost_disk_key(edit: Edit<'_>) -> Option<Refusal> {
     encryption::VOLUMES.into_iter().find_map(|volume| {
-        let [had, has] = edit.map(|(spec, pool)| encryption::keys(spec, pool, volume));
+        let [had, has] = edit.map(|(spec, node)| encryption::keys(spec, node, volume));
         if had == has || had.iter().any(|it| has.contains(it)) {
             return None;
         }
@@ -108,7 +115,7 @@ fn pinned_leap(edit: Edit<'_>, node: &Node<'_>, state: &State) -> Option<Refusal
     let given = state.intent::<kind::Config>(Some(&node.name))?.releases?;
     let wanted = edit[1].0.kubernetes.version;
     KUBERNETES_IMAGES.into_iter().find_map(|(_, pointer)| {
-        let [was, now] = edit.map(|(spec, pool)| release_of(&spec.patches(pool).text(pointer)?));
+        let [was, now] = edit.map(|(spec, node)| release_of(&spec.patches(node).text(pointer)?));
         kubernetes_leap(was.unwrap_or(given.kubelet), now.unwrap_or(wanted)).filter(|_| was != now)
     })
 }

@@ -1,6 +1,7 @@
 //! The order of a run: what the goal needs first, then pass after pass through the phases, until one
 //! finds nothing left to change.
 
+use butler_manifests::schematics;
 use butler_model::{
     Claim, Consequence, Direction, Event, Intent, MachineIntent, NodeName, Note, Phase, State,
     Status, StepId, StepKind, kind,
@@ -10,7 +11,7 @@ use butler_spec::Spec;
 
 use super::forward::{addon_removals, waves};
 use super::guards::names;
-use super::{Action, Aim, Blocker, Decision, Facts, Goal, Progress, Rule, Stage};
+use super::{Action, Aim, Blocker, Decision, Facts, Goal, Progress, Rule, Stage, TargetNodes};
 
 /// All that a decision depends on.
 #[derive(Clone, Copy)]
@@ -35,11 +36,16 @@ impl Planner<'_> {
                 self.clear_the_way()?;
                 self.reach(Phase::Empty)
             }
-            Stage::Reached(phase) => match phase.next().filter(|it| *it <= self.goal.target) {
-                Some(next) => self.reconcile(next),
-                None if phase >= Phase::Bootstrapped => self.ensure([StepKind::Info.id()]),
-                None => Ok(()),
-            },
+            Stage::Reached(phase) => {
+                if phase == Phase::Bootstrapped {
+                    self.pass_names_on()?;
+                }
+                match phase.next().filter(|it| *it <= self.goal.target) {
+                    Some(next) => self.reconcile(next),
+                    None if phase >= Phase::Bootstrapped => self.ensure([StepKind::Info.id()]),
+                    None => Ok(()),
+                }
+            }
         }
     }
 
@@ -51,6 +57,8 @@ impl Planner<'_> {
             }
             Aim::Rollback { .. } => self.roll_back()?,
             Aim::Restore { from, .. } => self.restore(from)?,
+            // An interrupted replacement has come as far as a successor of the same name.
+            Aim::Replace(node) if self.state.is_new_successor(node) => {}
             Aim::Replace(node) => self.replace([node], "it was to be replaced")?,
             Aim::Repair { replace, .. } => self.replace(replace, "it has stayed down")?,
             Aim::Snapshot => return self.snapshot(),
@@ -69,6 +77,7 @@ impl Planner<'_> {
         if self.goal.applies_edits() {
             self.discard_outsiders()?;
             self.remove_idle_outgoing()?;
+            self.resize_idle_machines()?;
             self.update_broken_nodes()?;
         }
         Ok(())
@@ -84,6 +93,7 @@ impl Planner<'_> {
                     self.refuse_name_conflicts()?;
                 }
             }
+            Phase::TalosConfigured if nodes.upgrades => self.resize(&nodes.updating)?,
             Phase::Networked => {
                 // Before anything waits for Pods, some of which can run on no other node.
                 self.undo(self.live(StepKind::Drain))?;
@@ -127,7 +137,11 @@ impl Planner<'_> {
         let Some(assets) = self.facts.assets()?.required()? else {
             return Ok(());
         };
-        let waves = waves(Phase::Provisioned, self.spec, &Default::default(), assets);
+        let cast = TargetNodes {
+            has_schematics: schematics::are_needed(self.spec, self.state),
+            ..TargetNodes::default()
+        };
+        let waves = waves(Phase::Provisioned, self.spec, &cast, assets);
         // An image that is no longer wanted stays if it is whole: machines may have it attached.
         self.undo(
             self.live(StepKind::Asset).filter(|id| {
@@ -196,8 +210,8 @@ impl Planner<'_> {
                 let hint = "use the file that the cluster was last brought up with";
                 return Blocker::at(id, cause, hint).into();
             };
-            let (claim, shape, slot) = (claim.clone(), node.shape(), Some(node.slot));
-            return self.put_on_record(&id, MachineIntent { claim, shape, slot });
+            let machine = MachineIntent::found(claim.clone(), node.shape(), Some(node.slot));
+            return self.put_on_record(&id, machine);
         }
         Ok(())
     }

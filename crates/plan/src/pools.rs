@@ -49,41 +49,41 @@ impl DiscoveredMachine {
     fn is_named_for(&self, pool: &Pool) -> bool {
         let Claim { cluster, node, .. } = &self.claim;
         self.claim.pool == pool.name
+            || pool.named(node).is_some()
             || node.sort_key().0 == format!("{}-{}", cluster.name, pool.name)
     }
 
     fn may_join(&self, spec: &Spec, pool: &Pool) -> bool {
         let suits = |id| {
-            spec.host(id)
-                .is_some_and(|host| host.suits(pool, &spec.pools))
+            let is_named = pool.named(&self.claim.node).is_some();
+            (spec.host(id)).is_some_and(|host| is_named || host.suits(pool, &spec.pools))
         };
         pool.role == self.claim.role
             && (self.claim.pool.is_empty() || self.claim.pool == pool.name)
             && self.inventory_host.is_none_or(suits)
     }
 
-    /// In a pool with static addresses, a slot goes with its address.
+    /// A slot goes with its name and its static address, where the pool lists those.
     fn slots_in(&self, pool: &Pool) -> impl Iterator<Item = u32> {
         (0..pool.count).filter(|slot| {
-            let listed = pool.addresses.get(*slot as usize);
-            listed
-                .zip(self.address)
-                .is_none_or(|(listed, own)| *listed == own)
+            let named = pool.nodes.get(*slot as usize);
+            let listed = pool.addresses.get(*slot as usize).copied();
+            let address = listed.or(named.and_then(|it| it.address));
+            named.is_none_or(|it| it.name == self.claim.node)
+                && (address.zip(self.address)).is_none_or(|(listed, own)| listed == own)
         })
     }
 
     fn in_seat(&self, spec: &Spec, pool: &Pool, slot: u32) -> Option<MachineIntent> {
-        let mut machine = MachineIntent {
-            claim: Claim {
-                pool: pool.name.clone(),
-                ..self.claim.clone()
-            },
-            shape: Shape {
-                inventory_host: self.inventory_host,
-                ..Shape::default()
-            },
-            slot: Some(slot),
+        let claim = Claim {
+            pool: pool.name.clone(),
+            ..self.claim.clone()
         };
+        let shape = Shape {
+            inventory_host: self.inventory_host,
+            ..Shape::default()
+        };
+        let mut machine = MachineIntent::found(claim, shape, Some(slot));
         machine.shape = spec.node_of(&machine)?.shape();
         Some(machine)
     }

@@ -69,6 +69,8 @@ impl Progress {
                 self.note_ensured(steps, state);
                 let pulls = steps.iter().filter(|id| id.kind == StepKind::Pull);
                 self.pulled.extend(pulls.filter_map(StepId::node));
+                let resizes = steps.iter().filter(|id| id.kind == StepKind::Hardware);
+                touched.extend(resizes.filter_map(StepId::node));
             }
             Action::Open(steps) => {
                 let updates = steps.iter().filter(|id| id.kind == StepKind::Update);
@@ -97,11 +99,16 @@ impl Progress {
             Action::Reach { phase, .. } => self.stage = Stage::Reached(*phase),
             _ => {}
         }
+        // What was known of a retired node must not pass for its successor's.
+        if let Action::Retire(nodes) = action {
+            touched.extend(nodes.iter().map(|(node, _)| node.clone()));
+        }
+        (self.lost).take_if(|it| state.is_retired(it) || state.machine(it).is_none());
         let is_new_pass = is_reconciling && self.stage == Stage::Clearing;
         let has_waited = matches!(action, Action::WaitForInFlight(_));
         facts.retain(|query| match query {
             _ if matches!(action, Action::Warn(_)) => true,
-            Query::Talos(node) | Query::NewImages(node) => {
+            Query::Talos(node) | Query::Hardware(node) | Query::NewImages(node) => {
                 !touched.contains(node) && (self.is_narrow || !is_new_pass)
             }
             Query::Assets => !is_new_pass,

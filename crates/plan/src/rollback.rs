@@ -34,8 +34,8 @@ impl Planner<'_> {
             let id = orphan_id(claim);
             let known = self.state.last_intent(&id).and_then(kind::Machine::intent);
             if known.is_none_or(|it| it.claim != *claim) {
-                let (claim, shape, slot) = (claim.clone(), Shape::default(), None);
-                return self.put_on_record(&id, MachineIntent { claim, shape, slot });
+                let machine = MachineIntent::found(claim.clone(), Shape::default(), None);
+                return self.put_on_record(&id, machine);
             }
         }
         if self.state.machines().next().is_some() {

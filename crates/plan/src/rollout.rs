@@ -4,8 +4,8 @@
 
 use std::collections::BTreeSet;
 
-use butler_manifests::machine_config;
 use butler_manifests::talos_release::TalosRelease;
+use butler_manifests::{hardware, machine_config};
 use butler_model::{NodeName, Phase, Role, State, Status, StepId, StepKind, kind};
 use butler_spec::{Node, NodeDiff, Outgoing, Spec};
 
@@ -27,7 +27,11 @@ impl<'a> Planner<'a> {
                 || state.status(&StepKind::Config.of(node)) == Some(Status::Open)
         };
         let outgoing = present().filter(|it| !is_wanted.contains(it) && is_involved(it));
+        let ejects =
+            |it: &&Node<'_>| phase == Phase::Networked && hardware::ejects(self.spec, state, it);
         let mut nodes = TargetNodes {
+            installed: (diff.kept.iter().filter(ejects).map(|it| it.name.clone())).collect(),
+            has_schematics: false,
             outgoing: outgoing.collect(),
             updating: (state.updating().filter(|it| is_wanted.contains(it))).collect(),
             upgrades: self.goal.applies_edits(),
@@ -50,9 +54,12 @@ impl<'a> Planner<'a> {
             }
             .into();
         }
+        let kept = Vec::from_iter(diff.kept.iter().filter(|_| self.goal.applies_edits()));
         // Each change waits: a request that lands late could take down a node that was seen to be up.
         if self.goal.applies_edits() {
-            let updates = updates(self.spec, self.state, &diff, &self.upgradable(&diff)?);
+            let mut outdated = self.upgradable(&diff)?;
+            outdated.extend(self.misfitted(&kept)?.into_iter().cloned());
+            let updates = updates(self.spec, self.state, &diff, &outdated);
             self.refuse_removed_apis(&updates)?;
             self.pull_images(&diff, &updates)?;
             let removals = removals(self.spec, &diff);
@@ -69,12 +76,32 @@ impl<'a> Planner<'a> {
         if self.progress.is_narrow {
             return Action::NextPass { looks_at_all: true }.into();
         }
-        for node in diff.kept.iter().filter(|_| self.goal.applies_edits()) {
+        for node in &kept {
             if let Fact::Known(TalosRelease::Left(why)) = self.facts.talos(&node.name)? {
                 self.warn(why.clone())?;
             }
         }
-        Ok(())
+        self.mention_hardware(&kept)
+    }
+
+    /// A successor that keeps a name can have a machine once the cluster has forgotten that name.
+    /// The rest of the pass may need it, so it does not wait for its turn in a roll.
+    pub(super) fn pass_names_on(self) -> Rule {
+        let state = self.state;
+        if !self.spec.named_nodes().any(|it| state.is_retired(&it.name)) {
+            return Ok(());
+        }
+        let diff = self.spec.node_diff(state);
+        if (diff.newcomers.iter()).any(|it| state.is_remembered(&it.name)) {
+            self.ensure([StepKind::Departed.id()])?;
+        }
+        match (self.admitted(&diff).iter()).any(|it| state.is_retired(&it.name)) {
+            true => Action::NextPass {
+                looks_at_all: false,
+            }
+            .into(),
+            false => Ok(()),
+        }
     }
 
     /// The nodes that are to get the file's Talos.
@@ -111,13 +138,13 @@ impl<'a> Planner<'a> {
         Ok(())
     }
 
-    /// The broken nodes for which the file has another config.
+    /// The broken nodes for which the file has another config, or other hardware.
     pub fn broken_and_due(self) -> Rule<Vec<NodeName>> {
         let mut due = self.spec.node_diff(self.state).kept;
         due.retain(|it| {
             self.goal.applies_edits()
                 && self.state.has_joined(&it.name)
-                && lacks_config(self.spec, self.state, it)
+                && is_edited(self.spec, self.state, it)
         });
         let broken = match due.is_empty() {
             true => BTreeSet::new(),
@@ -192,9 +219,13 @@ pub fn lacks_config(spec: &Spec, state: &State, node: &Node<'_>) -> bool {
     (state.intent::<kind::Config>(Some(&node.name))).is_none_or(|given| given.inputs != inputs)
 }
 
+fn is_edited(spec: &Spec, state: &State, node: &Node<'_>) -> bool {
+    lacks_config(spec, state, node) || hardware::is_edited(spec, state, node)
+}
+
 /// Whether a rolling update towards this spec has been begun, or called for, and not finished.
 pub fn is_rolling(spec: &Spec, state: &State) -> bool {
-    let is_behind = |node: &Node<'_>| state.in_service() && lacks_config(spec, state, node);
+    let is_behind = |node: &Node<'_>| state.in_service() && is_edited(spec, state, node);
     state.updating().next().is_some() || spec.node_diff(state).kept.iter().any(is_behind)
 }
 
@@ -206,7 +237,7 @@ fn lacks_kubernetes(spec: &Spec, state: &State, node: &Node<'_>) -> bool {
 }
 
 /// First remove scaled-down nodes and nodes whose replacement exists. Otherwise remove one whose
-/// address or host its replacement needs.
+/// name, address or host its replacement needs.
 fn removals(spec: &Spec, diff: &NodeDiff<'_>) -> Vec<Outgoing> {
     let filled = BTreeSet::from_iter(diff.kept.iter().map(|node| node.ordinal));
     let mut spare =
@@ -227,23 +258,24 @@ fn removals(spec: &Spec, diff: &NodeDiff<'_>) -> Vec<Outgoing> {
         .collect()
 }
 
-/// Control planes take new releases first, singly. Only then do the kubelets follow.
+/// Control planes take new releases first, singly. Only then do the kubelets follow. `outdated` nodes
+/// are due another Talos, or other hardware.
 fn updates(
     spec: &Spec,
     state: &State,
     diff: &NodeDiff<'_>,
-    upgradable: &BTreeSet<NodeName>,
+    outdated: &BTreeSet<NodeName>,
 ) -> Vec<NodeName> {
-    let is_upgradable = |node: &Node<'_>| upgradable.contains(&node.name);
+    let is_outdated = |node: &Node<'_>| outdated.contains(&node.name);
     let leads_upgrade = |node: &&Node<'_>| {
         node.pool.role == Role::ControlPlane
-            && (is_upgradable(node) || lacks_kubernetes(spec, state, node))
+            && (is_outdated(node) || lacks_kubernetes(spec, state, node))
     };
     if let Some(node) = diff.kept.iter().find(leads_upgrade) {
         return vec![node.name.clone()];
     }
     let mut behind = (diff.kept.iter())
-        .filter(|it| is_upgradable(it) || lacks_config(spec, state, it))
+        .filter(|it| is_outdated(it) || lacks_config(spec, state, it))
         .peekable();
     let Some(pool) = behind.peek().map(|node| node.pool) else {
         return Vec::new();

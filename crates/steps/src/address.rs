@@ -6,9 +6,9 @@ use std::time::Duration;
 use ipnet::Ipv4Net;
 
 use super::{Context, Observation, Past, Result, Step, StepError, some_of};
-use butler_model::{MachineIntent, NodeAddresses, NodeName, StepKind, kind};
-use butler_ports::{NodeRef, NodeStatus, PortError};
-use butler_spec::Timeouts;
+use butler_model::{Mac, MachineIntent, NodeAddresses, NodeName, StepKind, kind};
+use butler_ports::{Access, NodeRef, NodeStatus};
+use butler_spec::{Card, Timeouts};
 
 pub struct Address(pub NodeName);
 
@@ -45,6 +45,7 @@ impl Step for Address {
         Ok(match find_node(cx, &machine).await? {
             Sighting::Answers(node) => found(NodeAddresses {
                 subnet: subnet(cx, &machine, node, known).await?,
+                card: card(cx, &machine, node, known).await?,
                 ..whereabouts(&machine, node, known)
             }),
             Sighting::Foreign(address) => Observation::Foreign(format!(
@@ -87,6 +88,7 @@ fn whereabouts(
         mac: node.mac,
         maintenance: known.map_or(met_at, |known| known.maintenance),
         subnet: None,
+        card: None,
     }
 }
 
@@ -103,11 +105,37 @@ async fn subnet(
     if is_stated || known.as_ref().is_some_and(still_holds) {
         return Ok(known.and_then(|it| it.subnet));
     }
-    let Some((_, access)) = cx.probe(node.address).await?.answering(node.address) else {
-        return Err(PortError::Unavailable("it has stopped answering".into()).into());
-    };
+    let access = access(cx, node).await?;
     // A lone address would not hold the next lease.
     Ok((cx.ports.talos.subnet(node, access).await?).filter(|it| it.prefix_len() < 32))
+}
+
+/// Of several cards, the one for the VIP, unless the file gives its MAC.
+async fn card(
+    cx: &Context,
+    machine: &MachineIntent,
+    node: NodeRef,
+    known: Option<NodeAddresses>,
+) -> Result<Option<Mac>> {
+    let cards = cx
+        .spec
+        .profile_of(&machine.claim)
+        .map(|it| &it.machine.cards[..]);
+    match (cards, known.and_then(|it| it.card)) {
+        (Some([Card { mac: None, .. }, _, ..]), None) => {
+            let macs = cx.ports.talos.macs(node, access(cx, node).await?).await?;
+            Ok(macs.first().copied())
+        }
+        (Some([Card { mac: None, .. }, _, ..]), learned) => Ok(learned),
+        _ => Ok(None),
+    }
+}
+
+async fn access(cx: &Context, node: NodeRef) -> Result<Access> {
+    match cx.probe(node.address).await?.answering(node.address) {
+        Some((_, access)) => Ok(access),
+        None => Err(StepError::unavailable("it has stopped answering")),
+    }
 }
 
 pub enum Sighting {

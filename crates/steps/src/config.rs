@@ -16,7 +16,7 @@ use butler_model::{
     ConfigIntent, Consequence, Digest, Impact, MachineIntent, Node, Role, StepKind, kind,
 };
 use butler_ports::{Access, Choice, Disk, NodeRef, NodeStatus, Stage, Wipe};
-use butler_spec::{Talos, Timeouts};
+use butler_spec::Timeouts;
 
 pub struct Config {
     node: Node,
@@ -55,7 +55,7 @@ impl Config {
             .map(|allocation| allocation.host.disk.is_some());
         let choice = match named {
             None => Choice::Provisioned,
-            Some(false) if wanted == Talos::USUAL_DISK => Choice::ByDefault,
+            Some(false) if wanted == cx.spec.abilities().install_disk => Choice::ByDefault,
             Some(_) => Choice::Named,
         };
         let disks = cx.ports.talos.disks(at, Access::Maintenance).await?;

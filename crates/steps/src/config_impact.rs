@@ -67,17 +67,12 @@ async fn reboot(cx: &Context, node: &Node, config: &SecretString) -> Result<Opti
     }
     let reboot = Consequence::reboots(&node.name);
     match cx.ports.talos.needs_reboot(node.into(), config).await {
-        Err(refusal @ PortError::Refused { .. }) => {
-            let running = cx.ports.talos.system(node.into()).await?.version;
-            match talos_release(cx, node, running).await? {
-                TalosRelease::Upgradable { from, .. }
-                    if from.minor < cx.spec.talos.version.minor =>
-                {
-                    Ok(Some(reboot.uncertain()))
-                }
-                _ => Err(refusal.into()),
+        Err(refusal @ PortError::Refused { .. }) => match talos_release(cx, node).await? {
+            TalosRelease::Upgradable { from, .. } if from.minor < cx.spec.talos.version.minor => {
+                Ok(Some(reboot.uncertain()))
             }
-        }
+            _ => Err(refusal.into()),
+        },
         answer => Ok(answer?.then_some(reboot)),
     }
 }

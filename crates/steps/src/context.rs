@@ -25,7 +25,7 @@ use butler_ports::{
     self as ports, Checkout, ConfigRequest, Git, Membership, NodeRef, NodeStatus, ObjectRef,
     PortError, Ports, Release, SecretFile, Talos,
 };
-use butler_spec::{self as spec, Spec};
+use butler_spec::{self as spec, Spec, TemplateError};
 
 /// The engine's state, for reading only.
 #[derive(Clone)]
@@ -153,8 +153,13 @@ impl Context {
 
     /// The node's validated machine config, rendered once a run.
     pub async fn machine_config(&self, node: &spec::Node<'_>) -> Result<SecretString> {
-        let request = machine_config::request(&self.spec, &self.state(), node);
-        self.render(&request).await
+        self.render(&self.request(node)?).await
+    }
+
+    fn request(&self, node: &spec::Node<'_>) -> Result<ConfigRequest> {
+        let refusal = |error| StepError::refused(format!("a patch {error}"), TemplateError::HINT);
+        self.spec.check_templates(node).map_err(refusal)?;
+        Ok(machine_config::request(&self.spec, &self.state(), node))
     }
 
     pub async fn render(&self, request: &ConfigRequest) -> Result<SecretString> {
@@ -174,8 +179,7 @@ impl Context {
         if is_stored || self.spec.talos.secrets.is_some() {
             return self.machine_config(node).await.map(drop);
         }
-        let request = machine_config::request(&self.spec, &self.state(), node);
-        Ok(self.ports.renderer.try_out(&request).await?)
+        Ok(self.ports.renderer.try_out(&self.request(node)?).await?)
     }
 
     /// What the add-on's source holds, fetched once a run and checked against its pin.

@@ -23,7 +23,8 @@ async fn stale_objects(cx: &Context, server: Server<'_>) -> Result<Vec<Object>> 
     let (spec, state) = (&cx.spec, cx.state());
     let was_ours = |name: &NodeName| {
         let is_of = |pool: &Pool| *name == NodeName::new(&spec.name, &pool.name, name.number());
-        state.has_restored_etcd() && state.machine(name).is_none() && spec.pools.iter().any(is_of)
+        let is_ours = spec.names(name) || spec.pools.iter().any(is_of);
+        state.has_restored_etcd() && state.machine(name).is_none() && is_ours
     };
     objects.retain(|object| {
         let name = object.id.name.as_str().into();

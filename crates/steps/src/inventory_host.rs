@@ -88,7 +88,7 @@ impl Remedy {
                 let link = wanted
                     .allocation
                     .and_then(|allocation| allocation.host.link);
-                let patches = cx.spec.patches(wanted.pool);
+                let patches = cx.spec.patches(&wanted);
                 (request.patches).extend(
                     node.mac
                         .map(|mac| host_network::holding(vip, &patches, mac, link)),

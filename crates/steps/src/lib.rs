@@ -15,6 +15,7 @@ mod departed;
 mod deploy_key;
 mod drain;
 mod drain_impact;
+mod eject;
 mod endpoint;
 mod etcd;
 mod etcd_exit;
@@ -24,6 +25,7 @@ mod flux_manifests;
 mod flux_prune;
 mod flux_source;
 mod flux_sync;
+mod hardware;
 mod images;
 mod info;
 mod install;
@@ -68,8 +70,10 @@ pub use config_impact::{joining_impact, worst_update_impact};
 pub use context::{Context, Purpose, identify};
 pub use flux_source::doubt_layout;
 pub use flux_sync::{GIT_REPOSITORY, KUSTOMIZATION};
+pub use hardware::hardware_fit;
 pub use info::published_head;
 pub use kubernetes::{CONFIG_MAP, LEASE, NAMESPACE, NODE, Object, POD, SECRET, Server};
+pub use machine::machine_order;
 pub use ovn_exit::has_ovn_databases;
 pub use pull::new_images;
 pub use release::CLUSTER_LABEL;
@@ -309,6 +313,8 @@ pub fn build<V: Visitor>(id: &StepId, nodes: &[Node], visitor: V) -> Option<V::O
         StepKind::Schematic => visitor.visit(schematic::Schematic),
         StepKind::Asset => visitor.visit(asset::Asset(id.subject.clone()?)),
         StepKind::Machine => visitor.visit(machine::Machine(id.node()?)),
+        StepKind::Hardware => visitor.visit(hardware::Hardware(id.node()?)),
+        StepKind::Eject => visitor.visit(eject::Eject(id.node()?)),
         StepKind::Address => visitor.visit(address::Address(id.node()?)),
         StepKind::Config => visitor.visit(config::Config::new(node()?)),
         StepKind::Talosconfig => visitor.visit(talosconfig::Talosconfig(control_planes())),

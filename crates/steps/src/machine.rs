@@ -1,6 +1,7 @@
 //! A machine: claimed in the journal, then created or borrowed with that claim as its mark, then
 //! switched on.
 
+use std::net::Ipv4Addr;
 use std::time::Duration;
 
 use ipnet::Ipv4Net;
@@ -8,11 +9,11 @@ use ipnet::Ipv4Net;
 use super::inventory_host::choose_boot;
 use super::{Context, Gap, Observation, Past, Recovery, Remains, Result, Step, StepError, volumes};
 use butler_model::{
-    Claim, Command, Consequence, Impact, MachineIntent, MachineOwner, NodeName, Note, Phase, Role,
-    Shape, Status, StepKind, kind,
+    Claim, Command, Consequence, Impact, MachineIntent, MachineOwner, NodeName, Note, Phase,
+    Placement, Role, Status, StepKind, kind,
 };
 use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, StaticAddress};
-use butler_spec::{Size, Timeouts};
+use butler_spec::{Profile, Size, Spec, Timeouts};
 
 const UNCLAIMED: &str = "it is free";
 
@@ -40,21 +41,30 @@ impl Step for Machine {
         }
         let node = cx.wanted(&self.0)?;
         let used = cx.state().used_places().clone();
+        let placement = match node.allocation {
+            Some(allocation) => allocation.placement(),
+            None => {
+                let proposed = cx.ports.provider.place(node.ordinal, &used).await?;
+                let host = node.profile().machine.host.clone();
+                Placement {
+                    host: host.unwrap_or(proposed.host),
+                    id: proposed.id,
+                }
+            }
+        };
         let claim = Claim {
             cluster: cx.identity.clone(),
             node: node.name.clone(),
             pool: node.pool.name.clone(),
             role: node.pool.role,
             uuid: cx.ports.entropy.uuid(),
-            placement: match node.allocation {
-                Some(allocation) => allocation.placement(),
-                None => cx.ports.provider.place(node.ordinal, &used).await?,
-            },
+            placement,
         };
         Ok(MachineIntent {
             claim,
             shape: node.shape(),
             slot: Some(node.slot),
+            exact: cx.spec.abilities().resizes,
         })
     }
 
@@ -84,9 +94,9 @@ impl Step for Machine {
     async fn apply(&self, cx: &Context, machine: &MachineIntent, gap: &Gap) -> Result<()> {
         let provider = &cx.ports.provider;
         Ok(match gap {
-            Gap::Absent => (provider.create(&machine.claim, &order(cx, &machine.shape))).await,
+            Gap::Absent => (provider.create(&machine.claim, &order(cx, machine))).await,
             Gap::Drifted(how) if how == UNCLAIMED => {
-                (provider.create(&machine.claim, &order(cx, &machine.shape))).await?;
+                (provider.create(&machine.claim, &order(cx, machine))).await?;
                 return choose_boot(cx, machine).await;
             }
             Gap::Drifted(_) => {
@@ -214,21 +224,28 @@ pub fn replacement(cx: &Context, node: &NodeName) -> Option<Consequence> {
     })
 }
 
-fn order(cx: &Context, shape: &Shape) -> MachineOrder {
-    let network = &cx.spec.network;
+/// A borrowed machine that has left the file needs nothing made.
+fn order(cx: &Context, machine: &MachineIntent) -> MachineOrder {
+    let profile = cx.spec.profile_of(&machine.claim).cloned();
+    machine_order(
+        &cx.spec,
+        &profile.unwrap_or_default(),
+        machine.shape.static_address,
+    )
+}
+
+pub fn machine_order(spec: &Spec, profile: &Profile, address: Option<Ipv4Addr>) -> MachineOrder {
+    let network = &spec.network;
     let address = || {
         Some(StaticAddress {
-            address: Ipv4Net::new(shape.static_address?, network.subnet?.prefix_len()).ok()?,
+            address: Ipv4Net::new(address?, network.subnet?.prefix_len()).ok()?,
             gateway: network.gateway?,
             nameservers: network.nameservers.clone(),
         })
     };
     MachineOrder {
-        cpu: shape.cpu,
-        memory: Size::from_mib(shape.memory_mib),
-        disk: Size::from_gib(shape.disk_gib),
-        extra_disks: Vec::from_iter(shape.extra_disks_gib.iter().copied().map(Size::from_gib)),
-        server_type: shape.server_type.clone(),
+        machine: profile.machine.clone(),
+        image: spec.image_url(&spec.image(profile)),
         address: address(),
     }
 }

@@ -16,8 +16,7 @@ use butler_spec::Timeouts;
 
 pub async fn new_images(cx: &Context, node: &Node) -> Result<NewImages> {
     let mut images = of_config(cx, node).await?;
-    let running = cx.ports.talos.system(node.into()).await?.version;
-    if let TalosRelease::Upgradable { installer, .. } = talos_release(cx, node, running).await? {
+    if let TalosRelease::Upgradable { installer, .. } = talos_release(cx, node).await? {
         images.add_installer(&installer);
     }
     Ok(images)

@@ -49,14 +49,14 @@ impl Registration {
     }
 
     fn marking(&self, cx: &Context, object: &Object) -> Option<Value> {
-        let pool = cx.wanted(&self.node.name).ok().map(|it| it.pool);
-        let pool = pool.filter(|it| it.role == self.node.role);
+        let wanted = cx.wanted(&self.node.name).ok();
+        let profile = (wanted.filter(|it| it.pool.role == self.node.role)).map(|it| it.profile());
         let is_drained = cx
             .state()
             .live(&StepKind::Drain.of(&self.node.name))
             .is_some();
         let role = role_label(cx.spec.network.cni.name, self.node.role);
-        to_mark(&object.body, role, pool)
+        to_mark(&object.body, role, profile)
             .or_else(|| (has_our_cordon(object) && !is_drained).then(|| cordon(false)))
     }
 

@@ -7,7 +7,9 @@ use std::time::Duration;
 use jiff::Timestamp;
 
 use super::kubernetes::{LEASE, NODE, Object, Server};
-use super::{Context, Gap, Observation, Past, Result, Step, config_impact, services, upgrade};
+use super::{
+    Context, Gap, Observation, Past, Result, Step, config_impact, hardware, services, upgrade,
+};
 use butler_manifests::config_view::ConfigView;
 use butler_manifests::machine_config;
 use butler_model::{Impact, Node, Quoted, Role, Version, kind};
@@ -139,6 +141,7 @@ impl Step for Update {
     /// Opening it lets the node change, so it costs all that is going to follow.
     async fn impact(&self, cx: &Context, _: &Version, _: &Gap) -> Result<Impact> {
         let mut impact = upgrade::impact(cx, &self.0).await?;
+        impact.add(hardware::impact(cx, &self.0.name).await?);
         impact.add(config_impact::replacing_impact(cx, &self.0).await?);
         Ok(impact)
     }

@@ -1,40 +1,56 @@
-//! A node runs the file's release of Talos, from the installer that its config names.
+//! A node runs the file's Talos, its release and its image, from the installer that its config names.
 
 use std::cell::RefCell;
 use std::time::Duration;
 
+use secrecy::SecretString;
+
 use super::config::displaced;
-use super::{Context, Gap, Observation, Past, Result, Step, StepError};
-use butler_manifests::talos_release::TalosRelease;
-use butler_model::{Consequence, Impact, Node, Outage, Role, StepKind, Version, kind};
-use butler_ports::{NodeStatus, Stage, System};
+use super::{Context, Gap, Observation, Past, Result, Step, StepError, config_impact};
+use butler_manifests::config_view::ConfigView;
+use butler_manifests::talos_release::{Comparison, TalosRelease, is_current};
+use butler_model::{
+    Consequence, ConsequenceKind, Impact, Node, Outage, Role, StepKind, Version, kind,
+};
+use butler_ports::{NodeStatus, PortError, Stage, System};
 use butler_spec::Timeouts;
 
-/// `running` is the release that the node reports.
-pub async fn talos_release(cx: &Context, node: &Node, running: Version) -> Result<TalosRelease> {
-    if running == cx.spec.talos.version {
+pub async fn talos_release(cx: &Context, node: &Node) -> Result<TalosRelease> {
+    compare(cx, node, &cx.ports.talos.system(node.into()).await?).await
+}
+
+async fn compare(cx: &Context, node: &Node, running: &System) -> Result<TalosRelease> {
+    let wanted = cx.wanted(&node.name)?;
+    if is_current(&cx.spec, &wanted, running) {
         return Ok(TalosRelease::Current);
     }
-    let config = cx.settings(&node.name).await?;
-    Ok(TalosRelease::of(
-        (&cx.spec, &cx.state()),
-        &node.name,
+    let due = cx.settings(&node.name).await?;
+    let live = ConfigView::parse(&cx.ports.talos.live_config(node.into()).await?);
+    let comparison = Comparison {
+        spec: &cx.spec,
+        state: &cx.state(),
+        node: &wanted,
         running,
-        &config,
-    ))
+        given: live.installer().unwrap_or_default(),
+        installer: due.installer().unwrap_or_default(),
+    };
+    Ok(comparison.release())
 }
 
 pub async fn impact(cx: &Context, node: &Node) -> Result<Impact> {
-    let running = cx.ports.talos.system(node.into()).await?.version;
-    let TalosRelease::Upgradable { from, .. } = talos_release(cx, node, running).await? else {
+    let TalosRelease::Upgradable { from, drops, .. } = talos_release(cx, node).await? else {
         return Ok(Impact::default());
     };
     let (name, to) = (&node.name, cx.spec.talos.version);
     let step = StepKind::Upgrade.of(name);
     let lowered = Consequence::downgrades(&step, format!("Talos on {name}"), from, to);
+    let dropped = drops.map(|it| {
+        let what = format!("the image of {name}, and drops its schematic {it}");
+        Consequence::new(&step, ConsequenceKind::TakesOver, it, what)
+    });
     let reboot = [Consequence::reboots(name)].into_iter();
     Ok(Impact {
-        consequences: reboot.chain((to < from).then_some(lowered)).collect(),
+        consequences: (reboot.chain((to < from).then_some(lowered)).chain(dropped)).collect(),
         outage: Some((name.clone(), Outage::Reboot)),
         risks_etcd: node.role == Role::ControlPlane,
     })
@@ -54,6 +70,21 @@ impl Upgrade {
 
     async fn system(&self, cx: &Context) -> Result<System> {
         Ok(cx.ports.talos.system((&self.node).into()).await?)
+    }
+
+    /// The node's new config, if that needs a reboot, and so can share the upgrade's. One that only
+    /// the new Talos can read has to wait.
+    async fn config_to_stage(&self, cx: &Context) -> Result<Option<SecretString>> {
+        let config = cx.machine_config(&cx.wanted(&self.node.name)?).await?;
+        match cx
+            .ports
+            .talos
+            .needs_reboot((&self.node).into(), &config)
+            .await
+        {
+            Err(PortError::Refused { .. }) => Ok(None),
+            answer => Ok(answer?.then_some(config)),
+        }
     }
 }
 
@@ -88,40 +119,54 @@ impl Step for Upgrade {
                 return Ok(Observation::pending("it is installing or rebooting"));
             }
         }
-        let System { version, boot_id } = self.system(cx).await?;
-        let TalosRelease::Upgradable { .. } = talos_release(cx, &self.node, version).await? else {
-            return Ok(Observation::Done(Some(version)));
+        let system = self.system(cx).await?;
+        let TalosRelease::Upgradable { from, .. } = compare(cx, &self.node, &system).await? else {
+            return Ok(Observation::Done(Some(system.version)));
         };
-        if self
-            .accepted_in
-            .borrow()
-            .as_ref()
-            .is_some_and(|it| *it != boot_id)
-        {
+        let runs = match system.schematic {
+            _ if from != *wanted => format!("Talos v{from}"),
+            Some(schematic) => format!("the schematic {}", schematic.short()),
+            None => "an image that is not the Image Factory's".to_owned(),
+        };
+        if (self.accepted_in.borrow().as_ref()).is_some_and(|it| *it != system.boot_id) {
             return Err(StepError::refused(
-                format!("it was to get Talos v{wanted}, and has come back with v{version}"),
-                "Talos falls back when a release does not boot; see `talosctl dmesg` and the console. \
+                format!("it was to get the file's Talos v{wanted}, and has come back with {runs}"),
+                "Talos falls back when an image does not boot; see `talosctl dmesg` and the console. \
                  Then run the same command again, or take the change back",
             ));
         }
-        Ok(Observation::drifted(format!("it runs Talos v{version}")))
+        Ok(Observation::drifted(format!("it runs {runs}")))
     }
 
     async fn impact(&self, cx: &Context, _: &Version, _: &Gap) -> Result<Impact> {
-        impact(cx, &self.node).await
+        let mut impact = impact(cx, &self.node).await?;
+        if impact.outage.is_some() && self.config_to_stage(cx).await?.is_some() {
+            impact.add(config_impact::replacing_impact(cx, &self.node).await?);
+        }
+        Ok(impact)
     }
 
     async fn apply(&self, cx: &Context, _: &Version, _: &Gap) -> Result<()> {
-        let System { version, boot_id } = self.system(cx).await?;
-        if let TalosRelease::Upgradable { installer, .. } =
-            talos_release(cx, &self.node, version).await?
-        {
-            cx.ports
-                .talos
-                .upgrade((&self.node).into(), &installer, cx.spec.timeouts.talos.0)
-                .await?;
-            self.accepted_in.replace(Some(boot_id));
+        let (talos, node, system) = (&cx.ports.talos, (&self.node).into(), self.system(cx).await?);
+        let TalosRelease::Upgradable { installer, .. } = compare(cx, &self.node, &system).await?
+        else {
+            return Ok(());
+        };
+        let staged = self.config_to_stage(cx).await?;
+        if let Some(config) = &staged {
+            talos.stage_config(node, config).await?;
         }
+        let outcome = talos
+            .upgrade(node, &installer, cx.spec.timeouts.talos.0)
+            .await;
+        // The change may be taken back now, and must not lie in wait for the next reboot.
+        if staged.is_some() && outcome.as_ref().is_err_and(|it| !it.is_unanswered()) {
+            talos
+                .stage_config(node, &talos.live_config(node).await?)
+                .await?;
+        }
+        outcome?;
+        self.accepted_in.replace(Some(system.boot_id));
         Ok(())
     }
 }

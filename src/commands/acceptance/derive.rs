@@ -17,7 +17,9 @@ use butler_spec::{
 };
 
 const NETWORK_KEYS: &str = "nameservers podCidr serviceCidr joinCidr cni loadBalancer";
-const POOL_KEYS: &str = "cpu memory disk extraDisks serverType labels patches";
+const POOL_KEYS: &str = "cpu memory disk extraDisks serverType storage cards firmware chipset tpm \
+                         labels schematic extensions kernelArgs overlay arch secureBoot installDisk \
+                         patches";
 const GITOPS_KEYS: &str = "url username token caFile hostKeys sshKey forge";
 
 /// The user's file, with its defaults filled in.
@@ -196,6 +198,11 @@ impl Source {
     }
 
     fn pool_like(&self, model: &Pool, role: Role) -> Json {
+        let mut model = model.clone();
+        if let Some(first) = model.nodes.first() {
+            model.profile = first.profile.clone();
+        }
+        (model.profile.machine.cards.iter_mut()).for_each(|it| it.mac = None);
         let mut pool = only(&json!(model), POOL_KEYS);
         if model.role != role {
             pool = without(&pool, "labels patches");

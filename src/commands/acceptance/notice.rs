@@ -50,7 +50,7 @@ pub fn describe(source: &str, cluster: &Spec, bystander: Option<&Spec>) -> Strin
 
     let erased = |node: &Node<'_>| {
         let host = node.allocation?.host;
-        let disk = host.disk.as_ref().unwrap_or(&cluster.talos.install_disk);
+        let disk = cluster.install_disk(node);
         Some(format!(
             "{disk} of {}, at {}",
             host.hostname, host.ip_address
@@ -84,16 +84,7 @@ pub fn list(heading: &str, items: &[String]) -> String {
 }
 
 fn machine(node: &Node<'_>, address: Option<Ipv4Addr>) -> String {
-    let pool = node.pool;
-    let size = pool.server_type.clone().unwrap_or_else(|| {
-        let disks = [pool.disk].into_iter().chain(pool.extra_disks.clone());
-        let disks = Vec::from_iter(disks.map(|it| it.to_string())).join(" + ");
-        format!(
-            "{}, {} of memory, {disks} of disk",
-            pool.cores(),
-            pool.memory
-        )
-    });
+    let size = &node.profile().machine;
     let address = address.map(|it| format!(", at {it}"));
     format!(
         "the machine {} ({size}{})",

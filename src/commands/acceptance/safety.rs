@@ -57,6 +57,12 @@ pub fn check_patches(source: &Spec, derived: &Spec) -> Result<(), Failure> {
     let of_pools = derived.pools.iter().flat_map(|pool| &pool.patches);
     for patch in derived.talos.patches.iter().chain(of_pools) {
         // A copied patch starts by saying where the user's file has it.
+        if patch.is_template() {
+            return refuse(format!(
+                "cannot tell what the template {} sets",
+                patch.origin
+            ));
+        }
         let Patch { origin, yaml } = patch.yaml.clone().into();
         let Ok(documents) = serde_saphyr::from_multiple::<Json>(&yaml) else {
             return refuse(format!("cannot tell what the patch {origin} sets"));
@@ -105,7 +111,7 @@ fn external(spec: &Spec) -> Option<String> {
 /// Every address and name under which the file's cluster is reached.
 fn hosts_named_in(spec: &Spec) -> Vec<String> {
     let addresses = (spec.network.endpoint.vip().into_iter())
-        .chain(spec.pools.iter().flat_map(|it| it.addresses.clone()))
+        .chain(spec.static_addresses())
         .chain(hosts(spec).flat_map(addresses_of));
     let names = spec.kubernetes.options.certificate_names.iter();
     (addresses.map(|it| it.to_string()))

@@ -56,7 +56,7 @@ fn area(change: &Change) -> &'static str {
     match (kind, kind.phase()) {
         (StepKind::Addon, _) => addons,
         (StepKind::Pull | StepKind::Upgrade | StepKind::Update | StepKind::Approvals, _) => talos,
-        (StepKind::Drain | StepKind::Departed, _) => machines,
+        (StepKind::Drain | StepKind::Departed | StepKind::Eject, _) => machines,
         (_, Phase::Empty | Phase::Provisioned | Phase::Healthy) => machines,
         (_, Phase::TalosConfigured | Phase::Bootstrapped) => talos,
         (_, Phase::Networked) => network,

@@ -9,7 +9,7 @@ use butler_model::some_of;
 use butler_model::{Releases, Role, Version};
 use butler_plan::DiscoveredMachine;
 use butler_ports::{NodeRef, PortError, Result};
-use butler_spec::{Pool, Provider};
+use butler_spec::Pool;
 
 impl Engine {
     /// A worker has no API between its config and the endpoint's first answer. Any other silence
@@ -18,7 +18,7 @@ impl Engine {
         let Some(mark) = &machine.mark else {
             return true;
         };
-        let is_static = |pool: &Pool| pool.name == mark.pool && !pool.addresses.is_empty();
+        let is_static = |pool: &Pool| pool.name == mark.pool && !pool.uses_dhcp();
         mark.role == Role::Worker
             && machine.is_on
             && (!machine.addresses.is_empty() || self.cx.spec.pools.iter().any(is_static))
@@ -26,11 +26,8 @@ impl Engine {
     }
 
     pub(super) fn check_adoptable(&self, node: &NodeRef) -> Result<()> {
-        let hint = match self.cx.spec.provider {
-            Provider::Metal(_) => "add it to the inventory, with that address",
-            Provider::Hetzner(_) => {
-                "list the cluster's servers in an inventory, and use `provider.metal`"
-            }
+        let hint = match self.cx.spec.abilities().instead_of_adopting {
+            Some(hint) => hint,
             _ if node.uuid.is_nil() => "it has no UUID to be known by, so use `provider.metal`",
             _ => return Ok(()),
         };

@@ -75,11 +75,11 @@ impl Engine {
     /// `seeds` are addresses that the user gave.
     pub async fn discover(&self, seeds: &[Ipv4Addr]) -> Result<Discovery> {
         let known = self.known_machines().await?;
-        let listed = self.cx.spec.pools.iter().flat_map(|pool| &pool.addresses);
+        let listed = Vec::from_iter(self.cx.spec.static_addresses());
         let addresses = known
             .iter()
             .flat_map(|it| &it.addresses)
-            .chain(listed)
+            .chain(&listed)
             .chain(seeds);
         let mut answers = self.ask_at(addresses.copied().collect()).await?;
         if let Some(seed) = seeds

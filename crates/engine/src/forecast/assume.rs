@@ -115,8 +115,8 @@ impl Forecast<'_> {
                         },
                         node: node.name.clone(),
                     };
-                    let (shape, slot) = (node.shape(), Some(node.slot));
-                    Some(Intent::Machine(MachineIntent { claim, shape, slot }))
+                    let machine = MachineIntent::found(claim, node.shape(), Some(node.slot));
+                    Some(Intent::Machine(machine))
                 };
                 (recorded().or_else(new)?, Evidence::Machine(()))
             }
@@ -143,6 +143,11 @@ impl Forecast<'_> {
                 Intent::TalosManifests(spec.kubernetes.version),
                 Evidence::TalosManifests(()),
             ),
+            StepKind::Hardware => {
+                let shape = wanted()?.shape();
+                (Intent::Hardware(shape.clone()), Evidence::Hardware(shape))
+            }
+            StepKind::Departed => (Intent::Departed(Digest::ZERO), Evidence::Departed(())),
             StepKind::Api => (Intent::Api(()), Evidence::Api(())),
             StepKind::Registration => (Intent::Registration(()), Evidence::Registration(())),
             StepKind::OvnExit => (Intent::OvnExit(None), Evidence::OvnExit(())),

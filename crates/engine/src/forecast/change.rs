@@ -100,7 +100,7 @@ pub fn addition(cx: &Context, id: &StepId) -> Change {
     let node = id.node().and_then(|name| cx.wanted(&name).ok());
     match (id.kind, node, &spec.gitops) {
         (StepKind::Asset, ..) => Effect::Add.on(&without_cluster_id(cx, id)),
-        (StepKind::Machine, Some(node), _) => add.because(describe(&node)),
+        (StepKind::Machine, Some(node), _) => add.because(describe(cx, &node)),
         (StepKind::Config, ..) => add.because(format!("Talos v{}", spec.talos.version)),
         (StepKind::Etcd, ..) => add.because(format!("Kubernetes {}", spec.kubernetes.version)),
         (StepKind::KubeVip, ..) => {
@@ -114,7 +114,11 @@ pub fn addition(cx: &Context, id: &StepId) -> Change {
                 network.pod_cidr
             ))
         }
-        (StepKind::Schematic, ..) => add.because(spec.talos.options.extensions.join(", ")),
+        (StepKind::Schematic, ..) => {
+            let mut all = Vec::from_iter(spec.own_schematics().values().map(ToString::to_string));
+            all.extend(spec.unknown_default().map(|_| "the default one".to_owned()));
+            add.because(all.join("; "))
+        }
         (StepKind::Repository, _, Some(git)) => add.because(format!("private, at {}", git.url)),
         (StepKind::DeployKey, _, Some(git)) if git.flux_pushes() => add.because("read-write"),
         (StepKind::DeployKey, ..) => add.because("read-only"),
@@ -125,26 +129,13 @@ pub fn addition(cx: &Context, id: &StepId) -> Change {
     }
 }
 
-fn describe(
-    spec::Node {
-        pool,
-        address,
-        allocation,
-        ..
-    }: &spec::Node<'_>,
-) -> String {
-    if let Some(spec::Allocation { host, .. }) = allocation {
-        return format!(
-            "{}, borrowing {} at {}",
-            pool.role, host.hostname, host.ip_address
-        );
+fn describe(cx: &Context, node: &spec::Node<'_>) -> String {
+    let (role, machine) = (node.pool.role, &node.profile().machine);
+    if let Some(spec::Allocation { host, .. }) = node.allocation {
+        return format!("{role}, borrowing {} at {}", host.hostname, host.ip_address);
     }
-    let mut parts = vec![pool.role.to_string()];
-    parts.push(pool.server_type.clone().unwrap_or_else(|| {
-        let (cores, memory, disk) = (pool.cores(), pool.memory, pool.disk);
-        format!("{cores}, {memory} of memory, {disk} of disk")
-    }));
-    parts.extend((pool.extra_disks.iter()).map(|size| format!("an extra disk of {size}")));
-    parts.push(address.map_or("DHCP".to_owned(), |it| it.to_string()));
-    parts.join(", ")
+    let host = (machine.host.clone()).or_else(|| cx.ports.provider.host_for(node.ordinal));
+    let address = node.address.map_or("DHCP".to_owned(), |it| it.to_string());
+    let host = host.map(|it| format!(" on {it}")).unwrap_or_default();
+    format!("{role}{host}, {machine}, {address}")
 }

@@ -5,13 +5,12 @@ use std::collections::BTreeSet;
 use butler_manifests::config_view::ConfigView;
 use butler_manifests::review;
 use butler_model::{
-    Consequence, Digest, Event, Impact, Node, NodeName, Note, Phase, Role, State, Status, StepId,
-    StepKind, kind,
+    Consequence, Event, Impact, Node, NodeName, Note, Phase, Role, State, Status, StepId, StepKind,
 };
-use butler_plan::{ObservedStatus, lacks_config};
+use butler_plan::ObservedStatus;
 use butler_ports::{self as ports, PortError};
 use butler_spec::CniName;
-use butler_steps::{Gap, LOOKS_AT_ONCE, joining_impact, synced_workloads, worst_update_impact};
+use butler_steps::{Gap, LOOKS_AT_ONCE, joining_impact};
 use futures::stream::{self, StreamExt};
 
 use super::change::addition;
@@ -19,7 +18,7 @@ use super::{Change, Effect, Forecast, worst_case};
 use crate::Result;
 use crate::task::{Inspection, Task};
 
-enum Look {
+pub enum Look {
     /// Nothing of it exists.
     New,
     /// It exists, and cannot be seen as it would be by then.
@@ -63,7 +62,11 @@ impl Forecast<'_> {
             StepKind::Info | StepKind::Update | StepKind::EtcdExit | StepKind::OvnExit => true,
             StepKind::TalosManifests if self.has_updated_a_control_plane() => true,
             _ if is_accounted_for && !is_changing => true,
-            StepKind::Pull | StepKind::Upgrade | StepKind::TalosManifests if record.is_none() => {
+            // The provider can tell, however the node is.
+            StepKind::Hardware => false,
+            StepKind::Pull | StepKind::Upgrade | StepKind::Eject | StepKind::TalosManifests
+                if record.is_none() =>
+            {
                 self.is_unobservable(id)
             }
             _ if record.is_none() && !self.may_predate_its_record(id) => return Look::New,
@@ -297,118 +300,14 @@ impl Forecast<'_> {
         self.list_with(change, impact).await;
     }
 
-    /// For the upgrade or the config of a node whose update is open.
-    async fn account_for_update(&mut self, id: &StepId, node: &NodeName, look: Look) -> Result<()> {
-        let cx = &self.engine.cx;
-        let given = cx.state().intent::<kind::Config>(Some(node)).copied();
-        let is_again = self.updated.get(node).is_some_and(Option::is_some);
-        let is_new = self.installed.contains(node);
-        // A call for another intent may yet land.
-        let open = cx
-            .state()
-            .live(id)
-            .filter(|it| it.status == Status::Open)
-            .cloned();
-        let running = cx.state().installed_talos(node);
-        let (is_due, impact) = match look {
-            // The first one has brought all else, so this is the kubelet's turn.
-            _ if is_again => (id.kind == StepKind::Config, Ok(Impact::default())),
-            _ if is_new && id.kind == StepKind::Config => {
-                let lacks = |it| lacks_config(&cx.spec, &cx.state(), &it);
-                (cx.wanted(node).is_ok_and(lacks), Ok(Impact::default()))
-            }
-            Look::Seen(seen, _)
-                if seen.status.holds()
-                    && open.is_none_or(|it| it.intent == seen.intent)
-                    && !self.is_silent(node).await =>
-            {
-                (false, Ok(Impact::default()))
-            }
-            Look::Seen(seen, impact @ (Ok(_) | Err(PortError::Refused { .. })))
-                if seen.status.is_missing() =>
-            {
-                (true, impact)
-            }
-            Look::Failed(refused @ PortError::Refused { .. }) => (true, Err(refused)),
-            _ => (
-                id.kind == StepKind::Config || running != Some(cx.spec.talos.version),
-                Ok(worst_update_impact(cx, id, node)),
-            ),
-        };
-        self.is_all_as_recorded = false;
-        if id.kind == StepKind::Upgrade {
-            if is_due {
-                let to = cx.spec.talos.version;
-                let why = match running.filter(|it| *it != to) {
-                    Some(from) => format!("from Talos v{from} to v{to}"),
-                    None => format!("to Talos v{to}, if its disk has another"),
-                };
-                self.list_with(Effect::Change.on(id).because(why), impact)
-                    .await;
-            }
-            return Ok(());
-        }
-        if is_due {
-            let why = match given.is_some_and(|it| it.inputs == Digest::ZERO && !it.inherited) {
-                _ if is_again || is_new => {
-                    format!("its kubelet follows to {}", cx.spec.kubernetes.version)
-                }
-                true => "it runs another machine config".to_owned(),
-                false => "the file asks for another machine config".to_owned(),
-            };
-            let mut change = Effect::Change.on(id).because(why);
-            if !is_new {
-                change = self.with_diff(change, node).await;
-            }
-            self.list_with(change, impact).await;
-        }
-        let config = async { cx.machine_config(&cx.wanted(node)?).await }.await;
-        if let Some(last) = self.updated.get_mut(node) {
-            *last = config.ok();
-        } else if let Ok(config) = config {
-            self.updated.insert(node.clone(), Some(config));
-            self.list(
-                Effect::Change
-                    .on(&StepKind::Update.of(node))
-                    .because("it has yet to be seen healthy"),
-            );
-        }
-        self.assume_done(id, None, None)
-    }
-
-    fn has_updated_a_control_plane(&self) -> bool {
-        let all = control_planes(&self.engine.cx.state());
-        all.iter().any(|it| self.updated.contains_key(it))
-    }
-
-    /// Only the control planes can tell what they will render, and only by then.
-    async fn account_for_manifests(&mut self, id: &StepId) -> Result<()> {
-        let cx = &self.engine.cx;
-        let task = Task::new(id, &cx.state().nodes()).filter(|_| !self.lacks_api);
-        let (names, impact) = match task {
-            Some(task) => (
-                synced_workloads(cx).await.unwrap_or_default(),
-                task.impact(cx, &Gap::Absent).await,
-            ),
-            None => (Vec::new(), Ok(Impact::default())),
-        };
-        let mut why = "to what the control planes then render".to_owned();
-        if !names.is_empty() {
-            why += &format!(", which may restart {}", names.join(", "));
-        }
-        self.list_with(Effect::Change.on(id).because(why), impact)
-            .await;
-        self.assume_done(id, None, None)
-    }
-
     /// A worker's config counts as taken while it is silent.
-    async fn is_silent(&self, node: &NodeName) -> bool {
+    pub(super) async fn is_silent(&self, node: &NodeName) -> bool {
         let status =
             async { Ok::<_, PortError>(self.engine.cx.status(&self.engine.node(node)?).await?) };
         !matches!(status.await, Ok(ports::NodeStatus::Ours { .. }))
     }
 
-    async fn with_diff(&self, change: Change, name: &NodeName) -> Change {
+    pub(super) async fn with_diff(&self, change: Change, name: &NodeName) -> Change {
         let cx = &self.engine.cx;
         let diff = async {
             let live = match self.updated.get(name) {

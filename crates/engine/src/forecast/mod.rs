@@ -7,6 +7,7 @@
 mod assume;
 mod change;
 mod look;
+mod update;
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -181,6 +182,14 @@ impl Forecast<'_> {
             }
             Query::Machine(node) | Query::Gone(node) | Query::Node(node) | Query::Talos(node) => {
                 self.unobservable.contains(node)
+            }
+            // A machine that would be new, or resized, would be as the file asks.
+            Query::Hardware(node) => {
+                let (id, state) = (StepKind::Hardware.of(node), self.engine.cx.state());
+                state.machine(node).is_none_or(|it| it.claim.uuid.is_nil())
+                    || self
+                        .seen
+                        .contains(&(id.clone(), state.key(&id).incarnation))
             }
             Query::NewImages(node) => {
                 self.unobservable.contains(node) || self.updated.contains_key(node)

@@ -21,6 +21,7 @@ fn resolve(file: &str, recorded: Option<&Spec>) -> Spec {
         folder: Path::new("/"),
         home: None,
         read: &|_| Err(std::io::ErrorKind::NotFound.into()),
+        find: &|_, _| Ok(Vec::new()),
     };
     let draft = Draft::read("butler.yaml", file.as_bytes(), around).unwrap();
     draft.resolve(recorded, None).unwrap()
@@ -152,6 +153,7 @@ pools:
             (Intent::Config(_), Some(node)) => {
                 Intent::Config(machine_config::intent(spec, state, &node, Digest::ZERO))
             }
+            (Intent::Hardware(_), Some(node)) => Intent::Hardware(node.shape()),
             (Intent::Update(_), _) => Intent::Update(machine_config::kubelet_release(spec, state)),
             (Intent::TalosManifests(_), _) => Intent::TalosManifests(spec.kubernetes.version),
             (Intent::Upgrade(_), _) => Intent::Upgrade(spec.talos.version),

@@ -52,9 +52,19 @@ fn control_planes_are_upgraded_singly_and_ahead_of_every_kubelet() {
 }
 
 #[test]
+fn more_memory_is_an_update_of_the_same_machine() {
+    let mut case = Case::at_work(1, 1);
+    case.spec.pools[1].profile.machine.memory = Size::from_gib(16);
+    let actions = up(&mut case);
+    assert_eq!(disruptions(&actions), ["update lab-worker-1"]);
+    let at = |kind| position(&actions, kind, "lab-worker-1");
+    assert!(at(StepKind::Drain) < at(StepKind::Hardware));
+}
+
+#[test]
 fn a_successor_joins_before_its_predecessor_goes() {
     let mut case = Case::at_work(1, 1);
-    case.spec.pools[1].memory = Size::from_gib(16);
+    case.spec.pools[1].profile.machine.disk = Size::from_gib(40);
     let actions = up(&mut case);
     let (_, after) = actions.split_at(position(&actions, StepKind::Registration, "lab-worker-2"));
     let expected = ["retire lab-worker-1", "undo machine lab-worker-1"];

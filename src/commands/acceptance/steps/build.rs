@@ -10,6 +10,7 @@ use crate::terminal::failure::Failure;
 use butler_model::{Event, Identity, Phase, StepKind};
 use butler_ports::{Check, NewMachine, PortError, Work};
 use butler_spec::Node;
+use butler_steps::machine_order;
 
 const MACHINE_POLL: Duration = Duration::from_millis(250);
 
@@ -34,6 +35,7 @@ impl Runner<'_> {
         let has_login = |it: &Node<'_>| it.allocation.is_none_or(|it| it.host.bmc.is_some());
         let machines = nodes.filter(has_login).take(1).map(|node| NewMachine {
             shape: node.shape(),
+            order: machine_order(&view.spec, node.profile(), node.address),
             ordinal: node.ordinal,
             node: node.name,
         });
@@ -44,6 +46,7 @@ impl Runner<'_> {
             },
             machines: machines.collect(),
             in_transition: false,
+            uploads_schematics: false,
             talos: None,
             kubernetes: view.spec.kubernetes.version,
             release: None,

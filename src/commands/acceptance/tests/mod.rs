@@ -69,6 +69,7 @@ fn read(text: &str) -> Result<Preview, Failure> {
     let around = Surroundings {
         folder: &Path::new(env!("CARGO_MANIFEST_DIR")).join("fixtures"),
         home: None,
+        find: &|_, _| Err(std::io::ErrorKind::NotFound.into()),
         read: &|path| match path.to_str() {
             Some("/spare.csv") => Ok(SPARE.into()),
             Some("/moved.csv") => Ok(SPARE.replace("00:51", "00:11").into()),
@@ -141,8 +142,11 @@ fn the_provider_the_talos_settings_and_the_sizes_come_from_the_file() {
         (source.talos.version, source.timeouts)
     );
     assert!(spec.talos.patches[0].yaml.contains("vm.swappiness"));
-    assert_eq!(spec.pools[0].memory, source.pools[0].memory);
-    assert_eq!(spec.pools[1].cpu, 16);
+    assert_eq!(
+        spec.pools[0].profile.machine.memory,
+        source.pools[0].profile.machine.memory
+    );
+    assert_eq!(spec.pools[1].profile.machine.cpu, 16);
 }
 
 #[test]
