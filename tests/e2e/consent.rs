@@ -58,7 +58,7 @@ fn a_saved_plan_holds_in_another_checkout() {
 fn a_saved_plan_is_finished_after_a_kill_and_refused_once_more_would_be_erased() {
     let lab = networked(1, 1, "");
     bind_local_volume(&lab, "orders", "lab-worker-1");
-    lab.edit("worker, count: 1", "worker, count: 1, memory: 16GiB");
+    lab.edit("worker, count: 1", "worker, count: 1, disk: 15GiB");
 
     let plan = lab.butler("plan --out plan.json -o json").json();
     let is_removal = |it: &&Json| it["action"] == "remove";
@@ -79,9 +79,9 @@ fn a_saved_plan_is_finished_after_a_kill_and_refused_once_more_would_be_erased()
     let more = ["more than the plan lists", "default/invoices", "plan --out"];
     lab.butler("up --plan plan.json").exits(1, &more);
     lab.butler("plan --out plan.json").ok();
-    lab.edit("16GiB", "12GiB");
+    lab.edit("15GiB", "12GiB");
     (lab.butler("up --plan plan.json")).exits(1, &["has changed since the plan was saved"]);
-    lab.edit("12GiB", "16GiB");
+    lab.edit("12GiB", "15GiB");
     assert_eq!(lab.sandbox().changes, changes);
 
     let up = || lab.spawn("up --plan plan.json");

@@ -12,7 +12,9 @@ use super::wire::{LATEST_LANDING, Trouble, Wire};
 use super::world::{VIP, World};
 use butler_engine::Error;
 use butler_model::{NodeName, Phase, State};
-use butler_spec::{BootFrom, Draft, Endpoint, LoadBalancer, Spec, Surroundings};
+use butler_spec::{
+    BootFrom, Draft, Endpoint, Image, LoadBalancer, NamedNode, Schematic, Spec, Surroundings,
+};
 
 /// Three control planes, two workers and Flux.
 pub static FULL_SPEC: LazyLock<Spec> = LazyLock::new(|| {
@@ -42,11 +44,40 @@ pub fn from_a_disk_image(mut file: Spec) -> Spec {
     file
 }
 
+/// Lists each pool's nodes by the names that they would have anyway, with the pool's settings.
+pub fn name_nodes(file: &mut Spec) {
+    for pool in &mut file.pools {
+        let node = |number| NamedNode {
+            name: NodeName::new(&file.name, &pool.name, number),
+            address: None,
+            profile: pool.profile.clone(),
+            patches: Vec::new(),
+        };
+        pool.nodes = (1..=pool.count).map(node).collect();
+    }
+}
+
+/// The cluster's image, with these extensions and kernel arguments.
+pub fn image_with(file: &Spec, extensions: &[&str], kernel_args: &[&str]) -> Option<Image> {
+    let owned = |all: &[&str]| all.iter().map(|it| (*it).to_owned()).collect();
+    let recipe = Schematic {
+        extensions: owned(extensions),
+        kernel_args: owned(kernel_args),
+        overlay: None,
+    };
+    (!recipe.is_empty()).then(|| Image {
+        schematic: recipe.id(),
+        recipe,
+        ..file.talos.image()
+    })
+}
+
 fn resolve(file: &str) -> Spec {
     let around = Surroundings {
         folder: Path::new("/"),
         home: None,
         read: &|_| Err(std::io::ErrorKind::NotFound.into()),
+        find: &|_, _| Ok(Vec::new()),
     };
     let draft = Draft::read("butler.yaml", file.as_bytes(), around).unwrap();
     draft.resolve(None, None).unwrap()
@@ -231,7 +262,7 @@ impl Lab {
             }
             Order::Replace(pool, number) if is_in_service(&world.journaled) => {
                 let name = NodeName::new(&spec.name, pool, number);
-                let stays = world.ours().any(|vm| vm.name == name.as_str());
+                let stays = !spec.names(&name) && world.ours().any(|vm| vm.name == name.as_str());
                 (world.short_of(Phase::Networked, spec))
                     .or(stays.then(|| format!("{name} is still there")))
             }

@@ -1,9 +1,11 @@
 //! The ports, in memory. The contract suite holds them to the behaviour of the real adapters.
 
 mod disk;
+mod factory;
 mod forge;
 mod git;
 mod helm;
+mod hypervisor;
 mod kube;
 mod provider;
 mod rack;
@@ -59,6 +61,7 @@ pub fn ports_with(wire: &Arc<Wire>, is_scratch: bool) -> Ports {
         kube: memory.clone(),
         helm: memory.clone(),
         sources: memory.clone(),
+        factory: memory.clone(),
         git: Some(memory.clone()),
         forge: Some(memory.clone()),
         renderer: memory.clone(),

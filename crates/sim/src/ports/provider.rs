@@ -6,11 +6,13 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-use super::{Memory, unavailable};
+use super::{Memory, hypervisor, unavailable};
 use crate::wire::Flaw;
 use crate::world::{Boot, VIP, World};
 use butler_model::{Asset, Claim, Identity, Placement};
-use butler_ports::{ExtraDisk, MachineOrder, MachineStatus, Presence, Provider, Result};
+use butler_ports::{
+    ExtraDisk, Hypervisor, MachineOrder, MachineStatus, Presence, Provider, Result,
+};
 use butler_spec::Size;
 
 const CREATE: Duration = Duration::from_millis(400);
@@ -19,7 +21,7 @@ const BALANCER: &str = "balancer";
 
 impl Memory {
     /// How to find the machine that a claim is taken to stand for.
-    fn finder(&self, claim: &Claim) -> impl Fn(&World) -> Option<u32> + use<> {
+    pub(super) fn finder(&self, claim: &Claim) -> impl Fn(&World) -> Option<u32> + use<> {
         let (claim, by_name) = (
             claim.clone(),
             self.wire.trouble.flaw == Some(Flaw::AdoptsByName),
@@ -43,6 +45,10 @@ impl Provider for Memory {
 
     fn sets_uuid(&self) -> bool {
         !self.wire.world().is_cloud
+    }
+
+    fn hypervisor(&self) -> Option<&dyn Hypervisor> {
+        Some(self)
     }
 
     async fn marked(&self, cluster: &str) -> Result<Vec<Claim>> {
@@ -140,7 +146,8 @@ impl Provider for Memory {
 
     async fn create(&self, claim: &Claim, order: &MachineOrder) -> Result<()> {
         let (claim, id) = (claim.clone(), place_of(claim));
-        let (sizes, image) = (order.extra_disks.clone(), self.wire.world().disk_image);
+        let (hardware, image) = (order.machine.clone(), self.wire.world().disk_image);
+        let schematic = (order.image.path().split('/')).find_map(|it| it.parse().ok());
         let create = move |world: &mut World| {
             if world.vms.contains_key(&id) {
                 return unavailable("that id is taken");
@@ -151,8 +158,9 @@ impl Provider for Memory {
             vm.locked = true;
             if let Some(version) = image {
                 (vm.version, vm.has_image, vm.is_cramped) = (version, false, true);
+                vm.schematic = schematic;
             }
-            sizes.iter().for_each(|size| world.attach_disk(id, *size));
+            hypervisor::refit(world, id, &hardware);
             world.after(CREATE, move |world| world.vm(id).locked = false);
             Ok(())
         };

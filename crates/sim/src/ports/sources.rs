@@ -1,14 +1,11 @@
-//! Add-ons' sources, and the Image Factory.
+//! Add-ons' sources.
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::json;
-use url::Url;
 
 use super::Memory;
 use super::render::definition;
-use crate::world::World;
-use butler_model::Digest;
 use butler_ports::{Result, Sources};
 use butler_spec::Source;
 
@@ -35,17 +32,5 @@ impl Sources for Memory {
             _ => None,
         };
         Ok(version.unwrap_or(manifests).into())
-    }
-
-    async fn upload_schematic(&self, _: &Url, schematic: &str) -> Result<Digest> {
-        let id = Digest::of(schematic);
-        let upload = move |world: &mut World| {
-            world.schematics.insert(id);
-            Ok(())
-        };
-        self.wire
-            .change("upload a schematic", upload)
-            .await
-            .map(|()| id)
     }
 }

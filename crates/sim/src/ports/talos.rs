@@ -220,17 +220,32 @@ impl Talos for Memory {
                     if world.vms[&id].needs_reboot_for(&config) {
                         world.judge_outage(id);
                     }
-                    let live = world.vm(id).config.clone().unwrap();
-                    world.judge_release(id, StepKind::Config, (live.kubelet, config.kubelet), true);
-                    if let Some(change) = live.control_plane.zip(config.control_plane) {
-                        world.judge_release(id, StepKind::Config, change, false);
-                    }
+                    world.judge_releases(id, &config);
                     world.reconfigure(id, config.clone());
                 }
             }
             Ok(())
         };
         self.wire.change("apply a config", apply).await
+    }
+
+    async fn stage_config(&self, node: NodeRef, text: &SecretString) -> Result<()> {
+        let config = NodeConfig::parse(text.expose_secret());
+        self.announce(node, StepKind::Upgrade, |_| None);
+        self.judge(node, |world, vm| {
+            world.note_lowering(StepKind::Config.of(&vm.name));
+            world.judge_images(vm, config.images_beyond(vm.config.as_ref().unwrap()));
+        });
+        let stage = move |world: &mut World| {
+            let id = running(world, node)?;
+            world.judge_touch(id);
+            world.judge_skew(&config);
+            world.judge_issuer(&config);
+            world.judge_releases(id, &config);
+            world.vm(id).staged = Some(config.clone());
+            Ok(())
+        };
+        self.wire.change("stage a config", stage).await
     }
 
     async fn bootstrap(&self, node: NodeRef) -> Result<()> {
@@ -380,7 +395,14 @@ impl Talos for Memory {
     async fn system(&self, node: NodeRef) -> Result<System> {
         let ask = |world: &mut World| {
             let vm = &world.vms[&connect(world, node, Access::Configured)?];
+            let schematic = vm.schematic.and_then(|it| world.schematics.get(&it));
+            let items = schematic.into_iter().flat_map(|it| it.split("- ").skip(1));
             Ok(System {
+                schematic: vm.schematic,
+                kernel_args: items
+                    .filter_map(|it| Some(it.lines().next()?.to_owned()))
+                    .collect(),
+                secure_boot: false,
                 version: vm.version,
                 boot_id: vm.boot_id.clone(),
             })
@@ -437,6 +459,7 @@ impl Talos for Memory {
         });
         self.download(node, &installer, timeout).await?;
         let version = version_of(installer_image);
+        let schematic = butler_spec::Image::schematic_of(installer_image);
         self.announce(node, StepKind::Upgrade, |vm| {
             Some(Disruption::Reboot(vm.name.clone()))
         });
@@ -453,7 +476,7 @@ impl Talos for Memory {
             world.judge_outage(id);
             let from = world.vm(id).version;
             world.judge_release(id, StepKind::Upgrade, (from, version), false);
-            world.upgrade(id, version);
+            world.upgrade(id, version, schematic);
             Ok(())
         };
         self.wire.change("upgrade", upgrade).await

@@ -60,14 +60,15 @@ pub fn plan(lab: &Lab) -> Vec<String> {
     lines.collect()
 }
 
-fn bigger_workers(file: &mut Spec) {
-    file.pools[1].memory = Size::from_gib(16);
+/// A disk cannot shrink, so this takes new machines.
+fn smaller_workers(file: &mut Spec) {
+    file.pools[1].profile.machine.disk = Size::from_gib(40);
 }
 
 #[test]
 fn a_plan_has_the_real_order_and_the_snapshot() {
     let lab = at_work(1, 1, |file| {
-        bigger_workers(file);
+        smaller_workers(file);
         file.talos.version = Version::new(1, 12, 7);
         file.kubernetes.version = Version::new(1, 35, 2);
     });
@@ -106,9 +107,9 @@ fn each_claim_that_goes_with_a_machine_is_named_by_every_command() {
     }
     assert!(!failure(&mut lab.clone(), Order::Replace("worker", 1)).contains("elsewhere"));
 
-    let mut resized = lab.clone();
-    bigger_workers(&mut resized.file);
-    assert_refused(&resized, UP, &[orders, "shop/elsewhere"]);
+    let mut replaced = lab.clone();
+    smaller_workers(&mut replaced.file);
+    assert_refused(&replaced, UP, &[orders, "shop/elsewhere"]);
 
     lab.yes = true;
     kill(&lab, "lab-worker-1");
@@ -209,7 +210,7 @@ fn consent_outlasts_a_kill_and_nothing_else() {
 #[test]
 fn a_saved_plan_survives_every_crash_and_allows_no_more() {
     let mut lab = at_work(3, 1, |file| {
-        bigger_workers(file);
+        smaller_workers(file);
         (file.pools[0].count, file.talos.version) = (1, Version::new(1, 12, 7));
     });
     (lab.saved_plan, lab.yes) = (Some(lab.plan().unwrap().1), false);

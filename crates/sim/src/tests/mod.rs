@@ -5,9 +5,12 @@ mod disk_image;
 mod editions;
 mod erasure;
 mod git;
+mod hardware;
 mod health;
+mod images;
 mod kubernetes;
 mod losses;
+mod names;
 mod neighbours;
 mod platform;
 mod pulls;
@@ -124,7 +127,7 @@ fn nodes_follow_a_load_balancer_that_had_to_be_made_again() {
 #[test]
 fn a_silent_node_with_extra_disks_is_not_replaced() {
     let mut file = FULL_SPEC.clone();
-    file.pools[1].extra_disks = vec![Size::from_gib(100)];
+    file.pools[1].profile.machine.extra_disks = vec![Size::from_gib(100).into()];
     let (configured, order) = (
         Order::Up(Phase::Bootstrapped),
         Order::Rollback(Phase::Healthy),

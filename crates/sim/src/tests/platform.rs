@@ -4,12 +4,12 @@ use serde_json::json;
 
 use super::rollout::failure;
 use super::{UP, branch, crash_everywhere};
-use crate::harness::{Ending, FULL_SPEC, Lab, Order};
+use crate::harness::{Ending, FULL_SPEC, Lab, Order, image_with};
 use crate::wire::Trouble;
 use crate::world::VIP;
-use butler_model::{Digest, Phase};
+use butler_model::Phase;
 use butler_ports::ObjectRef;
-use butler_spec::{Addon, CniName, Endpoint, Spec, TalosVip, schematic};
+use butler_spec::{Addon, CniName, Endpoint, Spec, TalosVip};
 
 /// Manifests from a URL, and a chart that comes after them in the same namespace.
 pub fn addons() -> Vec<Addon> {
@@ -40,10 +40,12 @@ pub fn equipped() -> Lab {
     choose_cni(&mut file, CniName::Cilium);
     use_talos_vip(&mut file);
     file.addons = addons();
-    file.pools[0].labels.insert("rack".into(), "a".into());
+    file.pools[0]
+        .profile
+        .labels
+        .insert("rack".into(), "a".into());
     file.kubernetes.options.kubelet_serving_certificates = true;
-    file.talos.options.extensions = vec!["siderolabs/iscsi-tools".into()];
-    file.talos.schematic = Digest::of(schematic(&file.talos.options.extensions));
+    file.pools[0].profile.image = image_with(&file, &["siderolabs/iscsi-tools"], &[]);
     Lab::new(1, file)
 }
 
@@ -68,7 +70,7 @@ fn editions(lab: &Lab) -> Vec<String> {
 fn installing_and_removing_addons_survives_every_crash() {
     crash_everywhere(&equipped(), UP, Order::Rollback(Phase::Empty));
     let mut lab = built();
-    assert!(lab.world().schematics.contains(&lab.file.talos.schematic));
+    assert!((lab.world().schematics.keys()).eq(lab.file.own_schematics().keys()));
     crash_everywhere(&lab, Order::Rollback(Phase::Bootstrapped), UP);
     lab.file.addons.clear();
     crash_everywhere(&lab, UP, Order::Rollback(Phase::Networked));
@@ -193,7 +195,10 @@ fn a_new_addon_waits_for_the_config_that_came_with_it() {
 fn an_older_copy_of_the_journal_is_known_by_the_published_head() {
     let older = built();
     let mut lab = older.clone();
-    lab.file.pools[0].labels.insert("rack".into(), "b".into());
+    lab.file.pools[0]
+        .profile
+        .labels
+        .insert("rack".into(), "b".into());
     let mut lab = branch(&lab, |lab| lab.converge(UP));
     let (journal, state) = {
         let world = older.world();

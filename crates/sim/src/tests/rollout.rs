@@ -51,6 +51,7 @@ pub fn eventful() -> Lab {
     let lab = at_work(3, 1, |file| {
         upgrade(file);
         file.pools[0].count = 1;
+        file.pools[1].profile.machine.cpu += 1;
     });
     branch(&lab, |lab| lab.converge(UP))
 }
@@ -107,9 +108,9 @@ fn numbers_are_never_used_again() {
 }
 
 #[test]
-fn a_new_size_replaces_the_nodes_one_by_one_even_a_lone_control_plane() {
+fn a_smaller_disk_replaces_the_nodes_one_by_one_even_a_lone_control_plane() {
     let lab = at_work(1, 2, |file| {
-        (file.pools.iter_mut()).for_each(|it| it.memory = Size::from_gib(16))
+        (file.pools.iter_mut()).for_each(|it| it.profile.machine.disk = Size::from_gib(20))
     });
     let lab = branch(&lab, |lab| lab.converge(UP));
     assert_eq!(names(&lab), ["cp-2", "worker-3", "worker-4"]);

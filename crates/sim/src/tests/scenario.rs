@@ -6,7 +6,8 @@ use jiff::SignedDuration;
 
 use super::platform;
 use crate::harness::{
-    Ending, FULL_SPEC, Lab, Order, Verdict, from_a_disk_image, in_a_cloud, in_a_rack,
+    Ending, FULL_SPEC, Lab, Order, Verdict, from_a_disk_image, image_with, in_a_cloud, in_a_rack,
+    name_nodes,
 };
 use crate::wire::{Flaw, LATEST_LANDING, Trouble};
 use crate::world::{Boot, NodeConfig, Vm, World, authors};
@@ -49,6 +50,9 @@ fn scenario(seed: u64, flaw: Option<Flaw>) -> Scenario {
         if file.network.endpoint.vip().is_some() && rng.bool() {
             platform::use_talos_vip(&mut file);
         }
+    }
+    if seed % 5 == 4 {
+        name_nodes(&mut file);
     }
     Scenario {
         lab: Lab::new(rng.u64(..), file),
@@ -117,7 +121,7 @@ impl Scenario {
             (world.journaled.last_run(), world.journal.len())
         };
         if choice < 2 {
-            self.lab.file.pools[1].count += 1;
+            self.edit(|file| file.pools[1].count += 1);
             self.lab.converge(Order::Up(Phase::GitOps))?;
         }
         let order = [
@@ -270,14 +274,34 @@ impl Scenario {
 
     fn edit_file(&mut self) {
         let (name, edit) = self.rng.choice(EDITS).unwrap();
-        edit(&mut self.lab.file, self.rng.u32(..));
+        let chance = self.rng.u32(..);
+        self.edit(|file| edit(file, chance));
         self.lab.story.push(format!("  edit: {name}"));
+    }
+
+    /// Named nodes follow their pools.
+    fn edit(&mut self, edit: impl FnOnce(&mut Spec)) {
+        edit(&mut self.lab.file);
+        if self.lab.file.named_nodes().next().is_some() {
+            name_nodes(&mut self.lab.file);
+        }
     }
 }
 
 type Edit = (&'static str, fn(&mut Spec, u32));
 
-const EDITS: [Edit; 15] = [
+const EDITS: [Edit; 18] = [
+    ("an image", |file, chance| {
+        let extensions = &["siderolabs/iscsi-tools"][..chance as usize % 2];
+        let image = image_with(file, extensions, &["quiet"][..chance as usize / 2 % 2]);
+        file.pools[chance as usize / 4 % 2].profile.image = image;
+    }),
+    ("cores", |file, chance| {
+        file.pools[0].profile.machine.cpu = 2 + chance % 4
+    }),
+    ("disks", |file, chance| {
+        file.pools[1].profile.machine.disk = Size::from_gib((40 + chance % 3 * 10).into())
+    }),
     ("the folder in Git", |file, chance| {
         if let Some(gitops) = &mut file.gitops {
             gitops.path = ["clusters/lab", "clusters/other"][chance as usize % 2].into();
@@ -295,7 +319,7 @@ const EDITS: [Edit; 15] = [
         file.addons = platform::addons().split_off(chance as usize % 3)
     }),
     ("labels", |file, chance| {
-        file.pools[1].labels = [(format!("rack-{}", chance % 2), "a".to_owned())].into();
+        file.pools[1].profile.labels = [(format!("rack-{}", chance % 2), "a".to_owned())].into();
     }),
     ("serving certificates", |file, _| {
         file.kubernetes.options.kubelet_serving_certificates ^= true
@@ -317,7 +341,7 @@ const EDITS: [Edit; 15] = [
         file.pools[0].count = 1 + chance % 2 * 2
     }),
     ("size", |file, chance| {
-        file.pools[1].memory = Size::from_gib((4 + chance % 4).into())
+        file.pools[1].profile.machine.memory = Size::from_gib((4 + chance % 4).into())
     }),
     ("patch", |file, chance| {
         file.talos.patches = vec![Patch {
@@ -390,7 +414,10 @@ const MISHAPS: [(&str, Mishap); 9] = [
 ];
 
 /// What other people and tools do between two runs, each given one of our machines that is at work.
-const AUTHORS: [(&str, Mishap); 5] = [
+const AUTHORS: [(&str, Mishap); 6] = [
+    ("somebody adds memory", |world, id| {
+        world.vm(id).hardware.memory = Size::from_gib(32);
+    }),
     ("somebody upgrades Kubernetes", |world, id| {
         let from = world.vm(id).config.as_ref().unwrap().kubelet;
         let is_rolling = |vm: &Vm| {

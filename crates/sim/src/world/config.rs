@@ -8,7 +8,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use butler_model::{Digest, Role};
-use butler_spec::Version;
+use butler_spec::{Image, Version};
 
 const STATIC_DISK_KEY: &str = "/machine/systemDiskEncryption/ephemeral/keys/0/static";
 
@@ -28,6 +28,7 @@ pub struct NodeConfig {
     pub authority: String,
     /// The version of Talos that it would install on an empty disk.
     pub installer: Version,
+    pub schematic: Option<Digest>,
     pub kubelet: Version,
     /// Of the API server, the controller manager and the scheduler. `None` on a worker.
     pub control_plane: Option<Version>,
@@ -69,6 +70,8 @@ impl NodeConfig {
             addresses: serde_json::from_value(document["addresses"].clone()).unwrap_or_default(),
             authority: document["authority"].as_str().unwrap().to_owned(),
             installer: version("/machine/install/image").unwrap(),
+            schematic: (document["machine"]["install"]["image"].as_str())
+                .and_then(Image::schematic_of),
             kubelet: version("/machine/kubelet/image").unwrap(),
             control_plane: version("/cluster/apiServer/image"),
             has_own_vip: document["hasOwnVip"] == true,
@@ -109,6 +112,7 @@ impl NodeConfig {
             tokens: Default::default(),
             authority: "somebody else's".into(),
             installer: version,
+            schematic: None,
             kubelet: version,
             control_plane: Some(version),
             read_at_boot: Value::Null,

@@ -64,7 +64,11 @@ impl World {
         vm: &Vm,
         images: impl IntoIterator<Item = (ImageStore, String)>,
     ) {
-        let lacking = images.into_iter().find(|it| !vm.images.contains(it));
+        // A resize's power cycle comes first, and takes an installer that was kept in memory.
+        let is_lost = |(store, image): &(ImageStore, String)| {
+            vm.was_refitted && *store == ImageStore::Installers && vm.ever_pulled.contains(image)
+        };
+        let lacking = (images.into_iter()).find(|it| !vm.images.contains(it) && !is_lost(it));
         if let Some((_, image)) = lacking.filter(|_| self.is_calm && self.rolled.contains(&vm.name))
         {
             self.violation(format!(

@@ -9,9 +9,9 @@ use uuid::Uuid;
 
 use super::services::STATIC_PODS;
 use super::{NodeConfig, Services, Store, World};
-use butler_model::{Claim, Mac, Role};
+use butler_model::{Claim, Digest, Mac, Role};
 use butler_ports::{ExtraDisk, ImageStore, Wipe};
-use butler_spec::{Size, Version};
+use butler_spec::{Machine, Size, Version};
 
 pub const BOOT: Duration = Duration::from_millis(800);
 const INSTALL: Duration = Duration::from_millis(1500);
@@ -37,6 +37,7 @@ pub struct Vm {
     pub is_cramped: bool,
     /// They go with it, and no wipe touches them.
     pub extra_disks: Vec<ExtraDisk>,
+    pub hardware: Machine,
     pub boot: Boot,
     /// Rises at each loss of power, which cancels whatever was under way.
     epoch: u64,
@@ -47,9 +48,10 @@ pub struct Vm {
 
     /// Of the Talos on its disk, which no wipe of STATE or EPHEMERAL removes.
     pub version: Version,
+    pub schematic: Option<Digest>,
     /// On STATE: the config in force, and one that waits for a reboot.
     pub config: Option<NodeConfig>,
-    staged: Option<NodeConfig>,
+    pub staged: Option<NodeConfig>,
     /// On EPHEMERAL: the etcd that it is a member of, and the one that its kubelet has joined.
     pub etcd: Option<u64>,
     pub kubelet: Option<u64>,
@@ -60,6 +62,8 @@ pub struct Vm {
     /// What butler has had it pull: as far as it still has that, and ever.
     pub images: BTreeSet<(ImageStore, String)>,
     pub ever_pulled: BTreeSet<String>,
+    /// butler has changed its hardware since it last took an upgrade.
+    pub was_refitted: bool,
     /// In memory only.
     pub installing: Option<NodeConfig>,
     pub has_certificate: bool,
@@ -124,11 +128,13 @@ impl World {
             private_address: self.is_cloud.then(|| self.lease()),
             is_cramped: false,
             extra_disks: Vec::new(),
+            hardware: Machine::default(),
             boot: Boot::Off,
             epoch: 0,
             broken: false,
             cannot_install: false,
             version: NOT_INSTALLED,
+            schematic: None,
             config: None,
             staged: None,
             etcd: None,
@@ -137,6 +143,7 @@ impl World {
             has_remnants: false,
             images: BTreeSet::new(),
             ever_pulled: BTreeSet::new(),
+            was_refitted: false,
             installing: None,
             has_certificate: false,
             has_registered: false,
@@ -170,6 +177,13 @@ impl World {
     pub fn at(&self, address: Ipv4Addr) -> Option<(u32, &Vm)> {
         let mut vms = self.vms.iter().map(|(id, vm)| (*id, vm));
         vms.find(|(_, vm)| vm.address == address && vm.boot != Boot::Off)
+    }
+
+    pub fn eject(&mut self, id: u32) {
+        if self.vm(id).version == NOT_INSTALLED {
+            self.violation("a machine lost its ISO before it had Talos on its disk");
+        }
+        self.vm(id).has_image = false;
     }
 
     pub fn power_off(&mut self, id: u32) {
@@ -230,7 +244,7 @@ impl World {
                 let vm = world.vm(id);
                 vm.config = vm.installing.take().filter(|_| !vm.cannot_install);
                 if let Some(config) = &vm.config {
-                    vm.version = config.installer;
+                    (vm.version, vm.schematic) = (config.installer, config.schematic);
                 }
                 world.restart(id);
             });
@@ -259,12 +273,13 @@ impl World {
     }
 
     /// A loss of power before the installer has finished leaves the old version.
-    pub fn upgrade(&mut self, id: u32, version: Version) {
+    pub fn upgrade(&mut self, id: u32, version: Version, schematic: Option<Digest>) {
+        self.vm(id).was_refitted = false;
         self.vm(id).boot = Boot::Resetting;
         self.unless_cut(id, MOMENT * 2, move |world, id| {
             world.vm(id).boot = Boot::Down;
             world.unless_cut(id, INSTALL, move |world, id| {
-                world.vm(id).version = version;
+                (world.vm(id).version, world.vm(id).schematic) = (version, schematic);
                 world.restart(id);
             });
         });

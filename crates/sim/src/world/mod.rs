@@ -70,7 +70,9 @@ pub struct World {
     pub repository: Repository,
     /// Rises when what a URL serves changes.
     pub edition: u32,
-    pub schematics: BTreeSet<Digest>,
+    pub schematics: BTreeMap<Digest, String>,
+    /// No disk can be grown or added.
+    pub is_storage_full: bool,
     /// How long a node takes to pull etcd's image, or one that butler asks for.
     pub pull: Duration,
     /// No registry has an image whose name contains this.
@@ -140,7 +142,8 @@ impl World {
             snapshots: Vec::new(),
             repository: Repository::default(),
             edition: 0,
-            schematics: BTreeSet::new(),
+            schematics: BTreeMap::new(),
+            is_storage_full: false,
             pull: Duration::ZERO,
             missing_image: None,
             collects_images: false,

@@ -39,7 +39,8 @@ impl World {
     /// As `talosctl upgrade` does, which leaves the config as it is.
     pub fn upgrade_talos(&mut self, id: u32, to: Version) {
         self.foreign_talos.insert(to);
-        self.upgrade(id, to);
+        let schematic = self.vm(id).schematic;
+        self.upgrade(id, to, schematic);
     }
 
     pub fn cordon(&mut self, node: &str) {

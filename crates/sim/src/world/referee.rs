@@ -6,7 +6,7 @@ use super::{Boot, Etcd, NodeConfig, VIP, Vm, World};
 use butler_manifests::node_marks::role_label;
 use butler_model::{Claim, ConsequenceKind, Phase, Role, Status, StepId, StepKind, Version};
 use butler_ports::{ObjectRef, Wipe};
-use butler_spec::Spec;
+use butler_spec::{Node, Spec};
 
 impl World {
     pub fn violation(&mut self, what: impl Into<String>) {
@@ -22,7 +22,10 @@ impl World {
             "bootstrap" | "recover" => kind == K::Etcd,
             "reset" => matches!(kind, K::Config | K::Etcd),
             "pull an image" => kind == K::Pull,
-            "upgrade" => kind == K::Upgrade,
+            "upgrade" | "stage a config" => kind == K::Upgrade,
+            "shut down" | "refit" => kind == K::Hardware,
+            "start a machine" if kind == K::Hardware => true,
+            "eject" => kind == K::Eject,
             "reboot" => kind == K::Quorum,
             "restart the kubelet" => matches!(kind, K::Registration | K::Api),
             "remove an etcd member" => matches!(kind, K::EtcdExit | K::Departed),
@@ -48,12 +51,7 @@ impl World {
 
     /// At the moment that a call is sent which only this node's own step may make.
     pub fn judge_own_call(&mut self, kind: StepKind, node: &str) {
-        // It may land after the run that had the consent.
-        let step = kind.of(node);
-        match self.has_consent(&step, ConsequenceKind::Downgrades, None) {
-            true => self.may_lower.insert(step),
-            false => self.may_lower.remove(&step),
-        };
+        self.note_lowering(kind.of(node));
         // To wipe a worker that waits for the VIP, butler has a control plane raise it.
         let wakes_another = self.is_rack
             && (self.journaled.live_of(StepKind::Config))
@@ -65,6 +63,23 @@ impl World {
             self.violation(format!(
                 "a call for {step} was sent with no intent in the journal"
             ));
+        }
+    }
+
+    /// A call may land after the run that had the consent.
+    pub fn note_lowering(&mut self, step: StepId) {
+        match self.has_consent(&step, ConsequenceKind::Downgrades, None) {
+            true => self.may_lower.insert(step),
+            false => self.may_lower.remove(&step),
+        };
+    }
+
+    /// Before a configured node takes another config.
+    pub fn judge_releases(&mut self, id: u32, config: &NodeConfig) {
+        let live = self.vm(id).config.clone().unwrap();
+        self.judge_release(id, StepKind::Config, (live.kubelet, config.kubelet), true);
+        if let Some(change) = live.control_plane.zip(config.control_plane) {
+            self.judge_release(id, StepKind::Config, change, false);
         }
     }
 
@@ -255,6 +270,12 @@ impl World {
         if spec.kubernetes.options.kubelet_serving_certificates && requests.any(waits) {
             return Some("a kubelet waits for its certificate".to_owned());
         }
+        if let Some(node) = wanted.iter().find(|it| self.is_unlike(spec, it)) {
+            return Some(format!(
+                "{} has other hardware, or another image",
+                node.name
+            ));
+        }
         let release = spec.kubernetes.version;
         let is_behind = |vm: &&Vm| {
             let config = vm.config.as_ref().unwrap();
@@ -273,6 +294,25 @@ impl World {
             .map(|vm| format!("{} is behind, or cordoned", vm.name))
     }
 
+    fn is_unlike(&self, spec: &Spec, node: &Node<'_>) -> bool {
+        let (wanted, image) = (&node.profile().machine, spec.image(node.profile()));
+        self.ours()
+            .filter(|vm| vm.name == node.name.as_str())
+            .any(|vm| {
+                let has = &vm.hardware;
+                let fits = (has.cpu, has.memory) == (wanted.cpu, wanted.memory)
+                    && has.disk_sizes().count() >= wanted.disk_sizes().count()
+                    && has
+                        .disk_sizes()
+                        .zip(wanted.disk_sizes())
+                        .all(|(has, wants)| has >= wants);
+                let lacks_image =
+                    vm.schematic != Some(image.schematic) && vm.version == spec.talos.version;
+                (!fits && self.journaled.knows_hardware(&node.name))
+                    || (lacks_image && !image.recipe.is_empty())
+            })
+    }
+
     /// What keeps the cluster from being in `phase` or beyond, if anything does.
     pub fn short_of(&self, phase: Phase, spec: &Spec) -> Option<String> {
         (self.ailing(phase, spec))
@@ -283,7 +323,11 @@ impl World {
         let store = &self.etcds[&self.ours().find_map(|vm| self.api_at(vm.address))?].store;
         spec.nodes(&self.journaled).into_iter().find_map(|node| {
             let given = &store.find("Node", node.name.as_str())?["metadata"]["labels"];
-            let own = node.pool.labels.iter().map(|(key, it)| (&**key, &**it));
+            let own = node
+                .profile()
+                .labels
+                .iter()
+                .map(|(key, it)| (&**key, &**it));
             let mut labels = own.chain(role_label(spec.network.cni.name, node.pool.role));
             (labels.any(|(key, value)| given[key] != value))
                 .then(|| format!("{} is not labelled", node.name))
