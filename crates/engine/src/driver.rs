@@ -14,8 +14,8 @@ use butler_model::{Direction, Event, Impact, Note, Status, StepId, StepKey, Type
 use butler_plan::Blocker;
 use butler_ports::PortError;
 use butler_steps::{
-    self as steps, Context, EvidenceOf, Gap, IntentOf, Observation, Recovery, Remains, Step,
-    StepError,
+    self as steps, Context, EvidenceOf, Gap, IntentOf, LateCall, Observation, Recovery, Remains,
+    Step, StepError,
 };
 
 pub struct Driver<'a, S> {
@@ -118,10 +118,12 @@ impl<'a, S: Step> Driver<'a, S> {
             let observe = async || step.observe(cx, intent, past()).await;
             let seen = self.until_known(observe).await?;
             self.check_history(&recorded, &seen)?;
-            // After a call that went through, a late one finds its work done.
-            let is_in_doubt = step.fears_late_calls(intent)
-                && past().may_have_stray_call()
-                && (!accepted.is_some() || self.failure.is_some());
+            let is_in_doubt = past().may_have_stray_call()
+                && match step.late_call(intent) {
+                    LateCall::Harmless => false,
+                    LateCall::SpoilsIfAlone => !accepted.is_some() || self.failure.is_some(),
+                    LateCall::Spoils => true,
+                };
             match seen {
                 Observation::Done(_)
                     if is_in_doubt && self.wait_for_in_flight(Direction::Apply).await => {}

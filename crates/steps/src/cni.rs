@@ -8,7 +8,7 @@ use serde_json::json;
 use super::kubernetes::{DAEMON_SET, Object, Server};
 use super::owner::{Deletion, Owner};
 use super::release::{self, Release};
-use super::{Context, Gap, Observation, Past, Remains, Result, Step, StepError, cascade};
+use super::{Context, Gap, LateCall, Observation, Past, Remains, Result, Step, StepError, cascade};
 use butler_manifests::cni::{self, FLANNEL, NAMESPACE};
 use butler_model::{Consequence, Digest, Impact, Node, Rollout, StepKind, kind};
 use butler_ports::{self as ports, Package};
@@ -145,7 +145,7 @@ impl Step for Cni {
         release.carry_out(cx, release.removal(cx).await?).await
     }
 
-    fn fears_late_calls(&self, _: &Digest) -> bool {
-        true
+    fn late_call(&self, _: &Digest) -> LateCall {
+        LateCall::SpoilsIfAlone
     }
 }

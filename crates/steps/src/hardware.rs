@@ -3,7 +3,7 @@
 
 use std::time::Duration;
 
-use super::{Context, Gap, Observation, Past, Result, Step, StepError};
+use super::{Context, Gap, LateCall, Observation, Past, Result, Step, StepError};
 use butler_manifests::hardware::{self, Fit};
 use butler_model::{
     Claim, Consequence, ConsequenceKind, Impact, NodeName, Outage, Shape, StepKind, kind,
@@ -43,7 +43,14 @@ impl<'a> Order<'a> {
 
 pub async fn hardware_fit(cx: &Context, node: &NodeName) -> Result<Fit> {
     let order = Order::of(cx, node)?;
-    let mut fit = order.fit().await?;
+    let mut fit = match order.fit().await {
+        Ok(fit) => fit,
+        // One that has yet to be made will be as the file asks.
+        Err(_) if cx.ports.provider.observe(&order.claim).await? == MachineStatus::Absent => {
+            return Ok(Fit::default());
+        }
+        Err(error) => return Err(error),
+    };
     let keeps_iso = hardware::may_hold_iso(&cx.spec)
         && !hardware::ejects(&cx.spec, &cx.state(), &cx.wanted(node)?);
     if keeps_iso && order.hypervisor.has_iso(&order.claim).await? {
@@ -141,7 +148,7 @@ impl Step for Hardware {
     }
 
     /// A shutdown that lands late would leave the node off.
-    fn fears_late_calls(&self, _: &Shape) -> bool {
-        true
+    fn late_call(&self, _: &Shape) -> LateCall {
+        LateCall::Spoils
     }
 }

@@ -167,10 +167,9 @@ pub trait Step {
         Ok(Recovery::Redo)
     }
 
-    /// Whether a call that outlives its gap would spoil the finished step, as Helm's first request
-    /// does, which locks the release.
-    fn fears_late_calls(&self, _intent: &IntentOf<Self>) -> bool {
-        false
+    /// What a call that outlives its gap would do to the finished step.
+    fn late_call(&self, _intent: &IntentOf<Self>) -> LateCall {
+        LateCall::Harmless
     }
 
     /// Whether an intent that was never confirmed may be swapped for another when somebody else
@@ -248,6 +247,13 @@ pub enum Remains {
     Going(String),
     /// Somebody else's by now, and not to be touched. The text describes it.
     Foreign(String),
+}
+
+pub enum LateCall {
+    Harmless,
+    /// Unless another went through meanwhile, as with Helm's first request, which locks the release.
+    SpoilsIfAlone,
+    Spoils,
 }
 
 pub enum Recovery {

@@ -269,7 +269,10 @@ fn a_flux_that_was_stalled_is_not_restarted_into_pruning_unasked() {
         ("Deployment", "kustomize-controller"),
     ] {
         let lab = shop();
-        delete(&lab, kind, name);
+        // A controller on its way out may yet put its own Deployment back.
+        while has(&lab, kind, name) {
+            delete(&lab, kind, name);
+        }
         after(&lab, UP);
         authors::delete(&mut lab.world(), "clusters/lab/shop.yaml");
         assert_eq!(asked(&lab, UP), SHOP, "{kind}");

@@ -15,7 +15,7 @@ use serde_json::Value;
 use super::kubernetes::Server;
 use super::release::{self, Release, Removal};
 use super::teardown::Teardown;
-use super::{Context, Gap, Observation, Past, Remains, Result, Step, StepError, cascade};
+use super::{Context, Gap, LateCall, Observation, Past, Remains, Result, Step, StepError, cascade};
 use butler_manifests::addon;
 use butler_model::{
     AddonIntent, Digest, Impact, Import, Installed, Node, Rollout, StepId, StepKind, Typed, kind,
@@ -182,8 +182,11 @@ impl Step for Addon {
     }
 
     /// An object that is applied late gets what it has already.
-    fn fears_late_calls(&self, intent: &AddonIntent) -> bool {
-        intent.release.is_some()
+    fn late_call(&self, intent: &AddonIntent) -> LateCall {
+        match intent.release {
+            Some(_) => LateCall::SpoilsIfAlone,
+            None => LateCall::Harmless,
+        }
     }
 
     async fn intend(&self, cx: &Context, recorded: Option<&AddonIntent>) -> Result<AddonIntent> {
