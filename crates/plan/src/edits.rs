@@ -104,25 +104,6 @@ const FIXED_IF_BUILT: Fixed = (
     StepKind::Asset,
 );
 
-/// A libvirt domain is defined once.
-const FIXED_ON_LIBVIRT: [Fixed; 3] = [
-    (
-        "provider.libvirt.bridge",
-        |it| or_unset(it.libvirt().and_then(|it| it.bridge.as_ref())),
-        StepKind::Machine,
-    ),
-    (
-        "provider.libvirt.pool",
-        |it| or_unset(it.libvirt().and_then(|it| it.pool.as_ref())),
-        StepKind::Machine,
-    ),
-    (
-        "provider.libvirt.emulate",
-        |it| or_unset(it.libvirt().map(|it| it.emulate)),
-        StepKind::Machine,
-    ),
-];
-
 /// The edits that the cluster cannot take. `recorded` is the spec that `up` last worked towards.
 pub fn refusals(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
     let mut refusals = fixed_fields(recorded, spec, state);
@@ -159,13 +140,18 @@ fn fixed_fields(recorded: &Spec, spec: &Spec, state: &State) -> Vec<Refusal> {
         changed(field, [was, now], fixed_by).filter(|_| state.live_of(fixed_by).next().is_some())
     };
     let if_built = (recorded.abilities().private_interface).map(|_| FIXED_IF_BUILT);
-    let if_libvirt = (recorded.libvirt().and(spec.libvirt())).map(|_| FIXED_ON_LIBVIRT);
+    let [was, now] = [recorded, spec].map(|it| it.provider.fixed_keys());
+    let of_provider = (was.into_iter().zip(now))
+        .filter(|(was, now)| was.0 == now.0 && state.machines().next().is_some())
+        .filter_map(|((key, was), (_, now))| {
+            changed(key, [was, now].map(or_unset), StepKind::Machine)
+        });
     let conditional = (if_static.into_iter().flatten().chain(if_new)).chain(if_built);
     FIXED
         .into_iter()
         .chain(conditional)
-        .chain(if_libvirt.into_iter().flatten())
         .filter_map(refuse)
+        .chain(of_provider)
         .collect()
 }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::net::Ipv4Addr;
 
 use butler_model::{Claim, HostId, MachineIntent, Shape};
-use butler_spec::{Pool, Spec};
+use butler_spec::{NamedNode, Pool, Spec};
 
 pub struct DiscoveredMachine {
     /// Its pool is empty, unless a mark names one.
@@ -68,7 +68,7 @@ impl DiscoveredMachine {
         (0..pool.count).filter(|slot| {
             let named = pool.nodes.get(*slot as usize);
             let listed = pool.addresses.get(*slot as usize).copied();
-            let address = listed.or(named.and_then(|it| it.address));
+            let address = listed.or(named.and_then(NamedNode::ipv4));
             named.is_none_or(|it| it.name == self.claim.node)
                 && (address.zip(self.address)).is_none_or(|(listed, own)| listed == own)
         })

@@ -139,6 +139,26 @@ impl Provider {
     pub const fn name(&self) -> &'static str {
         self.abilities().name
     }
+
+    /// The hosts that a new machine can be put on, where the file lists them.
+    pub fn hosts(&self) -> Option<&[String]> {
+        match self {
+            Self::Proxmox(it) => Some(&it.hosts),
+            _ => None,
+        }
+    }
+
+    /// Those of its own keys that a machine cannot follow once it is made, with their values.
+    pub fn fixed_keys(&self) -> Vec<(&'static str, Option<String>)> {
+        match self {
+            Self::Libvirt(it) => vec![
+                ("provider.libvirt.bridge", it.bridge.clone()),
+                ("provider.libvirt.pool", it.pool.clone()),
+                ("provider.libvirt.emulate", Some(it.emulate.to_string())),
+            ],
+            _ => Vec::new(),
+        }
+    }
 }
 
 impl Spec {

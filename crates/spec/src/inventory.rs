@@ -180,6 +180,11 @@ impl Allocation<'_> {
 }
 
 impl Metal {
+    /// Whether the file lists every machine. Tinkerbell may offer more.
+    pub fn is_complete(&self) -> bool {
+        self.tinkerbell.is_none()
+    }
+
     pub fn host(&self, id: HostId) -> Option<&Host> {
         self.hardware.iter().find(|host| host.is(id))
     }

@@ -119,7 +119,7 @@ fn addresses_in_the_file_are_kept_clear_of() {
 fn named_nodes_keep_their_addresses_as_the_list_grows_and_when_the_state_is_lost() {
     let naming = |nodes| INIT.replace("worker, count: 1", &format!("worker, nodes: [{nodes}]"));
     let last_octets =
-        |spec: &Spec| Vec::from_iter(spec.named_nodes().map(|it| it.address.unwrap().octets()[3]));
+        |spec: &Spec| Vec::from_iter(spec.named_nodes().map(|it| it.ipv4().unwrap().octets()[3]));
     let mut host = routing(&[]);
     let first = on(&host, &naming("hermes"), None);
     let grown = on(&host, &naming("hermes, athena"), Some(&first));
@@ -127,7 +127,7 @@ fn named_nodes_keep_their_addresses_as_the_list_grows_and_when_the_state_is_lost
 
     (host.subnet, host.emulated) = (grown.network.subnet, Some(true));
     let held = grown.named_nodes();
-    host.nodes = (held.map(|it| (it.name.clone(), it.address.unwrap()))).collect();
+    host.nodes = (held.map(|it| (it.name.clone(), it.ipv4().unwrap()))).collect();
     assert_eq!(on(&host, &naming("hermes, athena"), None), grown);
 }
 

@@ -30,7 +30,7 @@ impl<'a> Node<'a> {
             own,
             slot,
             ordinal: 0,
-            address: own.and_then(|it| it.address).or(listed),
+            address: own.and_then(NamedNode::ipv4).or(listed),
             allocation: None,
         }
     }

@@ -1,6 +1,6 @@
 //! Pools, the nodes that they name, and the settings that end up on each.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -33,7 +33,7 @@ pub struct Pool {
 pub struct NamedNode {
     pub name: NodeName,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub address: Option<Ipv4Addr>,
+    pub address: Option<IpAddr>,
     #[serde(flatten)]
     pub profile: Profile,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -69,6 +69,15 @@ const fn one() -> u32 {
     1
 }
 
+impl NamedNode {
+    pub fn ipv4(&self) -> Option<Ipv4Addr> {
+        match self.address? {
+            IpAddr::V4(address) => Some(address),
+            IpAddr::V6(_) => None,
+        }
+    }
+}
+
 impl Pool {
     pub fn named(&self, name: &NodeName) -> Option<&NamedNode> {
         self.nodes.iter().find(|it| it.name == *name)
@@ -81,7 +90,7 @@ impl Pool {
     }
 
     pub fn static_addresses(&self) -> impl Iterator<Item = Ipv4Addr> {
-        let own = self.nodes.iter().filter_map(|it| it.address);
+        let own = self.nodes.iter().filter_map(NamedNode::ipv4);
         self.addresses.iter().copied().chain(own)
     }
 

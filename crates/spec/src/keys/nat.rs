@@ -14,7 +14,7 @@ use super::network::NetworkKeys;
 use super::pools::PoolKeys;
 use crate::form::Key;
 use crate::problem::Report;
-use crate::{Pool, Spec, overlaps};
+use crate::{NamedNode, Pool, Spec, overlaps};
 use butler_model::{Digest, NodeName};
 
 /// Where a /24 is looked for. A VPN may route one of the private ranges whole.
@@ -85,7 +85,9 @@ impl Nat {
         let mut keeps = |it: &Ipv4Addr| self.subnet.contains(it) && used.insert(*it);
         for pool in &mut open {
             for node in pool.nodes.iter_mut().filter(|it| it.address.is_none()) {
-                node.address = held_by_node(&node.name, context).filter(&mut keeps);
+                node.address = held_by_node(&node.name, context)
+                    .filter(&mut keeps)
+                    .map(Into::into);
             }
             if pool.nodes.is_empty() {
                 pool.addresses = held_by(&pool.name, context);
@@ -95,11 +97,11 @@ impl Nat {
         }
         // A machine that has left the file has its address for a while yet.
         let leaving = recorded(context).into_iter().flat_map(Spec::named_nodes);
-        used.extend(leaving.filter_map(|it| it.address));
+        used.extend(leaving.filter_map(NamedNode::ipv4));
         let mut free = self.subnet.hosts().filter(|it| !used.contains(it));
         for pool in &mut open {
             for node in pool.nodes.iter_mut().filter(|it| it.address.is_none()) {
-                node.address = free.next();
+                node.address = free.next().map(Into::into);
             }
             let lacking = (pool.count as usize).saturating_sub(pool.static_addresses().count());
             if pool.nodes.is_empty() {
@@ -133,7 +135,7 @@ fn held_by(pool: &str, context: Context<'_>) -> Vec<Ipv4Addr> {
 /// Only the host knows the address of a node that the file has not named so far.
 fn held_by_node(node: &NodeName, context: Context<'_>) -> Option<Ipv4Addr> {
     let was = recorded(context).and_then(|was| was.named_nodes().find(|it| it.name == *node));
-    was.and_then(|it| it.address)
+    was.and_then(NamedNode::ipv4)
         .or_else(|| context.libvirt_host?.nodes.get(node).copied())
 }
 

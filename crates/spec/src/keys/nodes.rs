@@ -9,7 +9,7 @@ use super::profile::{Levels, ProfileKeys};
 use super::{Context, FileKeys};
 use crate::form::{Key, Nested, Place, Required, Shorthand, address, block, label};
 use crate::problem::{Report, one_of};
-use crate::{DiskKey, Profile, Provider, Spec, Version};
+use crate::{DiskKey, Profile, Spec, Version};
 
 /// From this config format on, GRUB takes the kernel's arguments from the image.
 const GRUB_READS_IMAGE: Version = Version::new(1, 12, 0);
@@ -48,7 +48,7 @@ pub fn check(file: &FileKeys, spec: &Spec, context: Context<'_>, report: &mut Re
     check_hosts(&sources, spec, report);
     for source in &sources {
         source.check_needs(spec, context, report);
-        super::libvirt::check_node(&source.levels, spec, report);
+        super::provider::check_node(&source.levels, spec, report);
     }
 }
 
@@ -151,32 +151,29 @@ fn check_hosts(sources: &[Source<'_>], spec: &Spec, report: &mut Report) {
     let hosts = || {
         (sources.iter()).flat_map(|it| it.of_each_node(it.levels.nearest(|it| &it.machine.host)))
     };
-    match &spec.provider {
-        Provider::Proxmox(it) => {
-            for (_, place) in hosts().filter(|(host, _)| !it.hosts.contains(host)) {
-                let fix = format!("add it there, or use {}", one_of(&it.hosts));
-                report.error(place.problem("is not among the provider's `hosts`", fix));
+    if let Some(listed) = spec.provider.hosts() {
+        for (_, place) in hosts().filter(|(host, _)| !listed.contains(host)) {
+            let fix = format!("add it there, or use {}", one_of(listed));
+            report.error(place.problem("is not among the provider's `hosts`", fix));
+        }
+    }
+    let Some(inventory) = spec.inventory() else {
+        return;
+    };
+    let reserved = Vec::from_iter(inventory.reservations(&spec.pools));
+    check_distinct(hosts(), "machine", report);
+    for (name, place) in hosts() {
+        match reserved.iter().filter(|host| host.is_called(name)).count() {
+            0 if !inventory.is_complete() => {}
+            0 => {
+                let fix = "correct it, or add that machine to the inventory";
+                report.error(place.problem("is no hostname in the inventory", fix));
+            }
+            1 => {}
+            _ => {
+                let fix = "give each its own, under `nodes`";
+                report.error(place.problem("names another node's machine", fix));
             }
         }
-        Provider::Metal(it) => {
-            let reserved = Vec::from_iter(it.reservations(&spec.pools));
-            check_distinct(hosts(), "machine", report);
-            for (name, place) in hosts() {
-                match reserved.iter().filter(|host| host.is_called(name)).count() {
-                    // Tinkerbell may have it.
-                    0 if it.tinkerbell.is_some() => {}
-                    0 => {
-                        let fix = "correct it, or add that machine to the inventory";
-                        report.error(place.problem("is no hostname in the inventory", fix));
-                    }
-                    1 => {}
-                    _ => {
-                        let fix = "give each its own, under `nodes`";
-                        report.error(place.problem("names another node's machine", fix));
-                    }
-                }
-            }
-        }
-        _ => {}
     }
 }

@@ -200,7 +200,7 @@ impl PoolKeys {
             let own = keys.name.get()?;
             Some(NamedNode {
                 name: own.as_str().into(),
-                address: keys.address.value(),
+                address: keys.address.value().map(Into::into),
                 profile: levels.then(&keys.profile).profile(&defaults, report),
                 patches: patches::resolve(&keys.profile.system, &format!("pools.{name}.{own}")),
             })

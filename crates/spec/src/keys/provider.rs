@@ -6,14 +6,15 @@ use serde_json::{Value as Json, json};
 
 use super::Context;
 use super::hetzner::HetznerKeys;
-use super::libvirt::LibvirtKeys;
+use super::libvirt::{self, LibvirtKeys};
 use super::metal::MetalKeys;
 use super::nutanix::NutanixKeys;
+use super::profile::Levels;
 use super::proxmox::ProxmoxKeys;
 use crate::form::{Block, Form, Nested, Place, Reader, Whole, block, fold, span};
 use crate::problem::{Report, one_of};
 use crate::yaml::{Entry, Node};
-use crate::{Abilities, Delays, Provider, Sandbox, Span};
+use crate::{Abilities, Delays, Provider, Sandbox, Span, Spec};
 
 const DELAY: Span = Span(Duration::from_millis(300));
 
@@ -166,5 +167,12 @@ impl Form for ProviderForm {
 
     fn example(&self) -> String {
         "sandbox".into()
+    }
+}
+
+/// What the provider's own keys rule out for a node.
+pub fn check_node(levels: &Levels<'_>, spec: &Spec, report: &mut Report) {
+    if let Provider::Libvirt(_) = spec.provider {
+        libvirt::check_node(levels, spec, report);
     }
 }
