@@ -49,6 +49,11 @@ fn from_an_empty_folder_to_a_cluster_with_nothing_to_do() {
     (Transcript::of(&lab).run("init"))
         .run("plan --detailed-exitcode")
         .matches("first-plan");
+    let file = lab.read("butler.yaml");
+    lab.edit("count: 2", "count: 60");
+    let plan = lab.butler("plan").ok();
+    assert_eq!(plan.matches(": worker on pve").count(), 3, "{plan}");
+    lab.write("butler.yaml", &file);
     assert_eq!(lab.sandbox().changes, 0);
     assert!(!lab.path("state/lab").exists());
 

@@ -64,17 +64,34 @@ fn area(change: &Change) -> &'static str {
     }
 }
 
+/// Hosts take turns, so new machines that are alike are seldom neighbours in the plan.
+fn gathered(changes: &[Change]) -> Vec<&Change> {
+    let is_new_machine = |it: &Change| {
+        it.action == Effect::Add
+            && it
+                .subject
+                .step()
+                .is_some_and(|id| id.kind == StepKind::Machine)
+    };
+    let mut all = Vec::from_iter(changes);
+    for machines in all.chunk_by_mut(|a, b| is_new_machine(a) && is_new_machine(b)) {
+        machines
+            .sort_by_cached_key(|it| changes.iter().position(|first| first.detail == it.detail));
+    }
+    all
+}
+
 /// Nodes for which the same is to be said share their lines.
 fn section(changes: &[Change]) -> String {
     let mut lines = Vec::from_iter(changes.first().map(|it| area(it).to_owned()));
     let node_kind = |it: &Change| Some(it.subject.step()?.kind).filter(|kind| kind.is_per_node());
-    let are_alike = |a: &Change, b: &Change| {
+    let are_alike = |a: &&Change, b: &&Change| {
         (a.action, reboot_note(a), &a.detail, &a.diff)
             == (b.action, reboot_note(b), &b.detail, &b.diff)
             && node_kind(a).is_some_and(|kind| node_kind(b) == Some(kind))
     };
     let mut last_diff = &[][..];
-    for alike in changes.chunk_by(are_alike) {
+    for alike in gathered(changes).chunk_by(are_alike) {
         let [first, ..] = alike else { continue };
         let sign = (EFFECTS.iter().find(|it| it.0 == first.action)).map_or(' ', |it| it.1);
         let nodes = alike.iter().filter_map(|it| it.subject.step()?.node());

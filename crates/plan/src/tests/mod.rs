@@ -174,6 +174,12 @@ pools:
         }
         let evidence = match id.kind {
             StepKind::Upgrade => Evidence::Upgrade(Some(self.spec.talos.version)),
+            StepKind::Hardware => {
+                let shape = self
+                    .state
+                    .intent::<butler_model::kind::Hardware>(id.node().as_ref());
+                Evidence::Hardware(shape.unwrap().clone())
+            }
             kind => samples::evidence(kind, 0),
         };
         let step = self.state.key(id);

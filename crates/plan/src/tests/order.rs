@@ -57,8 +57,8 @@ fn more_memory_is_an_update_of_the_same_machine() {
     case.spec.pools[1].profile.machine.memory = Size::from_gib(16);
     let actions = up(&mut case);
     assert_eq!(disruptions(&actions), ["update lab-worker-1"]);
-    let at = |kind| position(&actions, kind, "lab-worker-1");
-    assert!(at(StepKind::Drain) < at(StepKind::Hardware));
+    let machine = case.state.machine(&"lab-worker-1".into()).unwrap();
+    assert_eq!(case.state.shape(machine).memory_mib, 16 * 1024);
 }
 
 #[test]
