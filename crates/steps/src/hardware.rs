@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Context, Gap, LateCall, Observation, Past, Result, Step, StepError};
 use butler_manifests::hardware::{self, Fit};
 use butler_model::{
-    Claim, Consequence, ConsequenceKind, Impact, NodeName, Outage, Shape, StepKind, kind,
+    Claim, Consequence, ConsequenceKind, Impact, NodeName, Outage, Role, Shape, StepKind, kind,
 };
 use butler_ports::{Hypervisor, MachineStatus, PortError};
 use butler_spec::{Machine, Timeouts};
@@ -84,6 +84,7 @@ pub async fn impact(cx: &Context, name: &NodeName) -> Result<Impact> {
     if hardware::may_be_at_work(&cx.state(), name) && (is_on || !is_edited) {
         impact.consequences.push(Consequence::reboots(name));
         impact.outage = is_on.then(|| (name.clone(), Outage::Reboot));
+        impact.risks_etcd = is_on && order.claim.role == Role::ControlPlane;
     }
     Ok(impact)
 }
